@@ -1,0 +1,36 @@
+"""Fast, accurate linear regression: least squares, ridge, RLS, PLS and LAD."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastreg._least_squares import LinearRegression as LinearRegression
+    from fastreg._least_squares import Ridge as Ridge
+    from fastreg_kernels.status import Status as Status
+    from fastreg_kernels.threads import set_num_threads as set_num_threads
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `import fastreg` and `fastreg --help` do not wait for Numba.
+_HOMES = {
+    "LinearRegression": "fastreg._least_squares",
+    "Ridge": "fastreg._least_squares",
+    "Status": "fastreg_kernels.status",
+    "set_num_threads": "fastreg_kernels.threads",
+}
+_SUBMODULES = ("dask", "embed", "metrics", "plot", "scenarios")
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"fastreg.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastreg' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_SUBMODULES, "__version__"])
