@@ -1,0 +1,73 @@
+"""Reading pandas, Polars and PyArrow tables and columns, through narwhals."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Below this many rows, copying a table whole costs less than visiting its columns in Python.
+_FEW_ROWS = 4096
+
+
+class Columns:
+    """A table as one array for each column, each in its own dtype and where it already lay."""
+
+    ndim = 2
+    dtype = None
+
+    def __init__(self, columns: Sequence[NDArray[Any]]) -> None:
+        self.columns = columns
+        self.shape = len(columns[0]), len(columns)
+
+    def __getitem__(self, rows: Any) -> "Columns":
+        return Columns([column[rows] for column in self.columns])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.columns, dtype=dtype).T
+
+
+def read_frame(
+    value: Any, argument: str, readable: Callable[[NDArray[Any], str], NDArray[Any]]
+) -> tuple[NDArray[Any] | Columns, list[Any] | None] | None:
+    """Return a table's or a column's numbers and names, or None if `value` is neither."""
+    import narwhals as nw
+
+    def numbers(series: Any, label: str) -> NDArray[Any]:
+        dtype = series.dtype
+        if dtype == nw.Decimal or (dtype == nw.Boolean and series.null_count()):
+            series = series.cast(nw.Float64)
+        elif not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
+            what = "text" if dtype == nw.String else f"values of type {dtype}"
+            raise ValueError(f"{label} holds {what}; it must hold real numbers")
+        return readable(series.to_numpy(), label)
+
+    frame = nw.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{argument} is a lazy table; collect it first")
+    if isinstance(frame, nw.Series):
+        return numbers(frame, argument), None
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    names = list(frame.columns)
+    if not names:
+        return np.empty((len(frame), 0)), names
+    columns = [numbers(s, f"column {s.name!r} of {argument}") for s in frame.iter_columns()]
+    return Columns(columns), names
+
+
+def check_same_order(**arguments: Any) -> None:
+    """Refuse pandas arguments whose indexes hold the same labels in different orders."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None:
+        return
+    kinds = pandas.DataFrame, pandas.Series
+    indexes = [(name, v.index) for name, v in arguments.items() if isinstance(v, kinds)]
+    for name, index in indexes[1:]:
+        first_name, first = indexes[0]
+        if not index.equals(first) and index.isin(first).all() and first.isin(index).all():
+            raise ValueError(
+                f"{first_name} and {name} have the same index labels in another order. Rows pair "
+                f"by position, so align them first, for example with {name}.loc[{first_name}.index]"
+            )

@@ -1,0 +1,130 @@
+"""Least squares and ridge regression."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._inputs import FLOAT64, check_training, refuse_values, rows_of
+from fastreg._model import Model
+from fastreg._settings import check_flag, check_number
+from fastreg_kernels.gram import gram_nanoseconds
+from fastreg_kernels.least_squares import ladder, quick
+from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory
+from fastreg_kernels.status import Status
+from fastreg_kernels.threads import part_count
+
+_NO_WEIGHTS = np.empty(0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _quick_lengths(n: int, d: int, t: int) -> tuple[int, int] | None:
+    """Return the lengths of the result and the scratch of a quick fit, if the shape suits one."""
+    if n < d or part_count(2, n * gram_nanoseconds(d, t)) > 1:
+        return None
+    return quick.result_space(d, t), quick.first_rung_space(min(n, BLOCK), d, t)
+
+
+class _LeastSquares(Model):
+    fit_intercept: bool
+    rank_: int
+    _moments: Floats | None
+
+    def _alpha(self) -> float:
+        return 0.0
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model, forgetting any earlier fit.
+
+        Parameters
+        ----------
+        X : array-like or table, (rows, features)
+        y : array-like or table, (rows,) or (rows, targets)
+        sample_weight : array-like, (rows,), optional
+            Non-negative. A weight of zero leaves the row out.
+        """
+        alpha, intercept = self._alpha(), check_flag("fit_intercept", self.fit_intercept)
+        X, y, w, names = check_training(X, y, sample_weight)
+        (n, d), one_target = X.shape, y.ndim == 1
+        t = 1 if one_target else y.shape[1]
+        if lengths := _quick_lengths(n, d, t):
+            result, scratch = np.empty(lengths[0]), np.empty(lengths[1])
+            if X.dtype is y.dtype is FLOAT64 and (w is None or w.dtype is FLOAT64):
+                targets, weights = y[:, None] if one_target else y, _NO_WEIGHTS if w is None else w
+                solved = quick.of_arrays()(X, targets, weights, alpha, intercept, result, scratch)
+            else:
+                solved = quick.of_rows()(rows_of(X, y, w), alpha, intercept, result, scratch)
+            if solved:
+                coef, self._moments = quick.split_result(result, d, t)
+                self._keep(coef, one_target, names)
+                self.rank_ = d
+                return self
+        check_memory(6 * min(n, d) * (d + t))
+        moments, coef = np.empty(ladder.moments_shape(n, d, t)), np.empty((t, 1 + d))
+        outcome = ladder.fit(rows_of(X, y, w), Problem(alpha, intercept), moments, coef, NO_SCRATCH)
+        if outcome.status not in (Status.OK, Status.RANK_DEFICIENT):
+            refuse_values(X, y, w, names)
+        self._keep(coef, one_target, names)
+        self.rank_, self._moments = outcome.rank, moments if outcome.resumable else None
+        return self
+
+
+class LinearRegression(_LeastSquares):
+    """Least squares: minimise Σ w (y − b₀ − x·b)².
+
+    If the data does not identify every slope, the answer is the one with the smallest ‖b‖.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+        If False, b₀ is 0.
+
+    Attributes
+    ----------
+    coef_ : ndarray, (features,) or (targets, features)
+    intercept_ : float or ndarray, (targets,)
+    rank_ : int
+        The rank of X, centred if there is an intercept. It does not depend on the columns' units.
+
+    Examples
+    --------
+    >>> model = LinearRegression().fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.predict([[10]]).round(9)
+    array([21.])
+    """
+
+    def __init__(self, *, fit_intercept: bool = True) -> None:
+        self.fit_intercept = fit_intercept
+
+
+class Ridge(_LeastSquares):
+    """Ridge regression: minimise Σ w (y − b₀ − x·b)² + α‖b‖².
+
+    The intercept is not penalised, and neither the weights nor the columns are normalised.
+
+    Parameters
+    ----------
+    alpha : float
+        The penalty α, at least 0.
+    fit_intercept : bool
+        If False, b₀ is 0.
+
+    Attributes
+    ----------
+    coef_ : ndarray, (features,) or (targets, features)
+    intercept_ : float or ndarray, (targets,)
+
+    Examples
+    --------
+    >>> Ridge(alpha=2.0).fit([[0], [1], [2]], [1, 3, 5]).coef_.round(9)
+    array([1.])
+    """
+
+    def __init__(self, alpha: float = 1.0, *, fit_intercept: bool = True) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+
+    def _alpha(self) -> float:
+        return check_number("alpha", self.alpha)

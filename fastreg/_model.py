@@ -1,0 +1,144 @@
+"""What every model shares: scikit-learn's estimator protocol, column names and prediction."""
+
+import inspect
+import sys
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._frames import check_same_order
+from fastreg._inputs import FLOAT64, Names, Table, check_features, check_finite, matrix_of
+from fastreg_kernels.predict import predict, predict_few
+from fastreg_kernels.scratch import Floats
+
+# Up to this many values, a prediction takes less time than setting up threads and scratch.
+_FEW_VALUES = 1 << 18
+
+
+class NotFittedError(ValueError, AttributeError):
+    """A model was used before it was fitted. scikit-learn's takes its place if that is imported."""
+
+
+def linear_map(X: Table, names: Names, coef: Floats, intercept: Any) -> Floats:
+    """Return X @ coef.T + intercept for a checked X, refusing values that are not finite."""
+    out = np.empty((X.shape[0], *coef.shape[:-1]))
+    rows = np.atleast_2d(coef)
+    if out.size and not predict(matrix_of(X), rows, intercept, out.reshape(len(out), len(rows))):
+        check_finite(X, "X", names)
+    return out
+
+
+class Model:
+    """A linear model with `coef_` and `intercept_`. Settings are the arguments of `__init__`."""
+
+    coef_: Floats
+    intercept_: Any
+    n_features_in_: int
+    _names: list[Any] | None = None
+
+    def predict(self, X: Any) -> Floats:
+        """Return ``X @ coef_.T + intercept_``.
+
+        Parameters
+        ----------
+        X : array-like or table, (rows, features)
+            If both it and the training data have column names, they must match, in order.
+        """
+        coef = getattr(self, "coef_", None)
+        if (
+            type(X) is type(coef) is np.ndarray
+            and X.dtype is coef.dtype is FLOAT64
+            and X.ndim == 2
+            and coef.ndim == 1
+            and X.size <= _FEW_VALUES
+        ):
+            out = np.empty(len(X))
+            if predict_few()(X, coef, self.intercept_, out):
+                return out
+        table, names = self._check_features(X)
+        return linear_map(table, names, np.asarray(self.coef_), self.intercept_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² of the predictions for X, averaged over the targets."""
+        from fastreg.metrics import r2
+
+        check_same_order(X=X, y=y, sample_weight=sample_weight)
+        return float(r2(y, self.predict(X), sample_weight=sample_weight))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the settings by name."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change settings. They take effect at the next fit."""
+        known = self.get_params()
+        if unknown := [name for name in params if name not in known]:
+            raise ValueError(
+                f"{type(self).__name__} has no setting {unknown[0]!r}; it has {list(known)}"
+            )
+        for name, value in params.items():
+            setattr(self, name, value)
+        return self
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The training columns' names, if they had names and all were text."""
+        if self._names is None or not all(isinstance(name, str) for name in self._names):
+            raise AttributeError("feature_names_in_ needs a fit on columns named by text")
+        return np.array(self._names, dtype=object)
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        shown = [
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if repr(value) != repr(defaults[name].default)
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags, Tags, TargetTags
+
+        targets = TargetTags(required=True, multi_output=True)
+        return Tags("regressor", target_tags=targets, regressor_tags=RegressorTags())
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+            raise error(f"this {type(self).__name__} is not fitted yet; call fit first")
+
+    def _check_features(self, X: Any) -> tuple[Table, Names]:
+        """Return X as a table, and its names, if the model is fitted and knows those columns."""
+        self._check_fitted()
+        table, names = check_features(X)
+        self._check_columns(table.shape[1], names)
+        return table, names
+
+    def _check_columns(self, count: int, names: Names) -> None:
+        known = self._names
+        if names is not None and known is not None and list(names) != known:
+            given, learnt = set(names), set(known)
+            if given == learnt:
+                raise ValueError(
+                    f"X has its columns in another order, {names}; the fit had {known}"
+                )
+            raise ValueError(
+                "X has other columns than the fit had: "
+                f"missing {[c for c in known if c not in given]}, "
+                f"unknown {[c for c in names if c not in learnt]}"
+            )
+        if count != self.n_features_in_:
+            raise ValueError(
+                f"X has {count} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+
+    def _keep(self, coef: Floats, one_target: bool, names: Names) -> None:
+        """Take the result of a fit: coef is (targets, 1 + d), with the intercept first."""
+        self.coef_ = coef[0, 1:] if one_target else coef[:, 1:].copy()
+        self.intercept_ = coef[0, 0] if one_target else coef[:, 0].copy()
+        self.n_features_in_ = coef.shape[1] - 1
+        self._names = None if names is None else list(names)

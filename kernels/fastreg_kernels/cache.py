@@ -1,0 +1,112 @@
+"""The disk cache of compiled kernels.
+
+Numba's own cache watches one source file, keeps an index that racing processes can corrupt, and
+needs a writable folder even to read. Here a file's name is a hash of everything that its code
+depends on, it appears by an atomic rename, and it starts with a checksum. So there is no index
+to lock, and a file is either right or ignored.
+"""
+
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import config, serialize, sigutils
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.misc.appdirs import user_cache_dir
+
+_PACKAGE = Path(__file__).parent
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_WRITABLE_BY_OTHERS = 0o022
+
+
+def folders() -> list[Path]:
+    """Return where compiled code is looked for. The first one that can be written is written."""
+    if config.CACHE_DIR:
+        return [Path(config.CACHE_DIR, "fastreg")]
+    return [_PACKAGE / "__pycache__" / "compiled", Path(user_cache_dir("fastreg", False))]
+
+
+@functools.cache
+def source_stamp() -> bytes:
+    """Return a hash of every kernel source, since callees are compiled into their callers."""
+    sources = b"\0".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
+    return hashlib.sha256(sources).digest()
+
+
+def _is_trusted(stat: os.stat_result) -> bool:
+    """Cache files are pickles: only this user, root or the package's owner may have written one."""
+    if sys.platform == "win32":
+        return True
+    owners = (os.geteuid(), 0, _PACKAGE.stat().st_uid)
+    return stat.st_uid in owners and not stat.st_mode & _WRITABLE_BY_OTHERS
+
+
+def _read(path: Path) -> bytes | None:
+    with suppress(OSError), path.open("rb") as file:
+        if _is_trusted(path.parent.stat()) and _is_trusted(os.fstat(file.fileno())):
+            checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
+            if hashlib.sha256(payload).digest() == checksum:
+                return payload
+    return None
+
+
+def _write(path: Path, payload: bytes) -> bool:
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+        if not _is_trusted(path.parent.stat()):
+            return False
+        draft.touch(mode=0o644, exist_ok=False)
+        draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        return False
+    return True
+
+
+class KernelCache(NullCache):
+    """Stores and finds the compiled signatures of one function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+
+    def _paths(self, signature: Any, context: Any) -> list[Path]:
+        key = (
+            source_stamp(),
+            self._name,
+            [str(argument) for argument in sigutils.normalize_signature(signature)[0]],
+            context.codegen().magic_tuple(),
+            (sys.version, numba.__version__, llvmlite.__version__, np.__version__),
+            (config.BOUNDSCHECK, int(config.OPT)),
+        )
+        name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+        return [folder / f"{name}.nbc" for folder in folders()]
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the stored compile result, or None."""
+        for path in self._paths(signature, context):
+            if payload := _read(path):
+                return CompileResult._rebuild(context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        """Store a compile result, if some folder allows it."""
+        if result.library.has_dynamic_globals:
+            raise TypeError(f"{self._name} holds an address of this process and cannot be cached")
+        payload = serialize.dumps(result._reduce())
+        for path in self._paths(signature, result.target_context):
+            if _write(path, payload):
+                return

@@ -1,0 +1,22 @@
+"""Double-double arithmetic on scalars or vectors: a value is the unevaluated sum high + low."""
+
+from fastreg_kernels.jit import inline
+from fastreg_kernels.simd import Vector, fma
+
+
+@inline
+def two_sum(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """Return a + b rounded, and exactly what the rounding lost (Knuth)."""
+    high = a + b
+    b_part = high - a
+    return high, (a - (high - b_part)) + (b - b_part)
+
+
+@inline
+def add_product(
+    high: Vector, low: Vector, a: Vector, b: Vector, b_low: Vector
+) -> tuple[Vector, Vector]:
+    """Return (high + low) + a · (b + b_low), to about twice the working precision."""
+    product = a * b
+    high, lost = two_sum(high, product)
+    return high, low + (lost + fma(a, b_low, fma(a, b, -product)))

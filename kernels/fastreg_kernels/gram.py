@@ -1,0 +1,195 @@
+"""The Gram routine: cross-products of shifted, weighted rows, in one read of the data.
+
+With Z = √w · ([X y] · scale − origin), a block of rows of Z is packed into a panel, and register
+tiles add its products to the upper triangle of XᵀZ. The panel is stored as slivers: sliver v holds
+columns v·LANES … of each row, one vector a row, so every stream that a tile reads is contiguous.
+
+A `frame` is (3, d + t) or taller: the rows `ORIGIN` and `SCALE`, and the weights' scale at
+`WEIGHT_SCALE`. The `sums` are (padded(d) + 3, pitch(d + t)): the cross-products, then the rows
+`SUMS` (Σ √w·z), `SUMS_OF_SQUARES` (Σ z²), and `SUM_OF_WEIGHTS`, which starts with Σ w.
+Sums that have only those three rows skip the cross-products.
+"""
+
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.passes import add, row_pass
+from fastreg_kernels.reading import BLOCK, is_dense, read_column, read_vector, stored_row
+from fastreg_kernels.scratch import Floats, carve, fill, padded, space
+from fastreg_kernels.simd import (
+    LANES,
+    address,
+    first_lanes,
+    fma,
+    load,
+    select,
+    splat,
+    sqrt,
+    store,
+    total,
+)
+from fastreg_kernels.tile import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES, tile, transposed
+
+ORIGIN, SCALE, WEIGHT_SCALE = 0, 1, (2, 0)
+SUMS, SUMS_OF_SQUARES, SUM_OF_WEIGHTS = -3, -2, -1
+
+
+@inline
+def pitch(columns: int) -> int:
+    """Return a row length of an odd number of vectors if long, to spread it over the cache."""
+    return padded(columns) | (LANES if columns > 32 else 0)
+
+
+@inline
+def sums_shape(products: int, columns: int) -> tuple[int, int]:
+    """Return the shape of the sums of d + t `columns`, with d rows of `products` or none."""
+    return padded(products) + 3, pitch(columns)
+
+
+@inline
+def _panel_shape(n: int, columns: int) -> tuple[int, int, int]:
+    # One spare row keeps the slivers from competing for the same cache sets.
+    return padded(columns) // LANES, min(padded(n), BLOCK) + 1, LANES
+
+
+@jitable
+def read_root_weights(w: Matrix, start: int, count: int, scale: float, roots: Floats) -> float:
+    """roots[:count] = √(scale · w[start:]), then zeros to a whole vector. Return Σ scale · w."""
+    if w.d:
+        read_column(w, 0, start, count, roots)
+    weight = splat(0.0)
+    for i in range(0, count, LANES):
+        each = scale * (load(roots, i) if w.d else select(first_lanes(count - i), splat(1.0), 0.0))
+        weight += each
+        store(roots, i, sqrt(each) if w.d else each)
+    return total(weight)
+
+
+@inline
+def _pack_by_rows(X: Matrix, start: int, roots: Floats, frame: Floats, panel: Floats) -> None:
+    """Pack X, whose rows are contiguous. Lanes past its last column are zero."""
+    for j in range(0, X.d, LANES):
+        scale, origin = load(frame, (SCALE, j), X.d - j), load(frame, (ORIGIN, j), X.d - j)
+        sliver = panel[j // LANES]
+        at = X.address + j * X.column_step
+        for i in range(len(roots)):
+            x = read_vector(at + stored_row(X, start + i) * X.row_step, X.kind, X.d - j)
+            store(sliver, (i, 0), fma(x, scale, -origin) * roots[i])
+
+
+@inline
+def _pack_by_columns(
+    rows: Rows, start: int, j: int, roots: Floats, frame: Floats, sliver: Floats, staging: Floats
+) -> None:
+    """Pack columns j … of [X y] into their sliver, by way of a transpose."""
+    d, count = rows.X.d, len(roots)
+    width = min(LANES, d + rows.y.d - j)
+    for k in range(width):
+        if j + k < d:
+            read_column(rows.X, j + k, start, count, staging[k])
+        else:
+            read_column(rows.y, j + k - d, start, count, staging[k])
+    scale, origin = load(frame, (SCALE, j), width), load(frame, (ORIGIN, j), width)
+    used = first_lanes(width)
+    for i in range(0, count, LANES):
+        lines = transposed(address(staging, (0, i)), 8 * BLOCK)
+        for k in range(LANES):
+            root = roots[min(i + k, count - 1)]
+            store(sliver, (i + k, 0), fma(select(used, lines[k], 0.0), scale, -origin) * root)
+
+
+@jitable
+def _pack(
+    rows: Rows, start: int, roots: Floats, frame: Floats, panel: Floats, staging: Floats
+) -> None:
+    """Fill the `panel` with len(roots) rows of Z from `start` on.
+
+    `staging` is (LANES, BLOCK) of scratch.
+    """
+    X, y, count = rows.X, rows.y, len(roots)
+    done = 0
+    if X.d > 1 and is_dense(X.kind, X.column_step):
+        _pack_by_rows(X, start, roots, frame, panel)
+        done = padded(X.d)
+        for j in range(X.d, min(done, X.d + y.d)):
+            read_column(y, j - X.d, start, count, staging[0])
+            scale, origin, sliver = frame[SCALE, j], frame[ORIGIN, j], panel[j // LANES]
+            for i in range(count):
+                sliver[i, j % LANES] = fma(staging[0, i], scale, -origin) * roots[i]
+    for j in range(done, X.d + y.d, LANES):
+        _pack_by_columns(rows, start, j, roots, frame, panel[j // LANES], staging)
+
+
+@inline
+def _add_column_sums(panel: Floats, roots: Floats, sums: Floats) -> None:
+    count, last = len(roots), len(sums)
+    for v in range(len(panel)):
+        sliver, j = panel[v], v * LANES
+        linear = squares = linear_odd = squares_odd = splat(0.0)
+        for i in range(0, count - 1, 2):
+            z, z_odd = load(sliver, (i, 0)), load(sliver, (i + 1, 0))
+            linear, linear_odd = fma(z, roots[i], linear), fma(z_odd, roots[i + 1], linear_odd)
+            squares, squares_odd = fma(z, z, squares), fma(z_odd, z_odd, squares_odd)
+        if count % 2:
+            z = load(sliver, (count - 1, 0))
+            linear, squares = fma(z, roots[count - 1], linear), fma(z, z, squares)
+        for row, value in (
+            (last + SUMS, linear + linear_odd),
+            (last + SUMS_OF_SQUARES, squares + squares_odd),
+        ):
+            store(sums, (row, j), load(sums, (row, j)) + value)
+
+
+@inline
+def _add_products(panel: Floats, count: int, d: int, sums: Floats, ahead: int, end: int) -> None:
+    """Add the panel's upper triangle to `sums`, and meanwhile prefetch from `ahead` to `end`."""
+    slivers, base, jump = len(panel), address(panel), panel.strides[0]
+    for stop in range(slivers, 0, -TILE_VECTORS):
+        for u in range(min(stop, (len(sums) + SUMS) // LANES)):
+            v = max(u, stop - TILE_VECTORS)
+            c = address(sums, (u * LANES, v * LANES)), sums.strides[0]
+            a = base + u * jump, VECTOR_BYTES
+            b = base + v * jump, VECTOR_BYTES, jump
+            tile(d - u * LANES, stop - v, c, a, b, count, 1.0, ahead if ahead < end else a[0])
+            ahead += count * CACHE_LINE
+
+
+@jitable
+def _body_space(n: int, d: int, t: int) -> int:
+    slivers, height, _ = _panel_shape(n, d + t)
+    return space(slivers * height * LANES) + (LANES + 1) * BLOCK
+
+
+@kernel
+def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
+    X = rows.X
+    panel, scratch = carve(scratch, _panel_shape(X.n, X.d + rows.y.d))
+    staging, scratch = carve(scratch, (LANES, BLOCK))
+    roots, scratch = carve(scratch, (BLOCK,))
+    fill(sums, 0.0)
+    in_sequence = is_dense(X.kind, X.column_step) and not X.order
+    for start in range(0, X.n, BLOCK):
+        count = min(BLOCK, X.n - start)
+        sums[SUM_OF_WEIGHTS, 0] += read_root_weights(
+            rows.w, start, count, frame[WEIGHT_SCALE], roots
+        )
+        _pack(rows, start, roots[:count], frame, panel, staging)
+        ahead = X.address + (X.first + start + count) * X.row_step
+        end = ahead + (BLOCK * X.row_step if in_sequence else 0)
+        _add_products(panel, count, X.d, sums, ahead, end)
+        _add_column_sums(panel, roots[:count], sums)
+
+
+@jitable
+def gram_nanoseconds(d: int, t: int) -> float:
+    """Return the rough cost of one row."""
+    return 2.0 + (d + t) * (0.25 + 0.008 * d)
+
+
+gram = row_pass(_gram_part, add, gram_nanoseconds, _body_space)
+"""``gram(rows, frame, sums, scratch)``: overwrite `sums` with those of the rows."""
+
+
+@jitable
+def gram_space(n: int, d: int, t: int, products: int) -> int:
+    height, width = sums_shape(products, d + t)
+    return space(height * width) + _body_space(n, d, t)

@@ -1,0 +1,97 @@
+"""The decorators that own every compiler flag.
+
+Kernels release the GIL, keep IEEE arithmetic exactly as written, and run without Numba's runtime:
+they cannot allocate, and so they spend nothing on reference counts. Callers bring the scratch.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba.core import types
+from numba.core.registry import CPUDispatcher
+
+from fastreg_kernels.cache import KernelCache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FLAGS = {
+    "nopython": True,
+    "nogil": True,
+    "_nrt": False,
+    "fastmath": False,  # It would remove NaN checks and reorder compensated sums.
+    "error_model": "numpy",
+    "forceinline": False,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": False,
+}
+
+
+class Kernel(CPUDispatcher):
+    """A lazily compiled function with a disk cache."""
+
+    def __init__(self, function: Callable[..., Any], **flags: bool) -> None:
+        super().__init__(function, targetoptions=_FLAGS | flags)
+        self._cache = KernelCache(function)
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Type a compiled call, without a further copy for each constant argument."""
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+class _Twofold(Kernel):
+    """Compiled when compiled code calls it; when Python calls it, a Python function runs."""
+
+    def __init__(self, function: Callable[..., Any], python: Callable[..., Any], **flags: bool):
+        super().__init__(function, no_cpython_wrapper=True, **flags)
+        self._python = python
+
+    def __call__(self, *args: Any) -> Any:
+        return self._python(*args)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. Compiled code may call it too."""
+    return cast(F, Kernel(function))
+
+
+def brief_kernel(function: F) -> F:
+    """Like `kernel`, for calls of microseconds, which keep the GIL rather than queue for it."""
+    return cast(F, Kernel(function, nogil=False))
+
+
+def jitable(function: F) -> F:
+    """Compile a function only into compiled callers. Called from Python, it runs as Python.
+
+    This suits inner steps, which need no Python wrapper, and drivers: run as Python, a driver
+    compiles only the kernels that the data calls for, and hears Ctrl-C between them.
+    """
+    return cast(F, _Twofold(function, function))
+
+
+def inline(function: F) -> F:
+    """Like `jitable`, for a few lines that must melt into a hot loop."""
+    return cast(F, _Twofold(function, function, forceinline=True))
+
+
+def in_python(python: Callable[..., Any]) -> Callable[[F], F]:
+    """Like `jitable`, but Python callers run `python` instead, for example to use threads."""
+
+    def decorate(function: F) -> F:
+        return cast(F, _Twofold(function, python))
+
+    return decorate
+
+
+def entry(function: Callable[..., Any], *arguments: types.Type) -> Callable[[], Callable[..., Any]]:
+    """Return a getter of the machine code of a kernel for one signature.
+
+    That code is called without dispatch, which saves time, and lets writable, read-only, C,
+    Fortran and strided arrays share one compilation. It trusts dtypes and dimensions.
+    """
+    return functools.cache(lambda: cast(Kernel, function).compile(arguments))
+
+
+def readonly(ndim: int) -> types.Array:
+    """Return the type that accepts every float64 array of `ndim` dimensions, for `entry`."""
+    return types.Array(types.float64, ndim, "A", readonly=True)

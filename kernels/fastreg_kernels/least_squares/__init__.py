@@ -1,0 +1,1 @@
+"""Least squares and ridge: the accuracy ladder, with its driver in `ladder`."""

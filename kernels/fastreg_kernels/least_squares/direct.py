@@ -1,0 +1,154 @@
+"""Full-rank solutions from a triangular factor, with an estimate of their error."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.least_squares.problem import PROMISE, scaled_squares, set_coefficients
+from fastreg_kernels.moments import (
+    COUNT,
+    EPSILON,
+    FACTOR,
+    FORM,
+    HEAD,
+    OFFSET,
+    SQUARES,
+    WEIGHT,
+    floor,
+    mean,
+    penalty,
+    sum_noise,
+)
+from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.scratch import Floats, carve, fill, padded, space
+from fastreg_kernels.simd import LANES, fma, load, store
+from fastreg_kernels.triangular import absorb, cholesky, solve_lower, solve_upper
+
+# Seeds of seven probes, which x ← 2x² − 1 turns into sequences of mean 0 and variance 1/2.
+_SEEDS = np.cos(np.sqrt([2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0, 19.0]) * 100)
+PROBE_COLUMNS = len(_SEEDS)
+# The probes may fall short of the true norm; by this factor about once in a million.
+PROBE_MARGIN = 10.0
+
+
+class Estimate(NamedTuple):
+    """What a direct solution is worth."""
+
+    full_rank: bool
+    """Whether every direction is surely above the data's rounding. If not, ignore the rest."""
+    accurate: bool
+    """Whether the solution keeps the promise as it stands."""
+    contraction: float
+    """The factor by which a step of refinement with this factor shrinks the error."""
+
+
+@jitable
+def probe(R: Floats, norms: Floats, probes: Floats) -> tuple[float, float]:
+    """Estimate ‖Â⁻¹‖ in the Frobenius norm, where Â is RᵀR scaled by `norms` to a unit diagonal.
+
+    `probes` is (d, PROBE_COLUMNS). Also return ‖norms · (RᵀR)⁻¹m‖, for the m in its last column.
+    """
+    last = PROBE_COLUMNS - 1
+    for c in range(0, PROBE_COLUMNS, LANES):
+        x = load(_SEEDS, c)
+        for j in range(len(probes)):
+            x = fma(2.0 * x, x, -1.0)
+            store(probes, (j, c), x * norms[j], last - c)
+    solve_lower(R, probes)
+    solve_upper(R, probes)
+    squares = given = 0.0
+    for j in range(len(probes)):
+        row = 0.0
+        for c in range(last):
+            row += (norms[j] * probes[j, c]) ** 2
+        squares, given = squares + row, given + (norms[j] * probes[j, last]) ** 2
+    return math.sqrt(2.0 * squares / last), math.sqrt(given)
+
+
+@jitable
+def _solve(moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats) -> Estimate:
+    """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products.
+
+    Each scaled cross-product is off by some noise, so the scaled slopes z are off by about
+    noise · ‖Â⁻¹‖ · (‖z‖ + ‖y‖), and the intercept by that error's product with the means.
+    """
+    t, d = len(coef), coef.shape[1] - 1
+    slopes, scratch = carve(scratch, (d, padded(t)))
+    probes, scratch = carve(scratch, (d, PROBE_COLUMNS))
+    norms, scratch = carve(scratch, (d,))
+    weight, rounding, data_share, mass = moments[WEIGHT], 0.0, 0.0, 0.0
+    for j in range(d):
+        diagonal = moments[SQUARES, j] + penalty(moments, alpha, j)
+        norms[j], probes[j, -1] = math.sqrt(diagonal), mean(moments, j)
+        rounding = max(rounding, floor(moments, j) ** 2 / diagonal)
+        data_share = max(data_share, moments[SQUARES, j] / diagonal)
+        mass += 1.0 + weight * moments[OFFSET, j] ** 2 / diagonal
+        for k in range(0, t, LANES):
+            store(slopes, (j, k), load(R, (j, d + k), t - k))
+    solve_upper(R, slopes)
+    set_coefficients(moments, slopes, coef)
+    inverse_norm, leverage = probe(R, norms, probes)
+
+    noise, accurate = sum_noise(moments[COUNT]) * mass / d, True
+    for k in range(t):
+        intercept, size = scaled_squares(moments, coef[k])
+        penalised, terms = 0.0, abs(mean(moments, d + k))
+        for j in range(d):
+            penalised += (norms[j] * slopes[j, k]) ** 2
+            terms += abs(mean(moments, j) * slopes[j, k])
+        push = noise * (math.sqrt(penalised) + math.sqrt(data_share * moments[SQUARES, d + k]))
+        slope_error = push * inverse_norm * math.sqrt(data_share)
+        intercept_error = math.sqrt(weight) * (push * leverage + 2.0 * EPSILON * terms)
+        accurate &= slope_error <= PROMISE * math.sqrt(size)
+        accurate &= intercept_error <= PROMISE * math.sqrt(intercept + size)
+    full_rank = PROBE_MARGIN * rounding * inverse_norm < 1.0
+    amplification = math.sqrt(inverse_norm) if moments[FORM] == FACTOR else inverse_norm
+    return Estimate(full_rank, full_rank and accurate, noise * amplification)
+
+
+@jitable
+def _copy_triangle(moments: Floats, R: Floats) -> None:
+    fill(R, 0.0)
+    columns = moments.shape[1]
+    for i in range(len(moments) - HEAD):
+        for j in range(i // LANES * LANES, columns, LANES):
+            store(R, (i, j), load(moments, (HEAD + i, j), columns - j))
+
+
+@kernel
+def solve_by_cholesky(
+    moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
+) -> Estimate:
+    """Rung 1: solve the normal equations. R receives the factor, and coef is in working units."""
+    d = len(moments) - HEAD
+    _copy_triangle(moments, R)
+    for j in range(d):
+        R[j, j] += penalty(moments, alpha, j)
+    if not cholesky(R, d):
+        return Estimate(False, False, math.inf)
+    return _solve(moments, alpha, R, coef, scratch)
+
+
+@kernel
+def solve_by_factor(
+    moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
+) -> Estimate:
+    """Rung 3: like `solve_by_cholesky`, from moments that hold a `FACTOR`."""
+    d = len(moments) - HEAD
+    _copy_triangle(moments, R)
+    block, _ = carve(scratch, (moments.shape[1], min(padded(d), BLOCK)))
+    for start in range(0, d if alpha else 0, BLOCK):
+        count = min(BLOCK, d - start)
+        fill(block, 0.0)
+        for i in range(count):
+            block[start + i, i] = math.sqrt(penalty(moments, alpha, start + i))
+        absorb(R, d, block, count)
+    return _solve(moments, alpha, R, coef, scratch)
+
+
+@jitable
+def direct_space(d: int, t: int) -> int:
+    solving = space(d * padded(t)) + d * PROBE_COLUMNS + space(d)
+    return max(solving, space((d + t) * min(padded(d), BLOCK)))

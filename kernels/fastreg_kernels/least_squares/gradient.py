@@ -1,0 +1,107 @@
+"""The residuals r and the gradient [1 X]ᵀ W r in double-double, in one pass over the rows.
+
+Coefficients and gradients are (2, t, 1 + d): high parts, then low parts, in working units.
+"""
+
+from fastreg_kernels.compensated import add_product, two_sum
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.passes import row_pass
+from fastreg_kernels.reading import BLOCK, read_block, read_column
+from fastreg_kernels.scratch import Floats, carve, fill, flat, padded, space
+from fastreg_kernels.simd import LANES, first_lanes, load, select, splat, store
+
+
+@inline
+def _weighted_residuals(
+    block: Floats, count: int, high: Floats, low: Floats, w: Floats, r: Floats
+) -> None:
+    """Turn r[0], which holds y, into the two parts of w · (y − [1 X] b)."""
+    for i in range(0, count, LANES):
+        sum_high, sum_low = load(r, (0, i)), splat(0.0)
+        for j in range(len(block)):
+            x = load(block, (j, i))
+            sum_high, sum_low = add_product(sum_high, sum_low, x, splat(-high[j]), splat(-low[j]))
+        sum_high, sum_low = two_sum(sum_high, sum_low)
+        weight, zero = load(w, i), splat(0.0)
+        sum_high, sum_low = add_product(zero, zero, weight, sum_high, sum_low)
+        # A row of zero weight may be wild enough to overflow.
+        counts = (weight > 0.0) & first_lanes(count - i)
+        store(r, (0, i), select(counts, sum_high, 0.0))
+        store(r, (1, i), select(counts, sum_low, 0.0))
+
+
+@inline
+def _add_products(block: Floats, count: int, r: Floats, sums: Floats) -> None:
+    """sums[j] += Σ block[j] · r, lane by lane, in two parts."""
+    for j in range(len(block)):
+        high, low = load(sums, (j, 0, 0)), load(sums, (j, 1, 0))
+        for i in range(0, count, LANES):
+            high, low = add_product(
+                high, low, load(block, (j, i)), load(r, (0, i)), load(r, (1, i))
+            )
+        high, low = two_sum(high, low)
+        store(sums, (j, 0, 0), high)
+        store(sums, (j, 1, 0), low)
+
+
+@jitable
+def _rescale(values: Floats, scale: float) -> None:
+    for i in range(len(values) if scale != 1.0 else 0):
+        values[i] *= scale
+
+
+@kernel
+def _gradient_part(
+    rows: Rows, setting: tuple[Floats, Floats], out: Floats, scratch: Floats
+) -> None:
+    (X, y, w), (moments, coef) = rows, setting
+    block, scratch = carve(scratch, (1 + X.d, min(padded(X.n), BLOCK)))
+    sums, scratch = carve(scratch, (y.d, 1 + X.d, 2, LANES))
+    r, scratch = carve(scratch, (2, BLOCK))
+    weights, scratch = carve(scratch, (BLOCK,))
+    fill(block[0], 1.0)
+    fill(weights, 1.0)
+    fill(flat(sums), 0.0)
+    for start in range(0, X.n, BLOCK):
+        count = min(BLOCK, X.n - start)
+        read_block(X, start, count, block[1:])
+        for j in range(X.d):
+            _rescale(block[1 + j], moments[SCALE, j])
+        if w.d:
+            read_column(w, 0, start, count, weights)
+            _rescale(weights, moments[WEIGHT_SCALE])
+        for k in range(y.d):
+            read_column(y, k, start, count, r[0])
+            _rescale(r[0], moments[SCALE, X.d + k])
+            _weighted_residuals(block, count, coef[0, k], coef[1, k], weights, r)
+            _add_products(block, count, r, sums[k])
+    for k in range(y.d):
+        for j in range(1 + X.d):
+            high = low = 0.0
+            for i in range(LANES):
+                high, low = add_product(high, low, 1.0, sums[k, j, 0, i], sums[k, j, 1, i])
+            out[0, k, j], out[1, k, j] = high, low
+
+
+@kernel
+def _merge(total: Floats, part: Floats, scratch: Floats) -> None:
+    high, low, more_high, more_low = flat(total[0]), flat(total[1]), flat(part[0]), flat(part[1])
+    for i in range(len(high)):
+        high[i], low[i] = add_product(high[i], low[i], 1.0, more_high[i], more_low[i])
+
+
+@jitable
+def gradient_space(n: int, d: int, t: int) -> int:
+    block = space((1 + d) * min(padded(n), BLOCK))
+    return space(2 * t * (1 + d)) + block + space(t * (1 + d) * 2 * LANES) + 3 * BLOCK
+
+
+@jitable
+def _nanoseconds(d: int, t: int) -> float:
+    return (1 + d) * (0.3 + 0.4 * t)
+
+
+gradient = row_pass(_gradient_part, _merge, _nanoseconds, gradient_space)
+"""``gradient(rows, (moments, coef), out, scratch)``."""

@@ -1,0 +1,186 @@
+"""The driver: each problem climbs only as far as its error estimate says that it must.
+
+1. Cholesky on the normal equations.
+2. Refinement with that factor.
+3. A factor from QR, and refinement with it.
+4. A basis of columns, for the slopes of smallest norm, and refinement on it.
+
+Every function fills coef, (t, 1 + d) with the intercept first.
+"""
+
+from typing import NamedTuple
+
+from fastreg_kernels.householder import factor_rows, factor_rows_space
+from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.least_squares.basis import Basis, whole_basis
+from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
+from fastreg_kernels.least_squares.dual import dual_space, read_wide, solve_dual
+from fastreg_kernels.least_squares.problem import Problem, to_user_units
+from fastreg_kernels.least_squares.rank import (
+    express,
+    rank_space,
+    reveal_rank,
+    solve_on_basis,
+    transpose_factor,
+)
+from fastreg_kernels.least_squares.refinement import refine, refine_space
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import COUNT, HEAD, SQUARES, measure, measure_space, penalty
+from fastreg_kernels.scratch import Floats, carve, carve_integers, copy, padded, reserve, space
+from fastreg_kernels.status import Status
+from fastreg_kernels.triangular import factor_shape, factor_space
+
+# Refinement with Cholesky's factor is worth trying if each step gains two digits.
+_USEFUL_CONTRACTION = 1e-2
+# QR costs little more than a step of refinement up to this many columns, and little at all up
+# to this many multiplications. It then replaces rung 2, since it lets a fit take further rows.
+_CHEAP_QR_COLUMNS, _CHEAP_QR_WORK = 24, 1e8
+# Up to this width, wide ridge that its dual cannot solve climbs the ladder of tall problems.
+_PRIMAL_COLUMNS = 2000
+# The squared condition number up to which a basis alone keeps the promise for wide ridge.
+_BASIS_CONDITION = 1e9
+
+
+class Outcome(NamedTuple):
+    status: Status
+    rank: int
+    resumable: bool
+    """Whether the moments are accurate enough for further rows to be merged into them."""
+
+
+@inline
+def moments_shape(n: int, d: int, t: int) -> tuple[int, int]:
+    """Return the shape of the moments that `fit` fills: wide data has no cross-products."""
+    return HEAD + (d if n >= d else 0), d + t
+
+
+@jitable
+def _basis_space(m: int, d: int, t: int) -> int:
+    least = min(m, d)
+    basis = factor_space(least, t) + factor_space(least, 0) + space(d) + space(d * least)
+    return space(d * m) + basis + rank_space(m, d, t)
+
+
+@jitable
+def _fit_on_basis(
+    rows: Rows, problem: Problem, moments: Floats, A: Floats, coef: Floats, scratch: Floats
+) -> int:
+    """Rung 4, which returns the rank. It refines if there are rows."""
+    t, d, m = rows.y.d, rows.X.d, A.shape[1]
+    B, scratch = carve(reserve(scratch, _basis_space(m, d, t)), (d, m))
+    order, scratch = carve_integers(scratch, (d,))
+    rank = reveal_rank(moments, A, B, order, scratch)
+    rank = min(rank, int(moments[COUNT]) - problem.intercept)
+    R, scratch = carve(scratch, factor_shape(rank, t))
+    T, scratch = carve(scratch, (d - rank, rank))
+    H, scratch = carve(scratch, factor_shape(rank, 0))
+    basis = Basis(R, order, T, H)
+    contraction = express(moments, B, basis, scratch)
+    solve_on_basis(moments, problem.alpha, A, basis, coef, scratch)
+    if rows.X.n:
+        refine(rows, problem, moments, basis, contraction, coef, scratch)
+    return rank
+
+
+@jitable
+def fit_factored(
+    rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
+) -> int:
+    """Rungs 3 and 4, from moments that hold a `FACTOR`, in working units. Return the rank.
+
+    With no rows, nothing is refined: that is the one-pass fit.
+    """
+    t, d = rows.y.d, rows.X.d
+    R, rest = carve(reserve(scratch, factor_space(d, t) + direct_space(d, t)), factor_shape(d, t))
+    estimate = solve_by_factor(moments, problem.alpha, R, coef, rest)
+    if estimate.full_rank:
+        if rows.X.n:
+            refine(rows, problem, moments, whole_basis(R), estimate.contraction, coef, rest)
+        return d
+    A, rest = carve(reserve(scratch, space((d + t) * d)), (d + t, d))
+    transpose_factor(moments, A)
+    return _fit_on_basis(rows, problem, moments, A, coef, rest)
+
+
+@jitable
+def _fit_tall(
+    rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
+) -> tuple[int, bool]:
+    """Return the rank, and whether the moments alone are as accurate as the fit."""
+    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    scratch = reserve(scratch, factor_space(d, t) + direct_space(d, t))
+    R, rest = carve(scratch, factor_shape(d, t))
+    estimate = solve_by_cholesky(moments, problem.alpha, R, coef, rest)
+    if estimate.accurate:
+        return d, True
+    qr_is_dear = d > _CHEAP_QR_COLUMNS and n * d * d > _CHEAP_QR_WORK
+    if (
+        qr_is_dear
+        and estimate.full_rank
+        and estimate.contraction < _USEFUL_CONTRACTION
+        and refine(rows, problem, moments, whole_basis(R), estimate.contraction, coef, rest)
+    ):
+        return d, False
+    factor_rows(rows, moments, scratch)
+    return fit_factored(rows, problem, moments, coef, scratch), True
+
+
+@jitable
+def _needs_primal(moments: Floats, alpha: float, d: int) -> bool:
+    if alpha == 0.0 or d > _PRIMAL_COLUMNS:
+        return False
+    condition = 0.0
+    for j in range(d):
+        condition += moments[SQUARES, j] / max(penalty(moments, alpha, j), 1e-100)
+    return condition > _BASIS_CONDITION
+
+
+@jitable
+def _fit_wide(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
+    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    A, rest = carve(reserve(scratch, space((d + t) * padded(n)) + space(n)), (d + t, padded(n)))
+    roots, rest = carve(rest, (padded(n),))
+    read_wide(rows, moments, roots, A)
+    rank = solve_dual(problem, moments, roots[:n], A, coef, rest)
+    if rank >= 0:
+        return d if problem.alpha else rank
+    if _needs_primal(moments, problem.alpha, d):
+        full, rest = carve(reserve(scratch, space((HEAD + d) * (d + t))), (HEAD + d, d + t))
+        copy(full[:HEAD], moments)
+        factor_rows(rows, full, rest)
+        return fit_factored(rows, problem, full, coef, rest)
+    rank = _fit_on_basis(rows, problem, moments, A, coef, rest)
+    return d if problem.alpha else rank
+
+
+@jitable
+def conclude(moments: Floats, rank: int, coef: Floats) -> Status:
+    """Convert coef to the user's units, and return the status of a fit of that rank."""
+    if not to_user_units(moments, coef):
+        return Status.NON_FINITE
+    return Status.OK if rank == coef.shape[1] - 1 else Status.RANK_DEFICIENT
+
+
+@jitable
+def fit(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> Outcome:
+    """Fit one or more rows. `moments`, of `moments_shape`, receives theirs."""
+    status = measure(rows, problem.intercept, problem.alpha, moments, scratch)
+    if status != Status.OK:
+        return Outcome(status, 0, False)
+    if len(moments) == HEAD:
+        rank, suffice = _fit_wide(rows, problem, moments, coef, scratch), False
+    else:
+        rank, suffice = _fit_tall(rows, problem, moments, coef, scratch)
+    return Outcome(conclude(moments, rank, coef), rank, suffice)
+
+
+@jitable
+def fit_space(n: int, d: int, t: int) -> int:
+    """Return scratch that is enough for a compiled `fit` of n rows or fewer."""
+    m = padded(min(n, d))
+    side = d if n >= d or d <= _PRIMAL_COLUMNS else 0
+    tall = space((HEAD + side) * (d + t)) + factor_space(side, t) + direct_space(side, t)
+    tall += factor_rows_space(n, side, t) + measure_space(n, d, t, side)
+    m = max(m, side)
+    wide = space((d + t) * m) + space(m) + max(dual_space(m, d, t), _basis_space(m, d, t))
+    return tall + wide + refine_space(n, d, t)

@@ -1,0 +1,204 @@
+"""Rung 4: find the rank and a basis of columns, and solve on it. See `basis` for the notation.
+
+The input A is (d + t, m): column by column, any m rows with the cross-products of the centred
+[X y] in working units. They are the rows of a triangular factor, or of wide data itself.
+"""
+
+import math
+
+import numpy as np
+
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.lapack import dgeqp3, dgesvd, dtrsm, dtrtri, lapack_kernel
+from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
+from fastreg_kernels.least_squares.problem import set_coefficients
+from fastreg_kernels.matrix import KINDS
+from fastreg_kernels.moments import COUNT, FLOAT64_ROUNDING, HEAD, ROUNDING, floor, sum_noise
+from fastreg_kernels.reading import BLOCK, read
+from fastreg_kernels.scratch import Floats, Integers, carve, copy, fill, padded, space
+from fastreg_kernels.simd import LANES, address, fma, load, store
+from fastreg_kernels.triangular import absorb, cholesky, dot, solve_lower
+
+# Entries of T up to this keep H well conditioned, and seldom call for an exchange.
+_LARGEST_SHARE = 16.0
+# LAPACK's block size is at most this on the builds that SciPy ships.
+_LAPACK_BLOCK = 64
+_LEFT, _UPPER, _NO = ord("L"), ord("U"), ord("N")
+_INT32 = KINDS[np.dtype(np.int32)]
+
+
+@inline
+def _work_length(d: int, m: int) -> int:
+    return space((d + m + 1) * (_LAPACK_BLOCK + 5))
+
+
+@lapack_kernel
+def reveal_rank(moments: Floats, A: Floats, B: Floats, order: Integers, scratch: Floats) -> int:
+    """Fill B, (d, m), with the pivoted QR of X over its rounding, and return the rank.
+
+    In those units a direction is signal if its singular value exceeds 1.
+    """
+    d, m = B.shape
+    least, length = min(d, m), _work_length(d, m)
+    values, scratch = carve(scratch, (least,))
+    pivots, scratch = carve(scratch, (d,))
+    work, scratch = carve(scratch, (length,))
+    triangle, scratch = carve(scratch, (d, least))
+    for j in range(d):
+        unit = floor(moments, j)
+        for i in range(m):
+            B[j, i] = A[j, i] / unit if unit > 0.0 else 0.0
+    fill(pivots, 0.0)
+    dgeqp3(m, d, B, m, pivots, values, work, length)
+    for j in range(d):
+        order[j] = int(read(address(pivots) + 4 * j, _INT32)) - 1
+        for i in range(least):
+            triangle[j, i] = B[j, i] = B[j, i] if i <= j else 0.0
+    dgesvd(_NO, _NO, least, d, triangle, least, values, work, 1, work, 1, work, length)
+    rank = 0
+    while rank < least and values[rank] > 1.0:
+        rank += 1
+    return rank
+
+
+@jitable
+def _clear_rounding(B: Floats, errors: Floats, shares: Floats, change: Floats) -> None:
+    """Zero the shares of one column that are within their errors, if its fit stays within rounding.
+
+    Otherwise they would tie together columns whose units differ by more than 1 / ε.
+    """
+    rank = len(shares)
+    fill(change, 0.0)
+    for i in range(rank):
+        for row in range(i + 1 if abs(shares[i]) <= errors[i] else 0):
+            change[row] += shares[i] * B[i, row]
+    harmless = dot(change, change, rank) <= 1.0
+    for i in range(rank):
+        if abs(shares[i]) <= (errors[i] if harmless else 1.0 / (rank * abs(B[0, 0]))):
+            shares[i] = 0.0
+
+
+@jitable
+def _exchange(T: Floats, order: Integers) -> None:
+    """Swap columns into the basis until no entry of T is large: the basis then has the big ones."""
+    rank = T.shape[1]
+    while True:
+        largest, enters, leaves = _LARGEST_SHARE, -1, -1
+        for j in range(len(T)):
+            for i in range(rank):
+                if largest < abs(T[j, i]) < math.inf:
+                    largest, enters, leaves = abs(T[j, i]), j, i
+        if enters < 0:
+            return
+        pivot_row, pivot = T[enters], T[enters, leaves]
+        for j in range(len(T)):
+            row, share = T[j], T[j, leaves] / pivot
+            if j != enters and share != 0.0:
+                for i in range(rank):
+                    new = fma(-share, pivot_row[i], row[i])
+                    row[i] = new if abs(new) > FLOAT64_ROUNDING * abs(row[i]) else 0.0
+                row[leaves] = share
+        for i in range(rank):
+            pivot_row[i] /= -pivot
+        pivot_row[leaves] = 1.0 / pivot
+        order[leaves], order[rank + enters] = order[rank + enters], order[leaves]
+
+
+@lapack_kernel
+def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
+    """Fill the basis's T from the pivoted QR, and return the contraction of refinement on it."""
+    order, T, m, rank = basis.order, basis.T, B.shape[1], basis.T.shape[1]
+    inverse, scratch = carve(scratch, (rank, rank))
+    errors, scratch = carve(scratch, (rank,))
+    change, scratch = carve(scratch, (padded(rank),))
+    for j in range(len(B)):
+        copy(inverse[j] if j < rank else T[j - rank], B[j, :rank])
+    if rank:
+        dtrsm(_LEFT, _UPPER, _NO, _NO, rank, len(T), 1.0, B, m, T, rank)
+        dtrtri(_UPPER, _NO, rank, inverse, rank)
+    condition = 0.0
+    for i in range(rank):
+        squares = 0.0
+        for j in range(i, rank):
+            squares += inverse[j, i] ** 2
+        errors[i] = math.sqrt(squares)
+        condition += squares / moments[ROUNDING, order[i]] ** 2
+    for j in range(len(T)):
+        _clear_rounding(B, errors, T[j], change)
+        column = order[rank + j]
+        unit = floor(moments, column) / moments[SCALE, column]
+        for i in range(rank):
+            T[j, i] = T[j, i] * unit / (floor(moments, order[i]) / moments[SCALE, order[i]])
+    _exchange(T, order)
+    return sum_noise(moments[COUNT]) * math.sqrt(condition)
+
+
+@jitable
+def _factor_metric(T: Floats, H: Floats) -> None:
+    """Fill H with the Cholesky factor of I + TᵀT."""
+    rank = T.shape[1]
+    fill(H, 0.0)
+    for i in range(rank):
+        H[i, i] = 1.0
+    for other in range(len(T)):
+        shares = T[other]
+        for i in range(rank):
+            for j in range(i // LANES * LANES, rank if shares[i] else 0, LANES):
+                store(H, (i, j), fma(shares[i], load(shares, j, rank - j), load(H, (i, j))))
+    cholesky(H, rank)
+
+
+@kernel
+def solve_on_basis(
+    moments: Floats, alpha: float, A: Floats, basis: Basis, coef: Floats, scratch: Floats
+) -> None:
+    """Fill the basis's factors H and R, and then coef in working units."""
+    (R, order, T, H), t = basis, len(coef)
+    d, rank = len(order), T.shape[1]
+    slopes, scratch = carve(scratch, (d, padded(t)))
+    block, rest = carve(scratch, (rank + t, BLOCK))
+    inverse, rest = carve(rest, (rank, padded(rank)))
+    _factor_metric(T, H)
+    fill(inverse, 0.0)
+    for i in range(rank):
+        inverse[i, i] = (
+            math.sqrt(alpha) * math.sqrt(moments[WEIGHT_SCALE]) * moments[SCALE, order[i]]
+        )
+    if alpha:
+        solve_lower(H, inverse)
+    fill(R, 0.0)
+    m = A.shape[1]
+    height = m + (rank if alpha else 0)
+    for start in range(0, height, BLOCK):
+        count = min(BLOCK, height - start)
+        fill(block, 0.0)
+        for j in range(rank + t):
+            for i in range(start, start + count):
+                if i < m:
+                    block[j, i - start] = A[order[j] if j < rank else d + j - rank, i]
+                elif j < rank:
+                    block[j, i - start] = inverse[i - m, j]
+        absorb(R, rank, block, count)
+    fill(slopes, 0.0)
+    for i in range(rank):
+        copy(slopes[i, :t], R[i, rank : rank + t])
+    solve_in_basis(moments, basis, slopes, False, scratch)
+    set_coefficients(moments, slopes, coef)
+
+
+@kernel
+def transpose_factor(moments: Floats, A: Floats) -> None:
+    """Fill A, (d + t, d), from moments that hold a `FACTOR`."""
+    for j in range(len(A)):
+        for i in range(A.shape[1]):
+            A[j, i] = moments[HEAD + i, j]
+
+
+@jitable
+def rank_space(m: int, d: int, t: int) -> int:
+    """Return the most scratch that one of this module's kernels needs."""
+    least = padded(min(d, m))
+    revealing = 2 * space(least) + space(d) + _work_length(d, m) + space(d * least)
+    solving = 2 * solve_in_basis_space(d, t) + (least + t) * BLOCK + space(least * least)
+    return max(revealing + space(least * least), solving)

@@ -1,0 +1,91 @@
+"""Iterative refinement: b ← b + (RᵀR)⁻¹ (Xᵀr − α b), with the bracket in double-double."""
+
+import math
+
+from fastreg_kernels.compensated import add_product, two_sum
+from fastreg_kernels.gram import ORIGIN
+from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
+from fastreg_kernels.least_squares.gradient import gradient, gradient_space
+from fastreg_kernels.least_squares.problem import Problem, scaled_squares
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import EPSILON, OFFSET, SQUARES, WEIGHT, mean, penalty
+from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
+
+# Three digits past the promise, since the contraction is only an estimate.
+_GOAL = 1e-13
+_MOST_STEPS = 12
+
+
+@kernel
+def _correct(
+    moments: Floats, problem: Problem, basis: Basis, slope: Floats, coef: Floats, scratch: Floats
+) -> float:
+    """Take one step from the gradient `slope`, and return its largest relative size."""
+    t, d = coef.shape[1], coef.shape[2] - 1
+    steps, scratch = carve(scratch, (d, padded(t)))
+    step, scratch = carve(scratch, (1 + d,))
+    fill(steps, 0.0)
+    for k in range(t):
+        for j in range(d):
+            high, low = slope[0, k, 1 + j], slope[1, k, 1 + j]
+            for part in moments[ORIGIN, j], moments[OFFSET, j]:
+                high, low = add_product(high, low, -part, slope[0, k, 0], slope[1, k, 0])
+            alpha = penalty(moments, problem.alpha, j)
+            high, low = add_product(high, low, -alpha, coef[0, k, 1 + j], coef[1, k, 1 + j])
+            steps[j, k] = high + low
+    solve_in_basis(moments, basis, steps, True, scratch)
+    largest = 0.0
+    for k in range(t):
+        step[0] = (slope[0, k, 0] + slope[1, k, 0]) / moments[WEIGHT] if problem.intercept else 0.0
+        for j in range(d):
+            step[1 + j] = steps[j, k]
+            step[0] -= mean(moments, j) * steps[j, k]
+        for j in range(1 + d):
+            high, low = two_sum(coef[0, k, j], step[j])
+            coef[0, k, j], coef[1, k, j] = two_sum(high, low + coef[1, k, j])
+        moved, size = scaled_squares(moments, step), scaled_squares(moments, coef[0, k])
+        least = EPSILON**2 * moments[SQUARES, d + k] + 1e-300  # The answer may be zero.
+        largest = max(largest, moved[0] / (size[0] + size[1] + least), moved[1] / (size[1] + least))
+    return math.sqrt(largest)
+
+
+@jitable
+def _own_space(d: int, t: int) -> int:
+    stepping = space(d * padded(t)) + space(1 + d) + solve_in_basis_space(d, t)
+    return 2 * space(2 * t * (1 + d)) + stepping
+
+
+@jitable
+def refine(
+    rows: Rows,
+    problem: Problem,
+    moments: Floats,
+    basis: Basis,
+    contraction: float,
+    coef: Floats,
+    scratch: Floats,
+) -> bool:
+    """Refine coef, (t, 1 + d) in working units. Return whether it reached the goal."""
+    t, d = rows.y.d, rows.X.d
+    precise, scratch = carve(reserve(scratch, _own_space(d, t)), (2, t, 1 + d))
+    slope, scratch = carve(scratch, (2, t, 1 + d))
+    copy(precise[0], coef)
+    fill(precise[1], 0.0)
+    previous = math.inf
+    for count in range(_MOST_STEPS):
+        gradient(rows, (moments, precise), slope, scratch)
+        step = _correct(moments, problem, basis, slope, precise, scratch)
+        # The second step may exceed the first, which removes error mainly from the fitted values.
+        if not step < (previous if count > 1 else math.inf):
+            return False
+        copy(coef, precise[0])
+        if step * min(contraction, 1.0) <= _GOAL:
+            return True
+        previous = step
+    return False
+
+
+@jitable
+def refine_space(n: int, d: int, t: int) -> int:
+    return _own_space(d, t) + gradient_space(n, d, t)

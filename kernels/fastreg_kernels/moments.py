@@ -1,0 +1,191 @@
+"""The moments of [X y]: weight sum, means and centred cross-products, in one array.
+
+Moments are (HEAD + d, d + t), or (HEAD, d + t) without the cross-products. They are in *working
+units*: column j times `SCALE`[j] and weights times `WEIGHT_SCALE`, powers of two that are 1 unless
+squares would leave float64's range. Without an intercept, the means are taken as zero.
+
+==============  ===============================================================================
+`ORIGIN`        A value near each mean. The mean is origin + offset, to more than float64 holds.
+`OFFSET`
+`SQUARES`       Σ w (z − mean)² of each column.
+`ROUNDING`      The share of a column's uncentred norm below which a direction is not signal.
+`WEIGHT`        Σ w.
+`COUNT`         The number of rows.
+`FORM`          What the d rows from `HEAD` on hold, in their upper triangle: `PRODUCTS`,
+                Xᶜᵀ W [Xᶜ yᶜ]; or a `FACTOR` [R Qᵀy], whose products those are.
+==============  ===============================================================================
+"""
+
+import math
+
+from fastreg_kernels.gram import (
+    ORIGIN,
+    SCALE,
+    SUM_OF_WEIGHTS,
+    SUMS,
+    SUMS_OF_SQUARES,
+    WEIGHT_SCALE,
+    gram,
+    gram_space,
+    sums_shape,
+)
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.matrix import FLOAT32, Rows
+from fastreg_kernels.reading import cell, column
+from fastreg_kernels.scales import LARGEST, SMALLEST, choose_scales, choose_scales_space
+from fastreg_kernels.scratch import Floats, carve, fill, reserve, space
+from fastreg_kernels.simd import LANES, first_lanes, fma, load, select, store
+from fastreg_kernels.status import Status
+
+WEIGHT, COUNT, FORM = (2, 1), (3, 0), (3, 1)
+OFFSET, SQUARES, ROUNDING, HEAD = 4, 5, 6, 7
+PRODUCTS, FACTOR = 0.0, 1.0
+
+EPSILON = 2.0**-53
+FLOAT64_ROUNDING = 1e-13
+"""A few hundred ulps: above what a factorisation adds, and below any real signal."""
+FLOAT32_ROUNDING = 1.2e-7
+"""Two roundings of a float32. A direction mixes d columns, so it is multiplied by √d."""
+
+# Centring loses the digits of this ratio of shifted to centred squares. Beyond it, shift again.
+_MOST_CANCELLATION = 32.0
+
+
+@inline
+def mean(moments: Floats, j: int) -> float:
+    return moments[ORIGIN, j] + moments[OFFSET, j]
+
+
+@inline
+def penalty(moments: Floats, alpha: float, j: int) -> float:
+    """Return the ridge penalty of slope j in working units."""
+    root = math.sqrt(alpha) * math.sqrt(moments[WEIGHT_SCALE]) * moments[SCALE, j]
+    return alpha * moments[WEIGHT_SCALE] if moments[SCALE, j] == 1.0 else root * root
+
+
+@inline
+def floor(moments: Floats, j: int) -> float:
+    """Return the norm below which what is left of column j is rounding."""
+    uncentred = moments[SQUARES, j] + moments[WEIGHT] * mean(moments, j) ** 2
+    return moments[ROUNDING, j] * math.sqrt(uncentred)
+
+
+@inline
+def sum_noise(n: float) -> float:
+    """Return a generous relative error of a blocked sum of n terms, from a random walk."""
+    return EPSILON * (12.0 + math.sqrt(n) / 24.0)
+
+
+@inline
+def _row_of_weight(rows: Rows, start: int) -> int:
+    """Return the first row of positive weight from `start` on, going round if need be."""
+    n = rows.X.n
+    for i in range(start, start + n if rows.w.d else start):
+        if cell(rows.w, i % n, 0) > 0.0:
+            return i % n
+    return start
+
+
+@kernel
+def _place_origin(rows: Rows, intercept: bool, moments: Floats) -> None:
+    """Set `ORIGIN` to the medians of three rows: near the centre, and exact for a constant."""
+    n, d = rows.X.n, rows.X.d
+    picks = (
+        _row_of_weight(rows, n // 4),
+        _row_of_weight(rows, n // 2),
+        _row_of_weight(rows, 3 * n // 4),
+    )
+    for j in range(d + rows.y.d):
+        M, k = (rows.X, j) if j < d else (rows.y, j - d)
+        a, b, c = cell(M, picks[0], k), cell(M, picks[1], k), cell(M, picks[2], k)
+        median = max(min(a, b), min(max(a, b), c))
+        moments[ORIGIN, j] = median * moments[SCALE, j] if intercept else 0.0
+        single = column(M, k)[2] == FLOAT32
+        moments[ROUNDING, j] = FLOAT32_ROUNDING * math.sqrt(d) if single else FLOAT64_ROUNDING
+    moments[COUNT], moments[FORM] = n, PRODUCTS
+
+
+@inline
+def use_plain_units(moments: Floats) -> None:
+    fill(moments[:HEAD], 0.0)
+    fill(moments[SCALE], 1.0)
+    moments[WEIGHT_SCALE] = 1.0
+
+
+@kernel
+def _centre(sums: Floats, d: int, intercept: bool, alpha: float, moments: Floats) -> bool:
+    """Fill the moments from the Gram routine's sums, and tell whether they are safely in range."""
+    columns, weight = moments.shape[1], sums[SUM_OF_WEIGHTS, 0]
+    moments[WEIGHT] = weight
+    in_range = SMALLEST < weight * weight < LARGEST
+    for j in range(columns):
+        shifted, origin = sums[SUMS_OF_SQUARES, j], moments[ORIGIN, j]
+        offset = sums[SUMS, j] / weight if intercept and weight > 0.0 else 0.0
+        squares = max(shifted - offset * sums[SUMS, j], 0.0)
+        moments[OFFSET, j], moments[SQUARES, j] = offset, squares
+        size = shifted + weight * origin * origin + (penalty(moments, alpha, j) if j < d else 0.0)
+        in_range &= SMALLEST < size < LARGEST
+    for i in range(len(moments) - HEAD):
+        for j in range(0, columns, LANES):
+            offsets = load(moments, (OFFSET, j), columns - j)
+            products = fma(offsets, -sums[SUMS, i], load(sums, (i, j)))
+            store(moments, (HEAD + i, j), select(first_lanes(i - j), 0.0, products), columns - j)
+    return in_range
+
+
+@kernel
+def _move_origin(moments: Floats) -> bool:
+    """Move the origin to the means, and tell whether the last pass was far from them."""
+    far = False
+    for j in range(moments.shape[1]):
+        far |= moments[WEIGHT] * moments[OFFSET, j] ** 2 > _MOST_CANCELLATION * moments[SQUARES, j]
+    for j in range(moments.shape[1] if far else 0):
+        moments[ORIGIN, j] += moments[OFFSET, j]
+    return far
+
+
+@jitable
+def measure_in_units(
+    rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
+) -> bool:
+    """Measure in the units that `moments` already holds, and tell whether those sufficed."""
+    shape = sums_shape(len(moments) - HEAD, moments.shape[1])
+    sums, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
+    _place_origin(rows, intercept, moments)
+    again = False
+    while True:
+        gram(rows, moments, sums, scratch)
+        in_range = _centre(sums, rows.X.d, intercept, alpha, moments)
+        if again or not _move_origin(moments):
+            return in_range
+        again = True
+
+
+@jitable
+def remeasure(
+    rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
+) -> Status:
+    """After plain units failed, find the bad value, or measure in better units."""
+    status, changed = choose_scales(rows, alpha, moments, reserve(scratch, choose_scales_space()))
+    if changed:
+        measure_in_units(rows, intercept, alpha, moments, scratch)
+    return status
+
+
+@jitable
+def measure(rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats) -> Status:
+    """Fill `moments` with those of one or more rows.
+
+    Return `NON_FINITE` for a NaN, an infinity or a negative weight, and `TOO_FEW_ROWS` if all
+    weights are zero. A ridge penalty `alpha` is not added; it only guides the choice of units.
+    """
+    use_plain_units(moments)
+    if measure_in_units(rows, intercept, alpha, moments, scratch):
+        return Status.OK
+    return remeasure(rows, intercept, alpha, moments, scratch)
+
+
+@jitable
+def measure_space(n: int, d: int, t: int, products: int) -> int:
+    height, width = sums_shape(products, d + t)
+    return space(height * width) + gram_space(n, d, t, products) + choose_scales_space()

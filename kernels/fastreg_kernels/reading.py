@@ -1,0 +1,151 @@
+"""Reading a `Matrix` as float64: a cell, a vector, a column or a block of rows."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.matrix import COLUMNS, DTYPES, FLOAT32, FLOAT64, INT64, Matrix
+from fastreg_kernels.scratch import Floats, view
+from fastreg_kernels.simd import (
+    DOUBLE,
+    I64,
+    LANES,
+    VECTOR,
+    address,
+    lanes_below,
+    masked_load,
+    prefetch,
+    primitive,
+    store,
+    vector,
+)
+from fastreg_kernels.tile import VECTOR_BYTES, transposed
+
+BLOCK = 128
+"""Rows read at a time: enough to pay for a tile's set-up, few enough to stay in cache."""
+
+# About what memory delivers while one request is under way, with a margin.
+_AHEAD_BYTES = 8192
+
+
+def _emit_by_kind(builder: Any, kind: Any, dtypes: list[Any], result: Any, read: Any) -> Any:
+    """Emit a switch that reads a value of the stored type and widens it to float64."""
+    value = cgutils.alloca_once(builder, result)
+    done = builder.append_basic_block()
+    blocks = [builder.append_basic_block() for _ in dtypes]
+    switch = builder.switch(kind, blocks[0])
+    for code, (dtype, block) in enumerate(zip(dtypes, blocks, strict=True)):
+        switch.add_case(I64(code), block)
+        builder.position_at_end(block)
+        floats = {8: DOUBLE, 4: ir.FloatType()}
+        stored = floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
+        widen = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[dtype.kind]
+        builder.store(widen(read(stored), result), value)
+        builder.branch(done)
+    builder.position_at_end(done)
+    return builder.load(value)
+
+
+@primitive(types.float64)
+def read(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``read(address, kind)``: one stored value."""
+
+    def scalar(stored: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], stored.as_pointer()), align=1)
+
+    return _emit_by_kind(builder, args[1], DTYPES, DOUBLE, scalar)
+
+
+@primitive(vector)
+def read_vector(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``read_vector(address, kind[, count])``: adjacent values of a kind that `is_dense` allows.
+
+    With `count`, only that many are touched, and the other lanes are zero.
+    """
+
+    def lanes(stored: Any) -> Any:
+        kind = ir.VectorType(stored, LANES)
+        pointer = builder.inttoptr(args[0], kind.as_pointer())
+        if len(args) == 2:
+            return builder.load(pointer, align=1)
+        return masked_load(builder, pointer, kind, lanes_below(builder, args[2]))
+
+    return _emit_by_kind(builder, args[1], DTYPES[: INT64 + 1], VECTOR, lanes)
+
+
+@inline
+def is_dense(kind: int, step: int) -> bool:
+    """Tell whether values `step` bytes apart can be read a vector at a time."""
+    return (kind >= FLOAT64) & (kind <= INT64) & (step == (4 if kind == FLOAT32 else 8))
+
+
+@inline
+def stored_row(M: Matrix, i: int) -> int:
+    """Return which stored row is row i."""
+    return view(0, M.order, (M.first + M.n,))[M.first + i] if M.order else M.first + i
+
+
+@inline
+def column(M: Matrix, j: int) -> tuple[int, int, int]:
+    """Return the address of column j's stored row 0, the bytes between its rows, and its kind."""
+    if M.kind == COLUMNS:
+        table = view(0, M.address, (M.d, 3))
+        return table[j, 0], table[j, 1], table[j, 2]
+    return M.address + j * M.column_step, M.row_step, M.kind
+
+
+@jitable
+def cell(M: Matrix, i: int, j: int) -> float:
+    """Return M[i, j]."""
+    at, step, kind = column(M, j)
+    return read(at + stored_row(M, i) * step, kind)
+
+
+@jitable
+def read_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
+    """out[:count] = M[start : start + count, j], then zeros up to a whole vector."""
+    at, step, kind = column(M, j)
+    if is_dense(kind, step) and not M.order:
+        at += (M.first + start) * step
+        for i in range(0, count, LANES):
+            prefetch(at + (i + BLOCK) * step)
+            store(out, i, read_vector(at + i * step, kind, count - i))
+        return
+    i = 0
+    while i < count or i % LANES:
+        out[i] = read(at + stored_row(M, start + i) * step, kind) if i < count else 0.0
+        i += 1
+
+
+@primitive(types.int64)
+def _stack_square(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """Return the address of room for `LANES` vectors in the caller's frame."""
+    return builder.ptrtoint(cgutils.alloca_once(builder, ir.ArrayType(VECTOR, LANES)), I64)
+
+
+@jitable
+def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
+    """out[j, :count] = M[start : start + count, j] for each j, then zeros up to a whole vector.
+
+    `out` is C-ordered, with at least d rows that are each whole vectors long.
+    """
+    if M.d == 1 or not is_dense(M.kind, M.column_step):
+        for j in range(M.d):
+            read_column(M, j, start, count, out[j])
+        return
+    ahead = min(BLOCK, max(LANES, _AHEAD_BYTES // (8 * M.d))) * M.row_step
+    for i in range(0, count, LANES):
+        last = count - 1 - i
+        for j in range(0, M.d, LANES):
+            square = view(0.0, _stack_square(), (LANES, LANES))
+            for k in range(LANES):
+                at = M.address + stored_row(M, start + i + min(k, last)) * M.row_step
+                at += j * M.column_step
+                prefetch(at + ahead)
+                store(square, (k, 0), read_vector(at, M.kind, M.d - j if k <= last else 0))
+            columns = transposed(address(square), VECTOR_BYTES)
+            for k in range(LANES):
+                if j + k < M.d:
+                    store(out, (j + k, i), columns[k])

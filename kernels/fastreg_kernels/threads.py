@@ -1,0 +1,187 @@
+"""Threads: one pool for the kernels, and a limit on those of BLAS.
+
+Work is split by its size and merged in a fixed order, so results do not depend on the number of
+threads. Numba's own threading layers are not used, since they break under `fork` or when two
+Python threads call at once.
+"""
+
+import functools
+import operator
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from fastreg_kernels.jit import jitable
+
+T = TypeVar("T")
+
+# Waking a thread costs tens of microseconds, so less work than this stays in one part.
+_LEAST_SPLIT_NS = 240_000.0
+# Python hears Ctrl-C only between parts.
+_LONGEST_PART_NS = 100e6
+
+
+class _Process:
+    """What a forked child must not inherit: its parent's threads are gone, with their locks."""
+
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fastreg")
+        self.blas_lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limit: Any = None
+
+
+_process = _Process()
+_cap: int | None = None
+_this_thread = threading.local()
+
+
+def _after_fork() -> None:
+    global _process
+    if _process.blas_users:
+        _process.blas_limit.restore_original_limits()
+    _process = _Process()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def set_num_threads(n: int | None) -> None:
+    """Cap the threads that fastreg uses in this process.
+
+    Parameters
+    ----------
+    n : int or None
+        At least 1. None restores the default: ``NUMBA_NUM_THREADS``, else ``OMP_NUM_THREADS``,
+        else the cores that the process may run on. Results do not depend on it.
+    """
+    global _cap
+    if n is not None and operator.index(n) < 1:
+        raise ValueError(f"the number of threads must be at least 1, not {n}")
+    _cap = n
+
+
+def thread_count() -> int:
+    """Return how many threads a call from this thread may use."""
+    if getattr(_this_thread, "alone", False):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = [_cap] + [
+        int(text) if (text := os.environ.get(name, "").partition(",")[0].strip()).isdecimal() else 0
+        for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
+    ]
+    return min(next(filter(None, asked), cores or 1), cores or 1)
+
+
+@contextmanager
+def this_thread_only() -> Iterator[None]:
+    """Keep this thread's calls off the pool, when its caller already fills the cores."""
+    before = getattr(_this_thread, "alone", False)
+    _this_thread.alone = True
+    try:
+        yield
+    finally:
+        _this_thread.alone = before
+
+
+@jitable
+def part_count(items: int, nanoseconds: float) -> int:
+    """Return into how many parts to split work of about that duration: more as its square root."""
+    count = 1
+    while 2 * count <= items and (
+        nanoseconds >= count * count * _LEAST_SPLIT_NS or nanoseconds > count * _LONGEST_PART_NS
+    ):
+        count *= 2
+    return count
+
+
+def run_parts(task: Callable[[int], object], count: int) -> None:
+    """Call task(0), …, task(count − 1), in that order of starting, on this thread and the pool.
+
+    No task is still running when this returns or raises.
+    """
+    parts = deque(range(count))
+
+    def work() -> None:
+        try:
+            while (part := _take(parts)) is not None:
+                task(part)
+        finally:
+            parts.clear()  # After a failure or Ctrl-C, the other threads take no more parts.
+
+    futures = []
+    try:
+        with suppress(RuntimeError):  # No thread may start at shutdown; this one then does it all.
+            for _ in range(min(count, thread_count()) - 1 if count > 1 else 0):
+                futures.append(_process.pool.submit(work))
+        work()
+    finally:
+        parts.clear()
+        failures = [future.exception() for future in futures if not future.cancel()]
+    for failure in filter(None, failures):
+        raise failure
+
+
+def _take(parts: deque[int]) -> int | None:
+    try:
+        return parts.popleft()
+    except IndexError:
+        return None
+
+
+def fold_parts(task: Callable[[int], T], merge: Callable[[T], object], count: int) -> None:
+    """Call merge(task(0)), merge(task(1)), … in order, with the tasks on threads.
+
+    At most one result more than the threads is held at a time.
+    """
+    ready: dict[int, T] = {}
+    merged, window, turn = 0, thread_count() + 1, threading.Condition()
+
+    def step(part: int) -> None:
+        nonlocal merged, window
+        try:
+            with turn:
+                turn.wait_for(lambda: part < merged + window)
+            ready[part] = task(part)
+            with turn:
+                while merged in ready:
+                    merge(ready.pop(merged))
+                    merged += 1
+                turn.notify_all()
+        except BaseException:
+            with turn:
+                window = count  # This part will never be merged, so nobody may wait for it.
+                turn.notify_all()
+            raise
+
+    run_parts(step, count)
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (The controller sees only libraries that are loaded.)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread, on whose count its rounding depends, until the last user leaves."""
+    process = _process
+    with process.blas_lock:
+        if not process.blas_users:
+            process.blas_limit = _blas().limit(limits=1)
+        process.blas_users += 1
+    try:
+        yield
+    finally:
+        with process.blas_lock:
+            process.blas_users -= 1
+            if not process.blas_users:
+                process.blas_limit.restore_original_limits()
