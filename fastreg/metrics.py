@@ -1,0 +1,199 @@
+"""Measures of prediction error.
+
+Every function takes ``y`` and ``prediction`` as (rows,) or (rows, targets), and `sample_weight` as
+(rows,). A weight of zero leaves its row out. With several targets the result is the plain mean of
+each target's figure, or with ``per_target=True`` an array of them. NaN, infinity, negative weights
+and mismatched shapes raise `ValueError`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg._frames import check_same_order
+from fastreg._inputs import as_numbers, check_finite, check_weights
+from fastreg._settings import check_count
+from fastreg_kernels.scratch import Floats
+
+__all__ = ["adjusted_r2", "cohens_d", "mae", "mse", "r2", "rmse", "squared_error_std"]
+
+
+class _Sample(NamedTuple):
+    """The rows of positive weight, each target in a unit that keeps its powers in range."""
+
+    values: Floats
+    """(targets, rows), at most 2 in size."""
+    unit: Floats
+    weights: Floats | None
+
+    def mean(self, terms: Floats) -> Floats:
+        return np.average(terms, axis=1, weights=self.weights)
+
+    def variance(self, terms: Floats) -> Floats:
+        """Return the mean squared deviation, which is exactly zero for a constant."""
+        shifted = terms - terms[:, :1]
+        return self.mean((shifted - self.mean(shifted)[:, None]) ** 2)
+
+    def spread(self, terms: Floats) -> Floats:
+        """Return the standard deviation with Bessel's correction for the count of rows."""
+        n = terms.shape[1]
+        return np.sqrt(self.variance(terms) * (n / (n - 1) if n > 1 else np.nan))
+
+
+def _sample(values: Floats, weights: Floats | None) -> _Sample:
+    unit = np.ldexp(0.5, np.frexp(np.maximum(values.max(axis=1), -values.min(axis=1)))[1])
+    return _Sample(values / unit[:, None], unit, weights)
+
+
+def _read(sample_weight: Any, **arguments: Any) -> tuple[list[Floats], Floats | None]:
+    """Return the arguments as (targets, rows) and the weights, without the rows of zero weight."""
+    check_same_order(**arguments, sample_weight=sample_weight)
+    arrays: list[Floats] = []
+    for argument, value in arguments.items():
+        table, names = as_numbers(value, argument)
+        if table.ndim not in (1, 2) or 0 in table.shape:
+            raise ValueError(
+                f"{argument} must be (rows,) or (rows, targets), and not empty, "
+                f"but has shape {table.shape}"
+            )
+        check_finite(table, argument, names)
+        arrays.append(np.atleast_2d(np.ascontiguousarray(np.asarray(table).T, np.float64)))
+        if arrays[-1].shape != arrays[0].shape:
+            raise ValueError(
+                f"{next(iter(arguments))} has shape {arrays[0].shape[::-1]}, "
+                f"but {argument} has {arrays[-1].shape[::-1]}"
+            )
+    weights = check_weights(sample_weight, arrays[0].shape[1])
+    if weights is None:
+        return arrays, None
+    check_finite(weights, "sample_weight", signed=False)
+    if not (kept := weights > 0).any():
+        raise ValueError("sample_weight is zero for every row; at least one must be positive")
+    return [array[:, kept] for array in arrays], weights[kept] / np.float64(weights.max())
+
+
+def _errors(y: Any, prediction: Any, sample_weight: Any) -> _Sample:
+    (actual, predicted), weights = _read(sample_weight, y=y, prediction=prediction)
+    return _sample(actual - predicted, weights)
+
+
+def _result(figures: Floats, per_target: bool) -> Any:
+    return figures if per_target else float(figures.mean())
+
+
+def mse(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
+    """Return the mean squared error, Σ w r² / Σ w.
+
+    Examples
+    --------
+    >>> mse([1, 2, 3], [1, 2, 6])
+    3.0
+    """
+    r = _errors(y, prediction, sample_weight)
+    return _result(r.mean(r.values**2) * r.unit * r.unit, per_target)
+
+
+def rmse(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
+    """Return the root of each target's mean squared error.
+
+    Examples
+    --------
+    >>> rmse([0, 0], [1, 7])
+    5.0
+    """
+    r = _errors(y, prediction, sample_weight)
+    return _result(np.sqrt(r.mean(r.values**2)) * r.unit, per_target)
+
+
+def mae(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
+    """Return the mean absolute error, Σ w |r| / Σ w.
+
+    Examples
+    --------
+    >>> mae([1, 2, 3], [1, 2, 6])
+    1.0
+    """
+    r = _errors(y, prediction, sample_weight)
+    return _result(r.mean(np.abs(r.values)) * r.unit, per_target)
+
+
+def _unexplained(y: Any, prediction: Any, sample_weight: Any) -> tuple[Floats, int]:
+    """Return 1 − R² for each target, and the count of rows."""
+    (actual, predicted), weights = _read(sample_weight, y=y, prediction=prediction)
+    r, target = _sample(actual - predicted, weights), _sample(actual, weights)
+    error, variance = r.mean(r.values**2), target.variance(target.values)
+    with np.errstate(all="ignore"):
+        share = np.where(variance > 0, error / variance * (r.unit / target.unit) ** 2, 1.0)
+    return np.where(error > 0, share, 0.0), actual.shape[1]
+
+
+def r2(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
+    """Return R² = 1 − Σ w r² / Σ w (y − ȳ)².
+
+    A constant target has no variance to explain: it scores 1 if it is predicted exactly, and
+    otherwise 0.
+
+    Examples
+    --------
+    >>> r2([0, 2, 4], [1, 2, 3])
+    0.75
+    """
+    return _result(1.0 - _unexplained(y, prediction, sample_weight)[0], per_target)
+
+
+def adjusted_r2(
+    y: Any,
+    prediction: Any,
+    n_features: int,
+    sample_weight: Any = None,
+    *,
+    per_target: bool = False,
+) -> Any:
+    """Return 1 − (1 − R²)(n − 1) / (n − d − 1), for d features besides the intercept.
+
+    n counts the rows of positive weight. The result is NaN when n ≤ d + 1.
+
+    Examples
+    --------
+    >>> adjusted_r2([0, 2, 4], [1, 2, 3], n_features=1)
+    0.5
+    """
+    d = check_count("n_features", n_features, least=0)
+    share, n = _unexplained(y, prediction, sample_weight)
+    return _result(1.0 - share * ((n - 1) / (n - d - 1) if n > d + 1 else np.nan), per_target)
+
+
+def squared_error_std(
+    y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False
+) -> Any:
+    """Return the sample standard deviation of the squared errors; NaN for a single row.
+
+    With weights, the weighted variance is multiplied by n / (n − 1), where n counts rows.
+
+    Examples
+    --------
+    >>> squared_error_std([0, 0, 0], [1, 5, 7])
+    24.0
+    """
+    r = _errors(y, prediction, sample_weight)
+    return _result(r.spread(r.values**2) * r.unit * r.unit, per_target)
+
+
+def cohens_d(a: Any, b: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
+    """Return (mean of a − mean of b) over their pooled sample standard deviation.
+
+    `a` and `b` are two figures for the same rows, such as two models' squared errors. The result
+    is 0 if their means are equal, infinite if they are different constants, and NaN for one row.
+
+    Examples
+    --------
+    >>> cohens_d([2, 4, 6], [1, 3, 5])
+    0.5
+    """
+    (first, second), weights = _read(sample_weight, a=a, b=b)
+    both = _sample(np.hstack([first, second]), weights)
+    first, second = np.hsplit(both.values, 2)
+    gap = both.mean(first - second)
+    pooled = np.sqrt((both.spread(first) ** 2 + both.spread(second) ** 2) / 2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return _result(np.where((gap == 0) & (pooled == 0), 0.0, gap / pooled), per_target)

@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics as sklearn_metrics
+
+from fastreg import metrics
+
+TWINS = [
+    (metrics.mse, sklearn_metrics.mean_squared_error),
+    (metrics.rmse, sklearn_metrics.root_mean_squared_error),
+    (metrics.mae, sklearn_metrics.mean_absolute_error),
+    (metrics.r2, sklearn_metrics.r2_score),
+]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), TWINS)
+@pytest.mark.parametrize("shape", [(30,), (30, 3)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_metrics_match_scikit_learn(rng, ours, theirs, shape, weighted):
+    y, guess = rng.standard_normal((2, *shape))
+    w = rng.integers(0, 4, 30) if weighted else None
+    assert ours(y, guess, w) == pytest.approx(theirs(y, guess, sample_weight=w), rel=1e-13)
+    each = theirs(y, guess, sample_weight=w, multioutput="raw_values")
+    np.testing.assert_allclose(ours(y, guess, w, per_target=True), each, rtol=1e-13)
+
+
+def test_spread_and_effect_size_follow_their_formulas(rng):
+    a, b = rng.standard_normal((2, 40))
+    assert metrics.squared_error_std(a, b) == pytest.approx(np.std((a - b) ** 2, ddof=1))
+    pooled = np.sqrt((a.var(ddof=1) + b.var(ddof=1)) / 2)
+    assert metrics.cohens_d(a, b) == pytest.approx((a.mean() - b.mean()) / pooled)
+    assert metrics.cohens_d([1, 1], [1, 1]) == 0
+    assert metrics.cohens_d([1, 1], [2, 2]) == -np.inf
+
+
+def test_a_constant_target_scores_one_if_exact_and_otherwise_zero(rng):
+    y, w = np.full(49, 0.1), rng.random(49)
+    assert metrics.r2(y, y, w) == 1
+    assert metrics.r2(y, y + 1e-3, w) == 0
+
+
+def test_adjusted_r2_counts_rows_of_positive_weight_and_needs_enough():
+    y, guess, w = [0, 2, 4, 1e300], [1, 2, 3, 0], [5, 5, 5, 0]
+    assert metrics.adjusted_r2(y, guess, 1, w) == pytest.approx(0.5)
+    assert np.isnan(metrics.adjusted_r2(y, guess, 2, w))
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_squares_may_leave_the_range_of_float64(rng, unit):
+    y, guess = rng.standard_normal((2, 20))
+    assert metrics.r2(y * unit, guess * unit) == pytest.approx(metrics.r2(y, guess))
+    assert metrics.rmse(y * unit, guess * unit) / unit == pytest.approx(metrics.rmse(y, guess))
+
+
+def test_small_integers_do_not_wrap_and_a_column_does_not_broadcast():
+    assert metrics.mae(np.array([[0], [9]], "u1"), np.array([200, 9], "u1")) == 100
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2], [1, np.nan]), "prediction has a missing value .* row 1"),
+        (([1, 2], [1, 2, 3]), "y has shape"),
+        (([], []), "not empty"),
+        (([1, 2], [1, 2], [1, -1]), "negative"),
+        (([1, 2], [1, 2], [0, 0]), "zero for every row"),
+        ((pd.Series([1, 2]), pd.Series([1, 2], index=[1, 0])), "another order"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        metrics.mse(*arguments)
