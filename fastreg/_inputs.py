@@ -19,6 +19,7 @@ Table = Array | Columns
 Names = Sequence[Any] | None
 
 FLOAT64 = np.dtype(np.float64)
+OUT_OF_RANGE = "the fit leaves float64's range; rescale X or y"
 
 # Values scanned at a time in the search for a bad one, which keeps its memory small.
 _SCAN_VALUES = 1 << 18
@@ -140,8 +141,10 @@ def check_weights(sample_weight: Any, n: int) -> Array | None:
     return weights
 
 
-def check_training(X: Any, y: Any, sample_weight: Any) -> tuple[Table, Table, Array | None, Names]:
-    """Return X, y and the weights with matching shapes and at least one row, and X's names."""
+def check_training(
+    X: Any, y: Any, sample_weight: Any, least_rows: int = 1
+) -> tuple[Table, Table, Array | None, Names]:
+    """Return X, y and the weights with matching shapes, and X's names."""
     if (
         type(X) is type(y) is np.ndarray
         and X.dtype is y.dtype is FLOAT64
@@ -153,8 +156,10 @@ def check_training(X: Any, y: Any, sample_weight: Any) -> tuple[Table, Table, Ar
         return X, y, None if sample_weight is None else check_weights(sample_weight, len(y)), None
     table, names = check_features(X)
     n = table.shape[0]
-    if n == 0:
-        raise ValueError(f"X has 0 rows (shape={table.shape}) while a minimum of 1 is required")
+    if n < least_rows:
+        raise ValueError(
+            f"X has {n} rows (shape={table.shape}) while a minimum of {least_rows} is required"
+        )
     targets, weights = check_targets(y, n), check_weights(sample_weight, n)
     check_same_order(X=X, y=y, sample_weight=sample_weight)
     return table, targets, weights, names
@@ -199,4 +204,4 @@ def refuse_values(X: Table, y: Table, weights: Array | None, names: Names) -> No
         check_finite(weights, "sample_weight", signed=False)
         if not weights.any():
             raise ValueError("sample_weight is zero for every row; at least one must be positive")
-    raise ValueError("the fit leaves float64's range; rescale X or y")
+    raise ValueError(OUT_OF_RANGE)

@@ -5,18 +5,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._inputs import FLOAT64, check_training, refuse_values, rows_of
-from fastreg._model import Model
+from fastreg._chunks import Chunk, Chunked
+from fastreg._inputs import FLOAT64, OUT_OF_RANGE, check_training, refuse_values, rows_of
 from fastreg._settings import check_flag, check_number
 from fastreg_kernels.gram import gram_nanoseconds
 from fastreg_kernels.least_squares import ladder, quick
 from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.matrix import Rows, absent
 from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory
+from fastreg_kernels.scratch import NO_SCRATCH, check_memory
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import part_count
 
 _NO_WEIGHTS = np.empty(0)
+_NO_ROWS = Rows(absent(0), absent(0), absent(0))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,13 +29,24 @@ def _quick_lengths(n: int, d: int, t: int) -> tuple[int, int] | None:
     return quick.result_space(d, t), quick.first_rung_space(min(n, BLOCK), d, t)
 
 
-class _LeastSquares(Model):
+class _LeastSquares(Chunked):
     fit_intercept: bool
     rank_: int
-    _moments: Floats | None
 
     def _alpha(self) -> float:
         return 0.0
+
+    def _problem(self) -> Problem:
+        return Problem(self._alpha(), check_flag("fit_intercept", self.fit_intercept))
+
+    def _solve_chunk(self, chunk: Chunk) -> None:
+        d, t = chunk.shape
+        coef = np.empty((t, 1 + d))
+        rank = ladder.fit_factored(_NO_ROWS, self._problem(), chunk.moments, coef, NO_SCRATCH)
+        if ladder.conclude(chunk.moments, rank, coef) == Status.NON_FINITE:
+            raise ValueError(OUT_OF_RANGE)
+        self._keep(coef, chunk.one_target, chunk.names)
+        self.rank_ = rank
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model, forgetting any earlier fit.
@@ -59,7 +72,7 @@ class _LeastSquares(Model):
             if solved:
                 coef, self._moments = quick.split_result(result, d, t)
                 self._keep(coef, one_target, names)
-                self.rank_ = d
+                self.rank_, self._centred = d, intercept
                 return self
         check_memory(6 * min(n, d) * (d + t))
         moments, coef = np.empty(ladder.moments_shape(n, d, t)), np.empty((t, 1 + d))
@@ -67,7 +80,8 @@ class _LeastSquares(Model):
         if outcome.status not in (Status.OK, Status.RANK_DEFICIENT):
             refuse_values(X, y, w, names)
         self._keep(coef, one_target, names)
-        self.rank_, self._moments = outcome.rank, moments if outcome.resumable else None
+        self.rank_, self._centred = outcome.rank, intercept
+        self._moments = moments if outcome.resumable else None
         return self
 
 

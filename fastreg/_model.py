@@ -28,6 +28,23 @@ def linear_map(X: Table, names: Names, coef: Floats, intercept: Any) -> Floats:
     return out
 
 
+def check_same_columns(owner: str, expected: int, known: Names, count: int, names: Names) -> None:
+    """Refuse new columns that are not the `expected` number, or that have other names."""
+    if names is not None and known is not None and list(names) != list(known):
+        given, learnt = set(names), set(known)
+        if given == learnt:
+            raise ValueError(f"X has its columns in another order, {names}; the fit had {known}")
+        raise ValueError(
+            "X has other columns than the fit had: "
+            f"missing {[c for c in known if c not in given]}, "
+            f"unknown {[c for c in names if c not in learnt]}"
+        )
+    if count != expected:
+        raise ValueError(
+            f"X has {count} features, but {owner} is expecting {expected} features as input"
+        )
+
+
 class Model:
     """A linear model with `coef_` and `intercept_`. Settings are the arguments of `__init__`."""
 
@@ -118,23 +135,7 @@ class Model:
         return table, names
 
     def _check_columns(self, count: int, names: Names) -> None:
-        known = self._names
-        if names is not None and known is not None and list(names) != known:
-            given, learnt = set(names), set(known)
-            if given == learnt:
-                raise ValueError(
-                    f"X has its columns in another order, {names}; the fit had {known}"
-                )
-            raise ValueError(
-                "X has other columns than the fit had: "
-                f"missing {[c for c in known if c not in given]}, "
-                f"unknown {[c for c in names if c not in learnt]}"
-            )
-        if count != self.n_features_in_:
-            raise ValueError(
-                f"X has {count} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input"
-            )
+        check_same_columns(type(self).__name__, self.n_features_in_, self._names, count, names)
 
     def _keep(self, coef: Floats, one_target: bool, names: Names) -> None:
         """Take the result of a fit: coef is (targets, 1 + d), with the intercept first."""

@@ -31,16 +31,16 @@ def read_centred(
 
 @kernel
 def absorb_triangle(R: Floats, other: Floats, scratch: Floats) -> None:
-    """Update R so that RᵀR gains the products of another upper triangle with as many rows."""
-    d, columns = other.shape
-    block, scratch = carve(scratch, (columns, min(padded(d), BLOCK)))
-    for start in range(0, d, BLOCK):
-        count = min(BLOCK, d - start)
+    """Update R so that RᵀR gains the products of other upper triangular rows."""
+    height, columns = other.shape
+    block, scratch = carve(scratch, (columns, min(padded(height), BLOCK)))
+    for start in range(0, height, BLOCK):
+        count = min(BLOCK, height - start)
         fill(block, 0.0)
         for i in range(count):
             for j in range(start + i, columns):
                 block[j, i] = other[start + i, j]
-        absorb(R, d, block, count)
+        absorb(R, len(R), block, count)
 
 
 @jitable

@@ -66,7 +66,7 @@ def _fit_on_basis(
     rows: Rows, problem: Problem, moments: Floats, A: Floats, coef: Floats, scratch: Floats
 ) -> int:
     """Rung 4, which returns the rank. It refines if there are rows."""
-    t, d, m = rows.y.d, rows.X.d, A.shape[1]
+    t, d, m = len(coef), coef.shape[1] - 1, A.shape[1]
     B, scratch = carve(reserve(scratch, _basis_space(m, d, t)), (d, m))
     order, scratch = carve_integers(scratch, (d,))
     rank = reveal_rank(moments, A, B, order, scratch)
@@ -90,7 +90,7 @@ def fit_factored(
 
     With no rows, nothing is refined: that is the one-pass fit.
     """
-    t, d = rows.y.d, rows.X.d
+    t, d = len(coef), coef.shape[1] - 1
     R, rest = carve(reserve(scratch, factor_space(d, t) + direct_space(d, t)), factor_shape(d, t))
     estimate = solve_by_factor(moments, problem.alpha, R, coef, rest)
     if estimate.full_rank:

@@ -1,0 +1,130 @@
+"""Fits in chunks: `partial_fit` and `merge`, for the models that depend only on moments."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastreg._inputs import Names, check_training, refuse_values, rows_of
+from fastreg._model import Model, check_same_columns
+from fastreg_kernels.least_squares.one_pass import summarise
+from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.merging import merge_moments, merge_space
+from fastreg_kernels.moments import FACTOR, FORM, HEAD
+from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory, new_scratch
+from fastreg_kernels.status import Status
+from fastreg_kernels.threads import one_blas_thread
+
+
+class Chunk(NamedTuple):
+    """All that a model needs to know of some rows. The moments hold a `FACTOR`."""
+
+    moments: Floats
+    one_target: bool
+    names: Names
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of features and of targets."""
+        d = len(self.moments) - HEAD
+        return d, self.moments.shape[1] - d
+
+
+def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chunk | None:
+    """Check and summarise some rows. Return None if they have no weight."""
+    X, y, w, names = check_training(X, y, sample_weight, least_rows=0)
+    (n, d), t = X.shape, 1 if y.ndim == 1 else y.shape[1]
+    check_memory(6 * d * (d + t))
+    moments = np.empty((HEAD + d, d + t))
+    status = summarise(rows_of(X, y, w), problem, moments, NO_SCRATCH) if n else Status.TOO_FEW_ROWS
+    if status == Status.NON_FINITE:
+        refuse_values(X, y, w, names)
+    return Chunk(moments, y.ndim == 1, names) if status == Status.OK else None
+
+
+def combine(first: Chunk | None, second: Chunk | None, owner: str) -> Chunk | None:
+    """Return the summary of both chunks' rows, for a model of the class named `owner`."""
+    if first is None or second is None:
+        return first or second
+    (d, t), (other_d, other_t) = first.shape, second.shape
+    check_same_columns(owner, d, first.names, other_d, second.names)
+    if t != other_t:
+        raise ValueError(f"y has {other_t} targets, but the earlier rows had {t}")
+    total = first.moments.copy()
+    merge_moments(total, second.moments.copy(), new_scratch(merge_space(d, t)))
+    return Chunk(total, first.one_target, first.names or second.names)
+
+
+def _as_factor(moments: Floats) -> Floats:
+    """Return moments that hold a `FACTOR`, by pivoted Cholesky: products may be singular."""
+    if moments[FORM] == FACTOR:
+        return moments
+    from scipy.linalg import lapack, qr, solve_triangular
+
+    d = len(moments) - HEAD
+    products = moments[HEAD:]
+    norms = np.sqrt(np.maximum(products.diagonal(), 0.0))
+    units = np.where(norms > 0.0, norms, 1.0)
+    rows = np.zeros_like(products)
+    with one_blas_thread():
+        R, pivots, rank, _ = lapack.dpstrf(products[:, :d] / units / units[:, None])
+        order = pivots - 1
+        rows[:rank, order] = np.triu(R[:rank]) * units[order]
+        basic = order[:rank]
+        rows[:rank, d:] = solve_triangular(rows[:rank, basic], products[basic, d:], trans="T")
+        (R,) = qr(rows, mode="r")
+    factored = np.vstack([moments[:HEAD], R * np.where(R.diagonal() < 0.0, -1.0, 1.0)[:, None]])
+    factored[FORM] = FACTOR
+    return np.ascontiguousarray(factored)
+
+
+class Chunked(Model):
+    """A model whose `fit` leaves its rows' moments in `_moments`, or None if it cannot."""
+
+    _moments: Floats | None
+    _centred = True
+
+    def _problem(self) -> Problem:
+        """Check the settings, and return those that matter to the measuring of rows."""
+        return Problem(0.0, True)
+
+    @abstractmethod
+    def _solve_chunk(self, chunk: Chunk) -> None:
+        """Become the fit of a chunk, or raise and stay unchanged."""
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn further rows, and become the fit of all rows so far.
+
+        The arguments are those of `fit`. Any split of the rows, in any order, gives the same model
+        to 10 digits, or about those of a QR fit if that has fewer. Memory does not grow with rows.
+        """
+        problem = self._problem()
+        return self._add(self._chunk(), summarise_chunk(problem, X, y, sample_weight))
+
+    def merge(self, other: Self) -> Self:
+        """Become the fit of this model's rows and those of `other`, which is left as it is.
+
+        Both must have the same class, settings and columns.
+        """
+        if type(other) is not type(self) or other.get_params() != self.get_params():
+            raise ValueError(f"cannot merge {other!r} into {self!r}: the settings must be the same")
+        return self._add(self._chunk(), other._chunk())
+
+    def _add(self, first: Chunk | None, second: Chunk | None) -> Self:
+        if second is not None and (total := combine(first, second, type(self).__name__)):
+            self._solve_chunk(total)
+            self._moments, self._centred = total.moments, self._problem().intercept
+        return self
+
+    def _chunk(self) -> Chunk | None:
+        """Return the summary of the rows so far."""
+        if not self.__sklearn_is_fitted__():
+            return None
+        if self._moments is None:
+            raise ValueError(
+                "this model cannot take further rows: fit keeps no summary of wide data, or of "
+                "large, badly conditioned data. Give every chunk to partial_fit, the first one too"
+            )
+        if self._centred != self._problem().intercept:
+            raise ValueError("fit_intercept has changed since the earlier rows; start a new fit")
+        return Chunk(_as_factor(self._moments), self.coef_.ndim == 1, self._names)

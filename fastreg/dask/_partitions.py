@@ -1,0 +1,109 @@
+"""Pairing the partitions of X, y and the weights, and running tasks on them."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+
+from fastreg_kernels.threads import this_thread_only
+
+# Summaries merged by one task: a shallow tree, whose tasks still hold little.
+_FAN_IN = 8
+
+
+class Partition(NamedTuple):
+    """Some rows, as delayed values that have not been checked. `w` may be None."""
+
+    number: int
+    X: Any
+    y: Any
+    w: Any
+
+
+class _MisalignedError(Exception):
+    """Partitions of unknown length turned out not to hold the same rows."""
+
+
+def _blocks(collection: Any) -> list[Any]:
+    if isinstance(collection, da.Array):
+        whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+        # Unoptimised, X and y still share the tasks that they have in common.
+        return list(whole_rows.to_delayed(optimize_graph=False).ravel())
+    return list(collection.to_delayed())
+
+
+def _known_lengths(collection: Any) -> tuple[int, ...] | None:
+    known = isinstance(collection, da.Array) and not math.isnan(collection.shape[0])
+    return collection.chunks[0] if known else None
+
+
+def _lengths(collection: Any) -> tuple[int, ...]:
+    return _known_lengths(collection) or dask.compute(*map(dask.delayed(len), _blocks(collection)))
+
+
+def _rechunk(collection: Any, lengths: tuple[int, ...], argument: str) -> Any:
+    if not isinstance(collection, da.Array):
+        collection = collection.to_dask_array(lengths=True)
+    elif _known_lengths(collection) is None:
+        collection = collection.copy().compute_chunk_sizes()
+    if len(collection) != sum(lengths):
+        raise ValueError(f"X has {sum(lengths)} rows, but {argument} has {len(collection)}")
+    return collection.rechunk({0: lengths})
+
+
+def _pair(X: Any, others: dict[str, Any]) -> list[Partition]:
+    features = _blocks(X)
+    columns = [_blocks(other) for other in others.values()] + [[None] * len(features)]
+    if any(len(blocks) != len(features) for blocks in columns):
+        raise _MisalignedError
+    return [Partition(k, block, columns[0][k], columns[1][k]) for k, block in enumerate(features)]
+
+
+def with_partitions(work: Callable[[list[Partition]], Any], X: Any, y: Any, w: Any) -> Any:
+    """Return work(partitions), where each partition holds the same rows of every argument.
+
+    Partitions of unknown length usually come from one table and match already. So they are tried
+    as they are, and only a mismatch costs a pass to count their rows.
+    """
+    if not dask.is_dask_collection(X) or getattr(X, "ndim", 0) != 2:
+        raise ValueError("X must be a 2-D Dask array or a Dask data frame")
+    given = {"y": y} | ({} if w is None else {"sample_weight": w})
+    others = {name: v if dask.is_dask_collection(v) else da.asarray(v) for name, v in given.items()}
+    for name, other in others.items():
+        if other.ndim not in (1, 2):
+            raise ValueError(
+                f"{name} must have one entry for each row, but has shape {other.shape}"
+            )
+    if not all(map(_known_lengths, (X, *others.values()))):
+        try:
+            return work(_pair(X, others))
+        except _MisalignedError:
+            pass
+    lengths = _lengths(X)
+    return work(_pair(X, {name: _rechunk(v, lengths, name) for name, v in others.items()}))
+
+
+def _run(task: Callable[..., Any], number: int, X: Any, y: Any, w: Any, *rest: Any) -> Any:
+    if len(y) != len(X) or (w is not None and len(w) != len(X)):
+        raise _MisalignedError
+    try:
+        with this_thread_only():  # The worker's own threads fill its cores.
+            return task(X, y, w, *rest)
+    except ValueError as error:
+        raise ValueError(f"in partition {number}, {error}") from None
+
+
+def in_worker(task: Callable[..., Any], partition: Partition, *rest: Any) -> Any:
+    """Return the delayed value of task(X, y, w, *rest) on a partition, which may be empty."""
+    return dask.delayed(_run)(task, *partition, *rest)
+
+
+def reduce_in_tree(merge: Callable[[Any, Any], Any], values: list[Any]) -> Any:
+    """Return the delayed merge of delayed values, in an order that their count alone decides."""
+    while len(values) > 1:
+        groups = [values[start : start + _FAN_IN] for start in range(0, len(values), _FAN_IN)]
+        values = [dask.delayed(functools.reduce)(merge, group) for group in groups]
+    return values[0]
