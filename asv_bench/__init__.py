@@ -1,0 +1,1 @@
+"""Benchmarks: races with the peers, scaling checks, the regression gate and the asv suite."""
