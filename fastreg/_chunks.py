@@ -15,6 +15,9 @@ from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory, new_scratc
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import one_blas_thread
 
+WORKING_COPIES = 6
+"""About how many matrices of cross-products a fit holds at once."""
+
 
 class Chunk(NamedTuple):
     """All that a model needs to know of some rows. The moments hold a `FACTOR`."""
@@ -34,7 +37,7 @@ def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chu
     """Check and summarise some rows. Return None if they have no weight."""
     X, y, w, names = check_training(X, y, sample_weight, least_rows=0)
     (n, d), t = X.shape, 1 if y.ndim == 1 else y.shape[1]
-    check_memory(6 * d * (d + t))
+    check_memory(WORKING_COPIES * d * (d + t))
     moments = np.empty((HEAD + d, d + t))
     status = summarise(rows_of(X, y, w), problem, moments, NO_SCRATCH) if n else Status.TOO_FEW_ROWS
     if status == Status.NON_FINITE:

@@ -5,28 +5,27 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._chunks import Chunk, Chunked
-from fastreg._inputs import FLOAT64, OUT_OF_RANGE, check_training, refuse_values, rows_of
+from fastreg._chunks import WORKING_COPIES, Chunk, Chunked
+from fastreg._inputs import OUT_OF_RANGE, check_training, refuse_values, rows_of
 from fastreg._settings import check_flag, check_number
 from fastreg_kernels.gram import gram_nanoseconds
 from fastreg_kernels.least_squares import ladder, quick
 from fastreg_kernels.least_squares.problem import Problem
-from fastreg_kernels.matrix import Rows, absent
-from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.matrix import KINDS, Rows, absent
 from fastreg_kernels.scratch import NO_SCRATCH, check_memory
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import part_count
 
-_NO_WEIGHTS = np.empty(0)
+_NO_WEIGHTS = np.empty((0, 0))
 _NO_ROWS = Rows(absent(0), absent(0), absent(0))
 
 
 @functools.lru_cache(maxsize=1024)
-def _quick_lengths(n: int, d: int, t: int) -> tuple[int, int] | None:
-    """Return the lengths of the result and the scratch of a quick fit, if the shape suits one."""
-    if n < d or part_count(2, n * gram_nanoseconds(d, t)) > 1:
-        return None
-    return quick.result_space(d, t), quick.first_rung_space(min(n, BLOCK), d, t)
+def _plan(n: int, d: int, t: int) -> tuple[tuple[int, int], int]:
+    """Return the moments' shape, and the scratch for a quick fit, or 0 if the shape suits none."""
+    check_memory(WORKING_COPIES * min(n, d) * (d + t))
+    in_one_part = n >= d and part_count(2, n * gram_nanoseconds(d, t)) == 1
+    return ladder.moments_shape(n, d, t), quick.first_rung_space(n, d, t) if in_one_part else 0
 
 
 class _LeastSquares(Chunked):
@@ -62,26 +61,35 @@ class _LeastSquares(Chunked):
         X, y, w, names = check_training(X, y, sample_weight)
         (n, d), one_target = X.shape, y.ndim == 1
         t = 1 if one_target else y.shape[1]
-        if lengths := _quick_lengths(n, d, t):
-            result, scratch = np.empty(lengths[0]), np.empty(lengths[1])
-            if X.dtype is y.dtype is FLOAT64 and (w is None or w.dtype is FLOAT64):
-                targets, weights = y[:, None] if one_target else y, _NO_WEIGHTS if w is None else w
-                solved = quick.of_arrays()(X, targets, weights, alpha, intercept, result, scratch)
-            else:
-                solved = quick.of_rows()(rows_of(X, y, w), alpha, intercept, result, scratch)
-            if solved:
-                coef, self._moments = quick.split_result(result, d, t)
-                self._keep(coef, one_target, names)
-                self.rank_, self._centred = d, intercept
-                return self
-        check_memory(6 * min(n, d) * (d + t))
-        moments, coef = np.empty(ladder.moments_shape(n, d, t)), np.empty((t, 1 + d))
-        outcome = ladder.fit(rows_of(X, y, w), Problem(alpha, intercept), moments, coef, NO_SCRATCH)
-        if outcome.status not in (Status.OK, Status.RANK_DEFICIENT):
-            refuse_values(X, y, w, names)
+        moments_shape, quick_length = _plan(n, d, t)
+        moments, coef = np.empty(moments_shape), np.empty((t, 1 + d))
+        if not quick_length:
+            solved = False
+        elif X.dtype is None or y.dtype is None:  # Tables of separate columns.
+            rows = rows_of(X, y, w)
+            solved = quick.of_rows()(rows, alpha, intercept, moments, coef, np.empty(quick_length))
+        else:
+            targets, weights = (
+                y[:, None] if one_target else y,
+                _NO_WEIGHTS if w is None else w[:, None],
+            )
+            kinds = KINDS[X.dtype], KINDS[y.dtype], KINDS[weights.dtype]
+            scratch = np.empty(quick_length)
+            solved = quick.of_arrays()(
+                X, targets, weights, kinds, alpha, intercept, moments, coef, scratch
+            )
+        if solved:
+            rank, resumable = d, True
+        else:
+            problem = Problem(alpha, intercept)
+            status, rank, resumable = ladder.fit(
+                rows_of(X, y, w), problem, moments, coef, NO_SCRATCH
+            )
+            if status not in (Status.OK, Status.RANK_DEFICIENT):
+                refuse_values(X, y, w, names)
         self._keep(coef, one_target, names)
-        self.rank_, self._centred = outcome.rank, intercept
-        self._moments = moments if outcome.resumable else None
+        self.rank_, self._centred = rank, intercept
+        self._moments = moments if resumable else None
         return self
 
 

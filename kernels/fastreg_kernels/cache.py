@@ -99,7 +99,10 @@ class KernelCache(NullCache):
         """Return the stored compile result, or None."""
         for path in self._paths(signature, context):
             if payload := _read(path):
-                return CompileResult._rebuild(context, *pickle.loads(payload))
+                result = CompileResult._rebuild(context, *pickle.loads(payload))
+                # Numba forgets these on loading, but callers compiled later must inherit them.
+                result.library._reload_init.update(result.reload_init)
+                return result
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:

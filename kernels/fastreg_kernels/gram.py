@@ -13,8 +13,8 @@ Sums that have only those three rows skip the cross-products.
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.passes import add, row_pass
-from fastreg_kernels.reading import BLOCK, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.scratch import Floats, carve, fill, padded, space
+from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
+from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space
 from fastreg_kernels.simd import (
     LANES,
     address,
@@ -120,37 +120,55 @@ def _pack(
 
 
 @inline
-def _add_column_sums(panel: Floats, roots: Floats, sums: Floats) -> None:
+def _add_column_sums(panel: Floats, roots: Floats, d: int, sums: Floats) -> None:
+    """Add Σ √w·z for every column, and Σ z² for those from d on: the products cover the others."""
     count, last = len(roots), len(sums)
     for v in range(len(panel)):
         sliver, j = panel[v], v * LANES
-        linear = squares = linear_odd = squares_odd = splat(0.0)
-        for i in range(0, count - 1, 2):
-            z, z_odd = load(sliver, (i, 0)), load(sliver, (i + 1, 0))
-            linear, linear_odd = fma(z, roots[i], linear), fma(z_odd, roots[i + 1], linear_odd)
-            squares, squares_odd = fma(z, z, squares), fma(z_odd, z_odd, squares_odd)
-        if count % 2:
-            z = load(sliver, (count - 1, 0))
-            linear, squares = fma(z, roots[count - 1], linear), fma(z, z, squares)
-        for row, value in (
-            (last + SUMS, linear + linear_odd),
-            (last + SUMS_OF_SQUARES, squares + squares_odd),
+        for row in range(
+            last + SUMS, last + (SUM_OF_WEIGHTS if j + LANES > d else SUMS_OF_SQUARES)
         ):
-            store(sums, (row, j), load(sums, (row, j)) + value)
+            squares = row == last + SUMS_OF_SQUARES
+            a = b = c = e = splat(0.0)  # Four sums in turn hide the latency of each.
+            for i in range(count):
+                z = load(sliver, (i, 0))
+                a, b, c, e = b, c, e, fma(z, z if squares else splat(roots[i]), a)
+            store(sums, (row, j), load(sums, (row, j)) + ((a + b) + (c + e)))
 
 
 @inline
-def _add_products(panel: Floats, count: int, d: int, sums: Floats, ahead: int, end: int) -> None:
-    """Add the panel's upper triangle to `sums`, and meanwhile prefetch from `ahead` to `end`."""
-    slivers, base, jump = len(panel), address(panel), panel.strides[0]
+def _ahead(X: Matrix, start: int, turn: int, otherwise: int) -> int:
+    """Return where the tile of this turn should prefetch `BLOCK` lines of the rows from `start` on.
+
+    Contiguous rows need only the next block. Contiguous columns take turns to fetch eight blocks.
+    """
+    if X.order:
+        return otherwise
+    if is_dense(X.kind, X.column_step):
+        wanted = turn * CACHE_LINE < X.row_step
+        return (
+            X.address + (X.first + start) * X.row_step + turn * BLOCK * CACHE_LINE
+            if wanted
+            else otherwise
+        )
+    j = start // BLOCK % LINE + turn * LINE
+    if j >= X.d:
+        return otherwise
+    at, step, _ = column(X, j)
+    return at + (X.first + start) * step
+
+
+@inline
+def _add_products(panel: Floats, count: int, X: Matrix, following: int, sums: Floats) -> None:
+    """Add the panel's upper triangle to `sums`, and meanwhile prefetch the `following` rows."""
+    slivers, base, jump, turn = len(panel), address(panel), panel.strides[0], 0
     for stop in range(slivers, 0, -TILE_VECTORS):
         for u in range(min(stop, (len(sums) + SUMS) // LANES)):
             v = max(u, stop - TILE_VECTORS)
             c = address(sums, (u * LANES, v * LANES)), sums.strides[0]
-            a = base + u * jump, VECTOR_BYTES
-            b = base + v * jump, VECTOR_BYTES, jump
-            tile(d - u * LANES, stop - v, c, a, b, count, 1.0, ahead if ahead < end else a[0])
-            ahead += count * CACHE_LINE
+            a, b = (base + u * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
+            tile(X.d - u * LANES, stop - v, c, a, b, count, 1.0, _ahead(X, following, turn, a[0]))
+            turn += 1
 
 
 @jitable
@@ -166,17 +184,16 @@ def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None
     staging, scratch = carve(scratch, (LANES, BLOCK))
     roots, scratch = carve(scratch, (BLOCK,))
     fill(sums, 0.0)
-    in_sequence = is_dense(X.kind, X.column_step) and not X.order
+    products = min(X.d, len(sums) + SUMS)
     for start in range(0, X.n, BLOCK):
         count = min(BLOCK, X.n - start)
-        sums[SUM_OF_WEIGHTS, 0] += read_root_weights(
-            rows.w, start, count, frame[WEIGHT_SCALE], roots
-        )
+        weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], roots)
         _pack(rows, start, roots[:count], frame, panel, staging)
-        ahead = X.address + (X.first + start + count) * X.row_step
-        end = ahead + (BLOCK * X.row_step if in_sequence else 0)
-        _add_products(panel, count, X.d, sums, ahead, end)
-        _add_column_sums(panel, roots[:count], sums)
+        _add_products(panel, count, X, start + count, sums)
+        _add_column_sums(panel, roots[:count], products, sums)
+        sums[SUM_OF_WEIGHTS, 0] += weight
+    for j in range(products):
+        sums[SUMS_OF_SQUARES, j] = sums[j, j]
 
 
 @jitable

@@ -12,6 +12,7 @@ from numba.core import types
 from numba.core.registry import CPUDispatcher
 
 from fastreg_kernels.cache import KernelCache
+from fastreg_kernels.linking import Link
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +40,22 @@ class Kernel(CPUDispatcher):
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
 
+class _Linked(Kernel):
+    """A kernel that compiled callers reach by symbol."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._links: set[Link] = set()
+
+    def get_overload(self, arguments: Any) -> Link:
+        """Return the key under which Numba finds how to lower a call."""
+        link = Link(self.py_func.__module__, self.py_func.__name__, tuple(arguments))
+        if link not in self._links:
+            link.register(self.targetctx)
+            self._links.add(link)
+        return link
+
+
 class _Twofold(Kernel):
     """Compiled when compiled code calls it; when Python calls it, a Python function runs."""
 
@@ -51,8 +68,9 @@ class _Twofold(Kernel):
 
 
 def kernel(function: F) -> F:
-    """Compile a function that Python calls. Compiled code may call it too."""
-    return cast(F, Kernel(function))
+    """Compile a function that Python calls. Compiled callers share its one copy."""
+    is_global = function.__qualname__ == function.__name__
+    return cast(F, _Linked(function) if is_global else Kernel(function))
 
 
 def brief_kernel(function: F) -> F:

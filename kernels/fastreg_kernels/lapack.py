@@ -9,6 +9,7 @@ from numba.core import cgutils, types
 from numba.extending import get_cython_function_address
 
 from fastreg_kernels.jit import F, Kernel, in_python
+from fastreg_kernels.linking import run_before_loading
 from fastreg_kernels.simd import I8, I32, call_llvm, primitive
 from fastreg_kernels.threads import one_blas_thread
 
@@ -29,9 +30,8 @@ def _routine(name: str) -> Callable[..., int]:
     """
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        # Numba runs these before it loads any cached code that has this code within it.
         _link()
-        context.active_code_library._reload_init.add(_link)
+        run_before_loading(context, _link)
         pointers = []
         for kind, value in zip(sig.args, args, strict=True):
             if isinstance(kind, types.Array):

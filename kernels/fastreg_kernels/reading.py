@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import COLUMNS, DTYPES, FLOAT32, FLOAT64, INT64, Matrix
 from fastreg_kernels.scratch import Floats, view
 from fastreg_kernels.simd import (
@@ -125,7 +125,7 @@ def _stack_square(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return builder.ptrtoint(cgutils.alloca_once(builder, ir.ArrayType(VECTOR, LANES)), I64)
 
 
-@jitable
+@kernel
 def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
     """out[j, :count] = M[start : start + count, j] for each j, then zeros up to a whole vector.
 

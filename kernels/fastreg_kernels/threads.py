@@ -100,10 +100,10 @@ def part_count(items: int, nanoseconds: float) -> int:
     return count
 
 
-def run_parts(task: Callable[[int], object], count: int) -> None:
+def run_parts(task: Callable[[int], object], count: int, threads: int = 0) -> None:
     """Call task(0), …, task(count − 1), in that order of starting, on this thread and the pool.
 
-    No task is still running when this returns or raises.
+    No task is still running when this returns or raises. `threads` defaults to `thread_count()`.
     """
     parts = deque(range(count))
 
@@ -117,7 +117,7 @@ def run_parts(task: Callable[[int], object], count: int) -> None:
     futures = []
     try:
         with suppress(RuntimeError):  # No thread may start at shutdown; this one then does it all.
-            for _ in range(min(count, thread_count()) - 1 if count > 1 else 0):
+            for _ in range(min(count, threads or thread_count()) - 1 if count > 1 else 0):
                 futures.append(_process.pool.submit(work))
         work()
     finally:
@@ -140,13 +140,15 @@ def fold_parts(task: Callable[[int], T], merge: Callable[[T], object], count: in
     At most one result more than the threads is held at a time.
     """
     ready: dict[int, T] = {}
-    merged, window, turn = 0, thread_count() + 1, threading.Condition()
+    threads = thread_count()
+    merged, window, turn = 0, threads + 1, threading.Condition()
 
     def step(part: int) -> None:
         nonlocal merged, window
         try:
-            with turn:
-                turn.wait_for(lambda: part < merged + window)
+            if part >= merged + window:
+                with turn:
+                    turn.wait_for(lambda: part < merged + window)
             ready[part] = task(part)
             with turn:
                 while merged in ready:
@@ -159,7 +161,7 @@ def fold_parts(task: Callable[[int], T], merge: Callable[[T], object], count: in
                 turn.notify_all()
             raise
 
-    run_parts(step, count)
+    run_parts(step, count, threads)
 
 
 @functools.cache

@@ -3,6 +3,8 @@
 Both work on raw byte addresses, so their callers answer for the bounds.
 """
 
+import functools
+import itertools
 from typing import Any
 
 from numba.core import cgutils, types
@@ -30,6 +32,9 @@ CACHE_LINE = 64
 
 # The last rows of a matrix get a lower tile, one vector wide, rather than work on padding.
 _LOW_TILES = [rows for rows in (2, 4) if rows < LANES]
+# Two units of four cycles' latency need this many independent sums; small tiles keep several sets.
+_SUMS_IN_FLIGHT = 8
+_MULTIPLY_ADD = f"llvm.fmuladd.{suffix(VECTOR)}"
 
 
 def _pointer(builder: Any, kind: Any, base: Any, *terms: tuple[Any, Any]) -> Any:
@@ -39,31 +44,42 @@ def _pointer(builder: Any, kind: Any, base: Any, *terms: tuple[Any, Any]) -> Any
     return builder.inttoptr(base, kind.as_pointer())
 
 
+def _emit_step(builder: Any, k: Any, sums: list[list[Any]], args: Any) -> None:
+    """Emit sums[i][j] += A[k, i] · B[k, vector j]."""
+    _, _, a, a_step, b, b_step, b_jump, _, _, ahead = args
+    emit_prefetch(builder, builder.add(ahead, builder.mul(k, I64(CACHE_LINE))))
+    right = [
+        builder.load(_pointer(builder, VECTOR, b, (k, b_step), (j, b_jump)), align=8)
+        for j in range(len(sums[0]))
+    ]
+    for i, row in enumerate(sums):
+        left = builder.load(_pointer(builder, DOUBLE, a, (k, a_step), (i, I64(8))))
+        for vector_sum, operand in zip(row, right, strict=True):
+            terms = broadcast(builder, left), operand, builder.load(vector_sum)
+            builder.store(call_llvm(builder, _MULTIPLY_ADD, VECTOR, *terms), vector_sum)
+
+
 def _emit_tile(builder: Any, rows: int, vectors: int, args: Any) -> None:
-    c, c_step, a, a_step, b, b_step, b_jump, depth, sign, ahead = args
-    fmuladd = f"llvm.fmuladd.{suffix(VECTOR)}"
-    cells = [(i, j) for i in range(rows) for j in range(vectors)]
-    sums = {cell: cgutils.alloca_once_value(builder, VECTOR(None)) for cell in cells}
-    with cgutils.for_range(builder, depth) as loop:
-        k = loop.index
-        emit_prefetch(builder, builder.add(ahead, builder.mul(k, I64(CACHE_LINE))))
-        right = [
-            builder.load(_pointer(builder, VECTOR, b, (k, b_step), (j, b_jump)), align=8)
-            for j in range(vectors)
+    c, c_step, *_, depth, sign, _ = args
+    ways = max(1, _SUMS_IN_FLIGHT // (rows * vectors))
+    sums = [
+        [
+            [cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)]
+            for _ in range(rows)
         ]
-        for i in range(rows):
-            left = builder.load(_pointer(builder, DOUBLE, a, (k, a_step), (i, I64(8))))
-            left = broadcast(builder, left)
-            for j in range(vectors):
-                before = builder.load(sums[i, j])
-                builder.store(
-                    call_llvm(builder, fmuladd, VECTOR, left, right[j], before), sums[i, j]
-                )
-    sign = broadcast(builder, sign)
-    for i, j in cells:
+        for _ in range(ways)
+    ]
+    whole = builder.sub(depth, builder.urem(depth, I64(ways)))
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(ways)) as (k, _):
+        for way in range(ways):
+            _emit_step(builder, builder.add(k, I64(way)), sums[way], args)
+    with cgutils.for_range(builder, depth, start=whole) as rest:
+        _emit_step(builder, rest.index, sums[0], args)
+    for i, j in itertools.product(range(rows), range(vectors)):
         target = _pointer(builder, VECTOR, c, (i, c_step), (j, I64(VECTOR_BYTES)))
-        terms = sign, builder.load(sums[i, j]), builder.load(target, align=8)
-        builder.store(call_llvm(builder, fmuladd, VECTOR, *terms), target, align=8)
+        product = functools.reduce(builder.fadd, [builder.load(way[i][j]) for way in sums])
+        terms = broadcast(builder, sign), product, builder.load(target, align=8)
+        builder.store(call_llvm(builder, _MULTIPLY_ADD, VECTOR, *terms), target, align=8)
 
 
 @primitive(types.none)

@@ -7,7 +7,7 @@ transformed along with it: cross-products [XᵀX Xᵀy] become [R Qᵀy].
 import math
 
 from fastreg_kernels.gram import pitch
-from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.scratch import Floats, padded, space
 from fastreg_kernels.simd import LANES, address, first_lanes, fma, load, select, splat, store, total
 from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
@@ -44,7 +44,7 @@ def _finish_row(R: Floats, first: int, i: int) -> bool:
     return pivot > 0.0
 
 
-@jitable
+@kernel
 def cholesky(R: Floats, d: int) -> bool:
     """Overwrite the upper triangle A with R, where RᵀR = A, or return False if there is none."""
     step = R.strides[0]
@@ -92,7 +92,7 @@ def dot(a: Floats, b: Floats, length: int) -> float:
     return total(even + odd)
 
 
-@jitable
+@kernel
 def absorb(R: Floats, d: int, block: Floats, count: int) -> None:
     """Update the first d rows of R so that RᵀR gains BᵀB, by Householder reflections.
 

@@ -44,7 +44,7 @@ class Estimate(NamedTuple):
     """The factor by which a step of refinement with this factor shrinks the error."""
 
 
-@jitable
+@kernel
 def probe(R: Floats, norms: Floats, probes: Floats) -> tuple[float, float]:
     """Estimate ‖Â⁻¹‖ in the Frobenius norm, where Â is RᵀR scaled by `norms` to a unit diagonal.
 
@@ -67,7 +67,7 @@ def probe(R: Floats, norms: Floats, probes: Floats) -> tuple[float, float]:
     return math.sqrt(2.0 * squares / last), math.sqrt(given)
 
 
-@jitable
+@kernel
 def _solve(moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats) -> Estimate:
     """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products.
 

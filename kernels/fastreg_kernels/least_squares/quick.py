@@ -2,35 +2,24 @@
 
 from numba.core import types
 
-from fastreg_kernels.jit import entry, jitable, kernel, readonly
+from fastreg_kernels.jit import entry, jitable, kernel
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
-from fastreg_kernels.matrix import ROWS, Rows, absent, matrix
-from fastreg_kernels.moments import HEAD, measure_in_units, measure_space, use_plain_units
-from fastreg_kernels.scratch import LINE, Floats, carve, misalignment, space
+from fastreg_kernels.matrix import ANY_ARRAY, ROWS, Rows, matrix_of_kind
+from fastreg_kernels.moments import measure_in_units, measure_space, use_plain_units
+from fastreg_kernels.scratch import LINE, Floats, carve, misalignment
 from fastreg_kernels.triangular import factor_shape, factor_space
 
 
-@jitable
-def split_result(result: Floats, d: int, t: int) -> tuple[Floats, Floats]:
-    """Return the coefficients and the moments, which share one array to save an allocation."""
-    coef, rest = carve(result, (t, 1 + d))
-    return coef, carve(rest, (HEAD + d, d + t))[0]
-
-
-def result_space(d: int, t: int) -> int:
-    return space(t * (1 + d)) + space((HEAD + d) * (d + t))
-
-
 @kernel
-def first_rung(rows: Rows, alpha: float, intercept: bool, result: Floats, scratch: Floats) -> bool:
-    """Fill `result`, and return whether it keeps the promise. If not, climb the ladder."""
-    d, t = rows.X.d, rows.y.d
-    coef, moments = split_result(result, d, t)
+def first_rung(
+    rows: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats, scratch: Floats
+) -> bool:
+    """Fill moments and coef, and return whether they keep the promise. If not, climb the ladder."""
     scratch = scratch[misalignment(scratch) :]
     use_plain_units(moments)
     if not measure_in_units(rows, intercept, alpha, moments, scratch):
         return False
-    R, scratch = carve(scratch, factor_shape(d, t))
+    R, scratch = carve(scratch, factor_shape(rows.X.d, rows.y.d))
     return solve_by_cholesky(moments, alpha, R, coef, scratch).accurate
 
 
@@ -41,13 +30,29 @@ def first_rung_space(n: int, d: int, t: int) -> int:
 
 @kernel
 def _first_rung_of_arrays(
-    X: Floats, y: Floats, w: Floats, alpha: float, intercept: bool, result: Floats, scratch: Floats
+    X: Floats,
+    y: Floats,
+    w: Floats,
+    kinds: tuple[int, int, int],
+    alpha: float,
+    intercept: bool,
+    moments: Floats,
+    coef: Floats,
+    scratch: Floats,
 ) -> bool:
-    rows = Rows(matrix(X), matrix(y), matrix(w) if len(w) else absent(len(X)))
-    return first_rung(rows, alpha, intercept, result, scratch)
+    rows = Rows(
+        matrix_of_kind(X, kinds[0]), matrix_of_kind(y, kinds[1]), matrix_of_kind(w, kinds[2])
+    )
+    return first_rung(rows, alpha, intercept, moments, coef, scratch)
 
 
-_REST = types.float64, types.boolean, types.float64[::1], types.float64[::1]
+_REST = (
+    types.float64,
+    types.boolean,
+    types.float64[:, ::1],
+    types.float64[:, ::1],
+    types.float64[::1],
+)
 of_rows = entry(first_rung, ROWS, *_REST)
-of_arrays = entry(_first_rung_of_arrays, readonly(2), readonly(2), readonly(1), *_REST)
-"""Takes float64 X, y and w in place of rows; an empty w means no weights."""
+of_arrays = entry(_first_rung_of_arrays, *[ANY_ARRAY] * 3, types.UniTuple(types.int64, 3), *_REST)
+"""Takes 2-D X, y and w and their kinds in place of rows, which take longer to make than to fit."""
