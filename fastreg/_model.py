@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from fastreg._frames import check_same_order
 from fastreg._inputs import FLOAT64, Names, Table, check_features, check_finite, matrix_of
 from fastreg_kernels.predict import predict, predict_few
 from fastreg_kernels.scratch import Floats
+
+if TYPE_CHECKING:
+    from fastreg._summary.results import Summary
 
 # Up to this many values, a prediction takes less time than setting up threads and scratch.
 _FEW_VALUES = 1 << 18
@@ -81,6 +84,37 @@ class Model:
 
         check_same_order(X=X, y=y, sample_weight=sample_weight)
         return float(r2(y, self.predict(X), sample_weight=sample_weight))
+
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        cov_type: str = "classical",
+        lags: int | None = None,
+    ) -> "Summary":
+        """Return the estimates and errors on these rows, with inference if they are the fit's.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. For least squares, weights are precisions.
+        cov_type : "classical", "HC0", "HC1", "HC2", "HC3" or "HAC"
+            The standard errors of least squares. HC allows for unequal variances, and HAC
+            (Newey–West) for autocorrelation too.
+        lags : int, optional
+            For HAC. The default is 4 (rows / 100)^(2/9), rounded down.
+
+        Examples
+        --------
+        >>> from fastreg import LinearRegression
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+        >>> LinearRegression().fit(X, y).summary(X, y).std_err.round(3)
+        array([0.794, 0.424])
+        """
+        import fastreg._summary.methods as methods
+
+        return methods.summarise(self, X, y, sample_weight, cov_type, lags)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the settings by name."""

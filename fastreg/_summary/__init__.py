@@ -1,0 +1,1 @@
+"""`Model.summary`: metrics, standard errors and diagnostics."""

@@ -1,0 +1,140 @@
+"""The covariance of a fit, in the orthonormal coordinates of its `Design`."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from fastreg._summary.design import Design
+from fastreg._summary.sample import Sample, coefficients, norms
+from fastreg_kernels.scratch import Floats
+
+COV_TYPES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
+
+# Within this of 1, a leverage is 1: the row has a coefficient to itself, and no residual.
+FULL_LEVERAGE = 1e-10
+# A difference or an eigenvalue below this share of its kind's size is rounding.
+_ROUNDING = 1e-10
+
+
+class Covariance:
+    """Target k's coefficients have covariance scale[k]² · root · S[k] · S[k]ᵀ · rootᵀ.
+
+    `shape` is S, (targets, 1 + rank, 1 + rank), or None for the identity.
+    """
+
+    def __init__(self, design: Design, name: str, scale: Floats, shape: Floats | None) -> None:
+        self.design, self.name, self.scale, self.shape = design, name, scale, shape
+
+    def std_err(self, points: Floats) -> Floats:
+        """Return (targets, m): the standard errors of m combinations given as coordinates."""
+        shaped = points if self.shape is None else points @ self.shape
+        return self.scale[:, None] * np.hypot.reduce(shaped, axis=-1)
+
+    @cached_property
+    def f_statistic(self) -> Floats:
+        """For each target, Wald's F for the hypothesis that every slope is zero."""
+        design, rank = self.design, self.design.rank
+        fitted = design.factor @ design.sample.coef[:, 1:].T
+        effects = (design.factor @ design.root[1:, 1:]).T @ fitted
+        statistics = np.full(len(self.scale), np.nan)
+        for k in np.flatnonzero(np.isfinite(self.scale) & (rank > 0)):
+            effect, spanned = effects[:, k], rank
+            if self.shape is not None:
+                effect, _, spanned, _ = np.linalg.lstsq(self.shape[k, 1:], effect, _ROUNDING**0.5)
+            if spanned == rank:
+                with np.errstate(all="ignore"):
+                    statistics[k] = (np.hypot.reduce(effect) / self.scale[k]) ** 2 / rank
+        return statistics
+
+
+def _white(design: Design, errors: Floats, power: float) -> Floats:
+    """Return Σ e² z zᵀ / (1 − h)^(2 · power) for each target."""
+    meat = np.zeros((len(errors), 1 + design.rank, 1 + design.rank))
+    for part, Z in design.blocks():
+        e = errors[:, part]
+        if power:
+            slack = 1.0 - np.einsum("ij,ij->i", Z, Z)
+            e = e / np.where(slack > FULL_LEVERAGE, slack, np.inf) ** power
+        for k in range(len(e)):
+            scores = Z * e[k, :, None]
+            meat[k] += scores.T @ scores
+    return meat
+
+
+def _newey_west(design: Design, errors: Floats, lags: int) -> Floats:
+    """Return one target's Σᵢⱼ max(0, 1 − |i − j| / (lags + 1)) eᵢ eⱼ zᵢ zⱼᵀ.
+
+    That is the cross-product of the moving sums of lags + 1 scores, so its cost is not the lags'.
+    """
+    width = 1 + design.rank
+    meat, recent = np.zeros((width, width)), np.zeros((lags + 1, width))
+    for part, Z in design.blocks(least=lags):
+        scores = np.vstack([recent, Z * errors[part, None]])
+        running = scores.cumsum(axis=0)
+        sums, recent = running[lags + 1 :] - running[: len(Z)], scores[len(Z) :]
+        meat += sums.T @ sums
+    last = recent[:0:-1].cumsum(axis=0)
+    return (meat + last.T @ last) / (lags + 1)
+
+
+def of_least_squares(design: Design, cov_type: str, lags: int | None) -> Covariance:
+    """Return the covariance of a least squares fit, whose scale is the residual standard error."""
+    n, df, errors = design.sample.n, design.df_resid, design.sample.errors
+    scale = norms(errors) / (math.sqrt(df) if df > 0 else math.nan)
+    if cov_type == "classical" or df <= 0:
+        return Covariance(design, cov_type, scale, None)
+    errors = errors / np.where(scale > 0.0, scale, 1.0)[:, None]
+    if cov_type == "HAC":
+        lags = min(n - 1, int(4 * (n / 100) ** (2 / 9))) if lags is None else lags
+        if lags >= n:
+            raise ValueError(f"lags must be less than the {n} rows, not {lags}")
+        meat = np.array([_newey_west(design, e, lags) for e in errors])
+        cov_type = f"Newey–West, {lags} lags"
+    else:
+        meat = _white(design, errors, {"HC2": 0.5, "HC3": 1.0}.get(cov_type, 0.0))
+        meat *= n / df if cov_type == "HC1" else 1.0
+    values, vectors = np.linalg.eigh(meat)
+    return Covariance(design, cov_type, scale, vectors * np.sqrt(values.clip(0.0))[:, None, :])
+
+
+def _hall_sheather(quantile: float, n: int) -> float:
+    """Return the bandwidth for 95% intervals, halved until quantile ± it lies within (0, 1)."""
+    x = special.ndtri(quantile)
+    density = math.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+    h = (special.ndtri(0.975) ** 2 * 1.5 * density**2 / (2 * x * x + 1) / n) ** (1 / 3)
+    while not h < quantile < 1 - h:
+        h /= 2
+    return float(h)
+
+
+def of_quantile(sample: Sample, model: Any) -> Covariance:
+    """Return Hendricks and Koenker's sandwich, q(1 − q) H⁻¹ XᵀX H⁻¹ with H = Σ f x xᵀ.
+
+    Each row's density f comes from the gap between fits at two nearby quantiles. A weight
+    multiplies its row, as it does in the loss.
+    """
+    q, w, intercept = float(model.quantile), sample.weights, bool(model.fit_intercept)
+    squares = None if w is None else (w / w.max()) ** 2
+    design = Design(Sample(sample.X, sample.y.T, squares, None, sample.coef), intercept)
+    h = _hall_sheather(q, sample.n)
+    low, high = (
+        coefficients(type(model)(near, fit_intercept=intercept).fit(sample.X, sample.y.T, w))
+        for near in (q - h, q + h)
+    )
+    gaps = design.sample.weigh(sample.residuals_of(np.zeros_like(sample.y), low - high))
+    scale, first, width = np.abs(gaps).mean(axis=1), 1 - intercept, 1 + design.rank
+    apart = gaps > (_ROUNDING * scale + design.sample.rounding / math.sqrt(sample.n))[:, None]
+    densities = 2 * h * scale[:, None] / np.where(apart, gaps, np.inf)
+    H, shape = np.zeros((2, len(gaps), width, width))
+    for part, Z in design.blocks():
+        for k in range(len(H)):
+            H[k] += Z.T @ (Z * densities[k, part, None])
+    for k, block in enumerate(H[:, first:, first:]):
+        if design.df_resid > 0 and np.linalg.matrix_rank(block, rtol=1e-12) == len(block):
+            shape[k, first:, first:] = np.linalg.inv(block)
+        else:
+            scale[k] = np.nan
+    return Covariance(design, "Hendricks–Koenker", scale * math.sqrt(q * (1 - q)), shape)

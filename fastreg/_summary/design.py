@@ -1,0 +1,146 @@
+"""The design matrix in orthonormal coordinates, from which every standard error follows."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from fastreg._inputs import Array, Table, rows_of
+from fastreg._least_squares import LinearRegression
+from fastreg._summary.sample import Sample
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
+from fastreg_kernels.householder import factor_rows
+from fastreg_kernels.inference import covariance_root, invert_factor
+from fastreg_kernels.least_squares.ladder import moments_shape
+from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, SQUARES, floor, measure
+from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.scratch import NO_SCRATCH, Floats, padded
+from fastreg_kernels.threads import one_blas_thread
+from fastreg_kernels.triangular import factor_shape
+
+# Cholesky loses about the digits of the summed variance inflation. Beyond this, use QR.
+_MOST_INFLATION = 1e4
+# How many of its rounding errors a point may lie from the span of the rows, and count as within.
+_SPAN_MARGIN = 4.0
+# The unit of a column of zeros, so small that any other value lies outside the span.
+_TINY = 1e-150
+_BLOCK_VALUES = 1 << 15
+
+
+class Design:
+    """Z = √w [1 X] · root has orthonormal columns, so (XᵀWX)⁻¹ = root · rootᵀ.
+
+    `root` is (1 + d, 1 + rank). Without an intercept, its first row and column are zero.
+    """
+
+    def __init__(
+        self, sample: Sample, intercept: bool, fit: LinearRegression | None = None
+    ) -> None:
+        """`fit` is least squares on the sample, if that is at hand."""
+        if fit is None:
+            fit = LinearRegression(fit_intercept=intercept)
+            fit.fit(sample.X, sample.y[0], sample.weights)
+        d = sample.X.shape[1]
+        self.sample, self.intercept, self.rank = sample, intercept, fit.rank_
+        self.df_resid = sample.n - self.rank - intercept
+        self._moments = self._factor() if fit._moments is None else fit._moments
+        if self.rank < d:
+            inverse = self._invert_basis()
+        else:
+            self._R, inverse = np.empty(factor_shape(d, 0)), np.empty((d, padded(d)))
+            inflation = invert_factor(self._moments, self._R, inverse)
+            if inflation > _MOST_INFLATION and self._moments[FORM] != FACTOR:
+                self._moments = self._factor()
+                invert_factor(self._moments, self._R, inverse)
+        self.root = np.empty((1 + d, 1 + self.rank))
+        covariance_root(self._moments, inverse, intercept, self.root)
+
+    def _factor(self) -> Floats:
+        """Return the moments with their factor from QR; wide data has only their head."""
+        rows = rows_of(self.sample.X, self.sample.y[0], self.sample.weights)
+        moments = np.empty(moments_shape(rows.X.n, rows.X.d, 1))
+        measure(rows, self.intercept, 0.0, moments, NO_SCRATCH)
+        if len(moments) > HEAD:
+            factor_rows(rows, moments, NO_SCRATCH)
+        return moments
+
+    def _invert_basis(self) -> Floats:
+        """Return the inverse factor of a basis of columns, with zero rows for the others."""
+        sample, rank, d = self.sample, self.rank, self.sample.X.shape[1]
+        if len(self._moments) > HEAD and self._moments[FORM] != FACTOR:
+            self._moments = self._factor()
+        if len(self._moments) > HEAD:
+            self._R = np.triu(self._moments[HEAD:, :d])
+        else:
+            roots = sample.roots[:, None] * np.sqrt(self._moments[WEIGHT_SCALE])
+            self._R = self._centre(sample.X[sample.kept]) * self._moments[SCALE, :d] * roots
+        units = np.array([floor(self._moments, j) or _TINY for j in range(d)])
+        with one_blas_thread():
+            R, order = linalg.qr(self._R / units, mode="r", pivoting=True)
+            basic, others = order[:rank], order[rank:]
+            inverse = np.zeros((d, rank))
+            inverse[basic] = linalg.solve_triangular(R[:rank, :rank], np.eye(rank))
+            self._shares = inverse[basic] @ R[:rank, rank:]
+        self._basic, self._others = basic, others
+        self._per_unit = self._moments[SCALE, :d] * np.sqrt(self._moments[WEIGHT_SCALE]) / units
+        return inverse / units[:, None]
+
+    def _centre(self, X: Table) -> Floats:
+        head = self._moments[:HEAD, : X.shape[1]]
+        centred = np.asarray(X) - head[ORIGIN] / head[SCALE]
+        centred -= head[OFFSET] / head[SCALE]
+        return centred
+
+    def coordinates(self, X: Table) -> Floats:
+        """Return [1 X] · root, without the cancellation of large means."""
+        Z = self._centre(X) @ self.root[1:]
+        Z[:, 0] = self.root[0, 0]
+        return Z
+
+    def blocks(self, least: int = 1) -> Iterator[tuple[slice, Floats]]:
+        """Yield Z for the rows of positive weight, `least` or more at a time, with their places."""
+        sample = self.sample
+        step = max(least, BLOCK, _BLOCK_VALUES // len(self.root))
+        with one_blas_thread() if sample.n * len(self.root) > _BLOCK_VALUES else nullcontext():
+            for start in range(0, sample.n, step):
+                part = slice(start, start + step)
+                Z = self.coordinates(
+                    sample.X[part if isinstance(sample.kept, slice) else sample.kept[part]]
+                )
+                if sample.weights is not None:
+                    Z *= sample.roots[part, None]
+                yield part, Z
+
+    def identifies(self, X: Table) -> Array:
+        """Tell for each row of X whether the data determines its prediction."""
+        if self.rank == X.shape[1]:
+            return np.ones(X.shape[0], bool)
+        points = self._centre(X) * self._per_unit
+        gaps = np.abs(points[:, self._others] - points[:, self._basic] @ self._shares)
+        return gaps.max(axis=1) <= _SPAN_MARGIN * np.hypot.reduce(self.coordinates(X), axis=1)
+
+    @cached_property
+    def unidentified(self) -> list[int]:
+        """The places in [1 X] of the coefficients that the data does not determine."""
+        d = len(self.root) - 1
+        if self.rank == d:
+            return []
+        shares = np.abs(self._shares).max(axis=1, initial=0.0) * self._per_unit[self._basic]
+        errors = np.hypot.reduce(self.root[1 + self._basic], axis=1)
+        slopes = np.r_[self._others, self._basic[shares > _SPAN_MARGIN * errors]]
+        places = sorted((1 + slopes).tolist())
+        return places if self.identifies(np.zeros((1, d)))[0] else [0, *places]
+
+    @cached_property
+    def factor(self) -> Floats:
+        """A matrix with the cross-products of the centred √w X."""
+        d, moments = len(self.root) - 1, self._moments
+        return self._R[:d, :d] / moments[SCALE, :d] / np.sqrt(moments[WEIGHT_SCALE])
+
+    @cached_property
+    def column_norms(self) -> Floats:
+        """The norms of the centred columns of √w X."""
+        head = self._moments[:HEAD, : len(self.root) - 1]
+        return np.sqrt(head[SQUARES]) / head[SCALE] / np.sqrt(self._moments[WEIGHT_SCALE])

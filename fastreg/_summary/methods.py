@@ -1,0 +1,132 @@
+"""What may be inferred from each kind of model, and whether rows are the ones it was fitted on."""
+
+from typing import Any
+
+import numpy as np
+
+import fastreg as fr
+from fastreg._inputs import Array, Table, check_training
+from fastreg._least_squares import LinearRegression, Ridge
+from fastreg._settings import check_count
+from fastreg._summary import covariance
+from fastreg._summary.design import Design
+from fastreg._summary.results import Summary
+from fastreg._summary.sample import Sample, coefficients, norms
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
+from fastreg_kernels.moments import COUNT, OFFSET, SQUARES, WEIGHT
+from fastreg_kernels.scratch import Floats
+
+# Two passes over the same rows agree to this share, whatever their order, chunks or precision.
+_SAME = 1e-6
+# The accuracy promised for a fit, with a margin, as a share of the targets' rounding.
+_FIT_ERROR = 1e4
+
+_OTHER_ROWS = (
+    "These are not the rows and weights that the model was fitted on, with its present settings. "
+    "Standard errors and diagnostics hold only there, so this gives the metrics alone."
+)
+_NO_P_VALUES = "No p-values: {}, so the usual tests and intervals would not hold."
+
+
+def _is_plain_stream(model: Any) -> bool:
+    forgets = model.forgetting != 1.0 or model.half_life not in (None, np.inf)
+    return not forgets and model.alpha == 0.0
+
+
+def _twin(model: Any) -> Any:
+    """Return the plainest unfitted model that gives the same fit on the same rows."""
+    if hasattr(model, "n_components_"):
+        return fr.PLSRegression(max(model.n_components_, 1), scale=model.scale)
+    if hasattr(model, "quantile") or (hasattr(model, "forgetting") and not _is_plain_stream(model)):
+        return type(model)(**model.get_params())
+    if alpha := getattr(model, "alpha_", getattr(model, "alpha", 0.0)):
+        return Ridge(alpha, fit_intercept=model.fit_intercept)
+    return LinearRegression(fit_intercept=model.fit_intercept)
+
+
+def _same_moments(old: Floats, new: Floats) -> bool:
+    """Tell whether two sets of moments have one count, and the same weight, means and spreads."""
+    if old[: SQUARES + 1].tobytes() == new[: SQUARES + 1].tobytes():
+        return True
+    weights = [m[WEIGHT] / m[WEIGHT_SCALE] for m in (old, new)]
+    means = [(m[ORIGIN] + m[OFFSET]) / m[SCALE] for m in (old, new)]
+    spreads = [np.sqrt(m[SQUARES] / m[WEIGHT]) / m[SCALE] for m in (old, new)]
+    gaps = np.abs(means[0] - means[1]) + np.abs(spreads[0] - spreads[1])
+    return bool(
+        old[COUNT] == new[COUNT]
+        and abs(weights[0] - weights[1]) <= _SAME * weights[0]
+        and (gaps <= _SAME * spreads[0] + _SAME**2 * np.abs(means[0])).all()
+    )
+
+
+def _was_fitted_on(model: Any, twin: Any, sample: Sample) -> bool:
+    """Tell whether what the model remembers of its rows, and its fit, are those of the twin."""
+    old, new = getattr(model, "_moments", None), getattr(twin, "_moments", None)
+    if old is not None and new is not None and not _same_moments(old, new):
+        return False
+    if totals := getattr(model, "_totals", None):
+        rows = sample.X.shape[0]
+        weight = rows if sample.weights is None else sample.weights.sum()
+        if totals[0] != rows or abs(totals[1] - weight) > _SAME * weight:
+            return False
+    if model.coef_.tobytes() == twin.coef_.tobytes():
+        same = model.intercept_ == twin.intercept_
+        if same.all() if isinstance(same, np.ndarray) else same:
+            return True
+    errors = sample.weigh(sample.residuals_of(sample.y, coefficients(twin)))
+    slack = _FIT_ERROR * sample.rounding
+    if hasattr(model, "quantile"):  # Its optimum need not be unique, but its loss is.
+        ours, best = (
+            (e * (model.quantile - (e < 0))) @ sample.roots for e in (sample.errors, errors)
+        )
+        return bool((ours <= best * (1 + _SAME**1.5) + slack * norms(sample.roots[None])).all())
+    return bool((norms(errors - sample.errors) <= _SAME * norms(errors) + slack).all())
+
+
+def _check_options(model: Any, twin: Any, cov_type: Any, lags: Any) -> None:
+    if not isinstance(cov_type, str) or cov_type not in covariance.COV_TYPES:
+        raise ValueError(f"cov_type must be one of {covariance.COV_TYPES}, not {cov_type!r}")
+    if cov_type != "classical" and type(twin) is not LinearRegression:
+        raise ValueError(f"cov_type={cov_type!r} is for least squares, not for {model!r}")
+    if lags is not None:
+        check_count("lags", lags, least=0)
+        if cov_type != "HAC":
+            raise ValueError(f"lags is for cov_type='HAC', not for {cov_type!r}")
+
+
+def _refit(twin: Any, X: Table, y: Table, w: Array | None) -> bool:
+    """Fit the twin, and tell whether it accepts these rows, as it did the training rows."""
+    try:
+        twin.fit(X, y, w)
+    except ValueError:
+        return False
+    return True
+
+
+def summarise(model: Any, X: Any, y: Any, sample_weight: Any, cov_type: Any, lags: Any) -> Summary:
+    """See `Model.summary`."""
+    model._check_fitted()
+    twin = _twin(model)
+    _check_options(model, twin, cov_type, lags)
+    given = X
+    X, y, w, names = check_training(X, y, sample_weight)
+    model._check_columns(X.shape[1], names)
+    sample = Sample(X, y, w, names, coefficients(model))
+    summary = Summary(model, sample, names, given)
+    if not (_refit(twin, X, y, w) and _was_fitted_on(model, twin, sample)):
+        summary.on_training_rows, summary._reason = False, _OTHER_ROWS
+    elif type(twin) is LinearRegression:
+        design = Design(sample, summary._intercept, twin)
+        summary._covariance = covariance.of_least_squares(design, cov_type, lags)
+        summary._least_squares = True
+    elif hasattr(twin, "quantile"):
+        summary._covariance = covariance.of_quantile(sample, twin)
+    elif type(twin) is Ridge:
+        singular = np.linalg.svdvals(summary._design.factor)[: summary._design.rank]
+        summary.effective_df = float(((singular / np.hypot(singular, twin.alpha**0.5)) ** 2).sum())
+        summary._reason = _NO_P_VALUES.format("the penalty shrinks the estimates on purpose")
+    elif hasattr(twin, "forgetting"):
+        summary._reason = _NO_P_VALUES.format("this fit forgets old rows or is penalised")
+    else:
+        summary._reason = _NO_P_VALUES.format("the components are chosen by looking at y")
+    return summary

@@ -1,0 +1,83 @@
+"""The rows that a summary describes, with a model's residuals on them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg.blas import dnrm2
+
+from fastreg._inputs import FLOAT64, Array, Names, Table, check_finite, matrix_of, refuse_values
+from fastreg._model import Model
+from fastreg_kernels.inference import subtract_few, subtract_fit
+from fastreg_kernels.moments import FLOAT64_ROUNDING
+from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.scratch import Floats
+
+# Up to this many values, the residuals take less time than setting up threads.
+_FEW_VALUES = 1 << 18
+
+
+def coefficients(model: Model) -> Floats:
+    """Return a copy of a model's coefficients as (targets, 1 + d), with the intercept first."""
+    slopes = model.coef_
+    coef = np.empty((len(slopes) if slopes.ndim == 2 else 1, 1 + slopes.shape[-1]))
+    coef[:, 0], coef[:, 1:] = model.intercept_, slopes
+    return coef
+
+
+def norms(rows: Floats) -> Floats:
+    """Return the norm of each row, even where its squares leave float64's range."""
+    return np.array([dnrm2(rows[k]) for k in range(len(rows))])
+
+
+class Sample:
+    """Checked rows. X is the caller's; y, (targets, rows), and the weights are copies."""
+
+    def __init__(self, X: Table, y: Table, w: Array | None, names: Names, coef: Floats) -> None:
+        self.X, self.coef, self._names = X, coef, names
+        self.y = np.array(np.asarray(y).T, np.float64, order="C", ndmin=2)
+        if len(self.y) != len(coef):
+            raise ValueError(f"y has {len(self.y)} targets, but the model has {len(coef)}")
+        self.weights: Floats | None = None
+        self.n = X.shape[0]
+        """The count of rows of positive weight."""
+        self.kept: Any = slice(None)
+        """An index of those rows."""
+        if w is not None:
+            self.weights = w.astype(np.float64)
+            check_finite(w, "sample_weight", signed=False)
+            self.n = int(np.count_nonzero(w))
+            if self.n == 0:
+                refuse_values(X, y, w, names)
+            if self.n < len(w):
+                self.kept = np.flatnonzero(w)
+        self.residuals = self.residuals_of(self.y, coef)
+        self.errors = self.weigh(self.residuals)
+
+    def residuals_of(self, y: Floats, coef: Floats) -> Floats:
+        """Return y − [1 X] coef, rounded once, as (targets, rows)."""
+        X, r = self.X, y.copy()
+        if type(X) is np.ndarray and X.dtype is FLOAT64 and X.size <= _FEW_VALUES:
+            finite = subtract_few()(X, coef, r, np.empty(X.shape[1] * BLOCK))
+        else:
+            finite = subtract_fit(matrix_of(X), coef, r)
+        if not finite:
+            refuse_values(X, y.T, None, self._names)
+        return r
+
+    def weigh(self, values: Floats) -> Floats:
+        """Return √w · values on the rows of positive weight."""
+        return values if self.weights is None else values[:, self.kept] * self.roots
+
+    def check_unchanged(self) -> None:
+        if not np.array_equal(self.residuals_of(self.y, self.coef), self.residuals):
+            raise ValueError("X has changed since the summary was made; call summary again")
+
+    @cached_property
+    def roots(self) -> Floats:
+        return np.ones(self.n) if self.weights is None else np.sqrt(self.weights[self.kept])
+
+    @cached_property
+    def rounding(self) -> Floats:
+        """For each target, the norm of `errors` that rounding y and the intercept may explain."""
+        return FLOAT64_ROUNDING * norms(self.weigh(np.abs(self.y) + np.abs(self.coef[:, :1])))

@@ -1,0 +1,105 @@
+"""What standard errors are made of: exact residuals, and a root of (XᵀWX)⁻¹."""
+
+import math
+
+from numba.core import types
+
+from fastreg_kernels.compensated import add_product
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
+from fastreg_kernels.jit import brief_kernel, entry, kernel, readonly
+from fastreg_kernels.matrix import Matrix, between, matrix
+from fastreg_kernels.moments import FORM, HEAD, PRODUCTS, SQUARES, WEIGHT, mean
+from fastreg_kernels.reading import BLOCK, read_block
+from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
+from fastreg_kernels.simd import LANES, load, splat, store, total
+from fastreg_kernels.threads import part_count, run_parts
+from fastreg_kernels.triangular import cholesky, solve_upper
+
+
+@kernel
+def _subtract(X: Matrix, coef: Floats, intercept: float, r: Floats, scratch: Floats) -> bool:
+    """r −= intercept + X·coef in double-double. Return whether the result is finite."""
+    block, _ = carve(scratch, (X.d, BLOCK))
+    zero = poison = splat(0.0)
+    for start in range(0, X.n, BLOCK):
+        count = min(BLOCK, X.n - start)
+        read_block(X, start, count, block)
+        for i in range(0, count, LANES):
+            high = load(r, start + i, count - i)
+            high, low = add_product(high, zero, splat(1.0), splat(-intercept), zero)
+            for j in range(X.d):
+                high, low = add_product(high, low, load(block, (j, i)), splat(-coef[j]), zero)
+            store(r, start + i, high + low, count - i)
+            poison += 0.0 * (high + low)
+    return total(poison) == 0.0
+
+
+def subtract_fit(X: Matrix, coef: Floats, r: Floats) -> bool:
+    """Turn r, (t, n), from targets into residuals, on threads. Return whether they are finite.
+
+    coef is (t, 1 + d), with the intercept first.
+    """
+    count = part_count(X.n // BLOCK, X.n * coef.size * 0.7)
+    finite = [True] * count
+
+    def task(k: int) -> None:
+        start, stop, scratch = X.n * k // count, X.n * (k + 1) // count, new_scratch(X.d * BLOCK)
+        for b, values in zip(coef, r, strict=True):
+            finite[k] &= _subtract(
+                between(X, start, stop), b[1:], b[0], values[start:stop], scratch
+            )
+
+    run_parts(task, count)
+    return all(finite)
+
+
+@brief_kernel
+def _subtract_few(X: Floats, coef: Floats, r: Floats, scratch: Floats) -> bool:
+    finite = True
+    for k in range(len(r)):
+        finite &= _subtract(matrix(X), coef[k][1:], coef[k, 0], r[k], scratch)
+    return finite
+
+
+_TABLE = types.float64[:, ::1]
+subtract_few = entry(_subtract_few, readonly(2), _TABLE, _TABLE, types.float64[::1])
+"""Like `subtract_fit`, for a small float64 array, with d · BLOCK of scratch."""
+
+
+@kernel
+def invert_factor(moments: Floats, R: Floats, inverse: Floats) -> float:
+    """Fill R, of `factor_shape(d, 0)`, with X's factor, and `inverse`, (d, padded(d)), with R⁻¹.
+
+    Return the sum of the variance inflation factors, or infinity if there is no factor.
+    """
+    d = len(inverse)
+    fill(R, 0.0)
+    fill(inverse, 0.0)
+    for i in range(d):
+        inverse[i, i] = 1.0
+        for j in range(i, d):
+            R[i, j] = moments[HEAD + i, j]
+    if moments[FORM] == PRODUCTS and not cholesky(R, d):
+        return math.inf
+    solve_upper(R, inverse)
+    inflation = 0.0
+    for i in range(d):
+        for j in range(i, d):
+            inflation += moments[SQUARES, i] * inverse[i, j] * inverse[i, j]
+    return inflation
+
+
+@kernel
+def covariance_root(moments: Floats, inverse: Floats, intercept: bool, root: Floats) -> None:
+    """Fill `root`, (1 + d, 1 + rank), so that √w [1 X] root has orthonormal columns.
+
+    The first `rank` columns of `inverse` do that for the centred X in working units; `root` is in
+    the user's. Without an intercept, its first row and column are zero.
+    """
+    unit = math.sqrt(moments[WEIGHT_SCALE])
+    fill(root, 0.0)
+    root[0, 0] = unit / math.sqrt(moments[WEIGHT]) if intercept else 0.0
+    for j in range(len(inverse)):
+        for k in range(root.shape[1] - 1):
+            root[0, 1 + k] -= mean(moments, j) * inverse[j, k] * unit
+            root[1 + j, 1 + k] = inverse[j, k] * unit * moments[SCALE, j]

@@ -1,0 +1,211 @@
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+
+NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
+NIST += [f"Wampler{k}" for k in range(1, 6)]
+
+
+def summary(X, y, w=None, *, intercept=True, **options):
+    return fr.LinearRegression(fit_intercept=intercept).fit(X, y, w).summary(X, y, w, **options)
+
+
+def noisy(rng, n=60, d=3):
+    X = 2 + rng.standard_normal((n, d))
+    return X, 1 + 0.3 * X.sum(axis=1) + rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_standard_errors_match_nist(reference_data, name):
+    certified = json.loads((reference_data / "nist/certified.json").read_text())[name]
+    table = np.loadtxt(reference_data / f"nist/{name}.csv", delimiter=",", skiprows=1)
+    X = table[:, 1:] if name == "Longley" else table[:, 1:] ** np.arange(1, certified["degree"] + 1)
+    s = summary(X, table[:, 0], intercept=certified["intercept"])
+    truth = np.array(certified["standard_errors"], float)
+    rtol, atol = 1e-6 if name == "Filip" else 1e-10, 0 if truth.any() else 1e-10
+    assert_allclose(s.std_err, truth, rtol, atol)
+    assert_allclose(s.sigma, float(certified["residual_sd"]), rtol, atol)
+    assert_allclose(s.r2, float(certified["r_squared"]), rtol)
+
+
+def test_prostate_standard_errors_match_the_book(reference_data):
+    book = json.loads((reference_data / "ridge/published.json").read_text())
+    table = pd.read_csv(reference_data / "ridge/prostate.csv")
+    X, train = table[book["terms"][1:]], table.train == "T"
+    X, y = ((X - X.mean()) / X.std())[train], table.lpsa[train]
+    s = summary(X, y)
+    assert_allclose(s.std_err, np.array(book["table_3_2"]["std_error"], float), atol=0.005)
+    assert_allclose(s.t, np.array(book["table_3_2"]["z"], float), atol=0.005)
+    assert fr.Ridge(23.9989).fit(X, y).summary(X, y).effective_df == pytest.approx(5, abs=1e-4)
+
+
+@pytest.mark.parametrize("cov_type", ["classical", "HC0", "HC1", "HC2", "HC3", "HAC"])
+@pytest.mark.parametrize(("n", "weighted", "intercept"), [(60, 0, 1), (60, 1, 0), (20_000, 1, 1)])
+def test_inference_matches_statsmodels(rng, cov_type, n, weighted, intercept):
+    X, y = noisy(rng, n)
+    w = rng.integers(0, 5, n) / 3 if weighted else np.ones(n)
+    lags = 5 if cov_type == "HAC" else None
+    s = summary(
+        X, y, w if weighted else None, intercept=intercept == 1, cov_type=cov_type, lags=lags
+    )
+    A = sm.add_constant(X) if intercept else X
+    theirs = sm.WLS(y[w > 0], A[w > 0], w[w > 0]).fit(
+        cov_type=cov_type.replace("classical", "nonrobust"),
+        cov_kwds={"maxlags": lags} if lags else None,
+        use_t=True,
+    )
+    names = {"estimate": "params", "std_err": "bse", "t": "tvalues", "p": "pvalues"}
+    names |= {"r2": "rsquared", "adj_r2": "rsquared_adj", "f_statistic": "fvalue"}
+    names |= {"f_p": "f_pvalue", "aic": "aic", "bic": "bic", "df_resid": "df_resid"}
+    for ours, name in names.items():
+        assert_allclose(getattr(s, ours), getattr(theirs, name), 1e-8, 1e-200, err_msg=ours)
+    assert_allclose(s.conf_int(0.9), theirs.conf_int(0.1), 1e-9)
+    new = theirs.get_prediction(A[:7], weights=2.0)
+    assert_allclose(s.interval(X[:7]), new.conf_int(), 1e-9)
+    assert_allclose(s.interval(X[:7], "prediction", 0.8, 2.0), new.conf_int(True, 0.2), 1e-9)
+
+
+def test_intervals_cover_at_their_stated_rate(rng):
+    runs, X, x = 4000, rng.standard_normal((12, 2)), np.array([[1.0, -2.0]])
+    s = summary(X, (3 + X @ [1, 2])[:, None] + rng.standard_normal((12, runs)))
+    for limits, truth in (
+        (s.conf_int(), np.array([3, 1, 2])),
+        (s.interval(x)[0], 0.0),
+        (s.interval(x, "prediction")[0], rng.standard_normal(runs)),
+    ):
+        covered = (limits[..., 0] < truth) & (truth < limits[..., 1])
+        assert_allclose(covered.mean(axis=0), 0.95, atol=0.012)
+
+
+def test_robust_intervals_cover_where_classical_ones_do_not(rng):
+    X = rng.standard_normal((300, 1))
+    Y = X * rng.standard_normal((300, 1500))
+    rates = [(summary(X, Y, cov_type=kind).p[:, 1] > 0.05).mean() for kind in ("classical", "HC3")]
+    assert rates[0] < 0.85
+    assert rates[1] == pytest.approx(0.95, abs=0.02)
+
+
+def test_each_target_is_as_if_alone(rng):
+    X, y = noisy(rng)
+    both, alone = (summary(X, t, cov_type="HAC") for t in (np.c_[y**2, y], y))
+    for name in ("std_err", "p", "r2", "adj_r2", "f_statistic", "aic", "mae"):
+        assert_allclose(getattr(both, name)[1], getattr(alone, name), 1e-9)
+    assert "Target 1" in str(both)
+    assert len(both.to_frame()) == 8
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-170, 1e-170), (1e170, 1e170), (1e-120, 1e60)])
+def test_tests_do_not_depend_on_units(rng, x_unit, y_unit):
+    X, y = noisy(rng)
+    plain, scaled = (summary(X * a, y * b, cov_type="HC3") for a, b in ((1, 1), (x_unit, y_unit)))
+    assert_allclose(scaled.t, plain.t, 1e-9)
+    assert_allclose(scaled.f_statistic, plain.f_statistic, 1e-9)
+    for name, check in scaled.diagnostics.checks.items():
+        assert_allclose(check.statistic, plain.diagnostics.checks[name].statistic, 1e-7)
+
+
+def test_a_large_mean_costs_no_digits(rng):
+    X, y = rng.integers(0, 100, (50, 2)), rng.standard_normal(50)
+    near, far = summary(X, y, cov_type="HC2"), summary(X + 10**9, y, cov_type="HC2")
+    assert_allclose(far.std_err[1:], near.std_err[1:], 1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_unidentified_coefficients_are_nan_and_named(rng, dtype):
+    a, b, c, y = rng.standard_normal((4, 40)).astype(dtype)
+    X = pd.DataFrame({"a": a, "b": b, "free": c, "total": a + b, "none": 0 * a})
+    s, reduced = summary(X, y), summary(X[["a", "b", "free"]], y)
+    assert np.isnan(s.std_err).tolist() == [False, True, True, False, True, True]
+    assert_allclose(s.std_err[[0, 3]], reduced.std_err[[0, 3]], 1e-6)
+    assert_allclose([s.f_statistic, s.aic], [reduced.f_statistic, reduced.aic], 1e-6)
+    assert "a, b, total, none:" in s.notes[0]
+    assert_allclose(s.interval(X), reduced.interval(X[["a", "b", "free"]]), atol=1e-5)
+    assert np.isnan(s.interval([[1, 1, 0, 0, 0], [0, 0, 0, 0, 1]])).all()
+
+
+def test_a_full_set_of_indicators_hides_the_intercept(rng):
+    X = np.c_[np.eye(3)[np.arange(30) % 3], rng.standard_normal(30)]
+    assert np.isnan(summary(X, rng.standard_normal(30)).p).tolist() == [True] * 4 + [False]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (4, 3), (4, 4), (5, 40)])
+def test_too_few_rows_give_no_standard_errors(rng, shape):
+    s = summary(*noisy(rng, *shape), cov_type="HC1")
+    assert np.isnan(s.std_err).all()
+    assert "no more rows than coefficients" in s.notes[-1]
+    assert "untested" in str(s.diagnostics)
+    assert json.dumps(s.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_other_rows_get_the_metrics_alone(rng, intercept):
+    X, y = noisy(rng)
+    model = fr.LinearRegression(fit_intercept=intercept).fit(X, y)
+    for other in (
+        noisy(rng),
+        (X[:1], y[:1]),
+        (np.r_[X, X], np.r_[y, y]),
+        (X, y, 2.0),
+        (X, y[::-1]),
+    ):
+        s = model.summary(*other)
+        assert np.isnan(s.std_err).all()
+        assert s.diagnostics is None
+        assert "not the rows" in str(s)
+        assert s.mse == pytest.approx(np.mean((other[1] - model.predict(other[0])) ** 2))
+        with pytest.raises(ValueError, match="no intervals"):
+            s.interval(X)
+    assert_allclose(model.summary(X[::-1], y[::-1]).std_err, model.summary(X, y).std_err)
+
+
+@pytest.mark.parametrize("shape", [(60, 3), (10, 30)])
+def test_ridge_gives_its_degrees_of_freedom_and_no_p_values(rng, shape):
+    X, y = noisy(rng, *shape)
+    s, C = fr.Ridge(7.0).fit(X, y).summary(X, y), X - X.mean(axis=0)
+    hat = C @ np.linalg.solve(C.T @ C + 7 * np.eye(shape[1]), C.T)
+    assert s.effective_df == pytest.approx(np.trace(hat))
+    assert np.isnan(s.p).all()
+    assert "No p-values" in str(s)
+
+
+def test_names_stay_text_and_tables_keep_their_library(rng):
+    X, y = noisy(rng, d=2)
+    s = summary(pl.DataFrame(X, ["<b>x</b>", "\x1b[31m"]), y)
+    assert "<b>" not in s._repr_html_()
+    assert "\x1b" not in str(s)
+    assert s.to_frame()["term"].to_list() == ["intercept", "<b>x</b>", "\x1b[31m"]
+
+
+def test_a_summary_outlives_changes_to_its_model_and_refuses_changed_rows(rng):
+    X, y = noisy(rng)
+    model = fr.LinearRegression().fit(X, y)
+    s, expected = model.summary(X, y), model.summary(X, y).to_dict()
+    model.fit(X[:, :1], y)
+    X[0], y[0] = 9, 9
+    assert s.to_dict() == expected
+    with pytest.raises(ValueError, match="X has changed"):
+        str(s.diagnostics)
+
+
+def test_bad_arguments_are_named(rng):
+    X, y = noisy(rng)
+    model = fr.LinearRegression().fit(X, y)
+    for arguments, message in (
+        ((X, y, None, "hc9"), "cov_type must be"),
+        ((X, y, None, "HC1", 3), "lags is for"),
+        ((X, y, None, "HAC", 60), "lags must be less"),
+        ((X, np.c_[y, y]), "2 targets"),
+        ((X, np.r_[y[1:], np.nan]), "y has a missing value"),
+        ((X, y, -np.ones(60)), "negative"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.summary(*arguments)
+    with pytest.raises(ValueError, match="for least squares"):
+        fr.Ridge().fit(X, y).summary(X, y, cov_type="HC3")
