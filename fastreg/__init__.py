@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastreg._lad import LADRegression as LADRegression
     from fastreg._least_squares import LinearRegression as LinearRegression
     from fastreg._least_squares import Ridge as Ridge
     from fastreg_kernels.status import Status as Status
@@ -13,6 +14,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import fastreg` and `fastreg --help` do not wait for Numba.
 _HOMES = {
+    "LADRegression": "fastreg._lad",
     "LinearRegression": "fastreg._least_squares",
     "Ridge": "fastreg._least_squares",
     "Status": "fastreg_kernels.status",

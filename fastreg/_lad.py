@@ -1,0 +1,137 @@
+"""Least absolute deviations and other regression quantiles."""
+
+import functools
+import sys
+import warnings
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._chunks import WORKING_COPIES
+from fastreg._inputs import check_training, refuse_values, rows_of
+from fastreg._model import Model
+from fastreg._settings import check_count, check_flag, check_number
+from fastreg_kernels.lad import driver, quick
+from fastreg_kernels.lad.folding import suits_exchange
+from fastreg_kernels.lad.problem import NO_LIMIT, NO_ROW, VERTEX, Problem
+from fastreg_kernels.matrix import KINDS
+from fastreg_kernels.scratch import NO_SCRATCH, Integers, check_memory
+from fastreg_kernels.status import Status
+
+_NO_WEIGHTS = np.empty((0, 0))
+# Up to this t·n·d², one compiled call ends too soon for anyone to miss Ctrl-C.
+_BRIEF_WORK = 1e8
+
+
+@functools.lru_cache(maxsize=1024)
+def _quick_length(n: int, d: int, t: int) -> int:
+    """Return the scratch for a quick fit, or 0 if the shape suits none."""
+    check_memory(WORKING_COPIES * min(n, d) * (d + t))
+    suits = n > d and suits_exchange(n, d) and t * n * d * d <= _BRIEF_WORK
+    return quick.small_space(n, d, t) if suits else 0
+
+
+class LADRegression(Model):
+    """Least absolute deviations, or any other quantile: minimise Σ w ρ(y − b₀ − x·b), exactly.
+
+    ρ(r) is quantile · r above zero and (quantile − 1) · r below. If several fits share the least
+    loss, the answer is one of them; if X lacks rank, it has the smallest ‖b‖ for its fitted values.
+
+    Parameters
+    ----------
+    quantile : float
+        Between 0 and 1. The default, the median, minimises Σ w |r|.
+    fit_intercept : bool
+        If False, b₀ is 0.
+    max_iter : int, optional
+        Stop with a warning after this many iterations for a target. By default there is no limit.
+
+    Attributes
+    ----------
+    coef_ : ndarray, (features,) or (targets, features)
+    intercept_ : float or ndarray, (targets,)
+    n_iter_ : int
+        The rounds of IRLS plus the exchanges of a row, for the target that took most.
+
+    Examples
+    --------
+    >>> model = LADRegression().fit([[0], [1], [2], [3], [4]], [1, 3, 500, 7, 9])
+    >>> model.predict([[10]]).round(9)
+    array([21.])
+    """
+
+    n_iter_: int
+    _totals: tuple[int, float]
+
+    def __init__(
+        self, quantile: float = 0.5, *, fit_intercept: bool = True, max_iter: int | None = None
+    ) -> None:
+        self.quantile = quantile
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+
+    def _setting(self) -> quick.Setting:
+        """Return the fields of the kernels' `Problem`, checked."""
+        limit = self.max_iter
+        return (
+            check_number("quantile", self.quantile, 0.0, 1.0, "()"),
+            check_flag("fit_intercept", self.fit_intercept),
+            NO_LIMIT if limit is None else min(check_count("max_iter", limit), NO_LIMIT),
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model, forgetting any earlier fit.
+
+        Parameters
+        ----------
+        X : array-like or table, (rows, features)
+        y : array-like or table, (rows,) or (rows, targets)
+        sample_weight : array-like, (rows,), optional
+            Non-negative. A weight of zero leaves the row out.
+        """
+        setting = self._setting()
+        X, y, w, names = check_training(X, y, sample_weight)
+        (n, d), one_target = X.shape, y.ndim == 1
+        t = 1 if one_target else y.shape[1]
+        length = _quick_length(n, d, t)
+        coef, record = np.empty((t, 1 + d)), np.empty((t, VERTEX + 1 + d), np.int64)
+        if not length:
+            iterations = 0
+        elif X.dtype is None or y.dtype is None:  # Tables of separate columns.
+            iterations = quick.of_rows()(rows_of(X, y, w), setting, coef, record, np.empty(length))
+        else:
+            targets = y[:, None] if one_target else y
+            weights = _NO_WEIGHTS if w is None else w[:, None]
+            kinds = KINDS[X.dtype], KINDS[y.dtype], KINDS[weights.dtype]
+            iterations = quick.of_arrays()(
+                X, targets, weights, kinds, setting, coef, record, np.empty(length)
+            )
+        if not iterations:
+            record.fill(NO_ROW)
+            status = driver.fit(rows_of(X, y, w), Problem(*setting), coef, record, NO_SCRATCH)
+            if status in (Status.NON_FINITE, Status.TOO_FEW_ROWS):
+                refuse_values(X, y, w, names)
+            iterations = count_iterations(status, record)
+        self._keep(coef, one_target, names)
+        self.n_iter_ = iterations
+        self._totals = n, float(n if w is None else _sum(w))
+        return self
+
+
+@np.errstate(over="ignore")
+def _sum(weights: Any) -> Any:
+    return np.add.reduce(weights, dtype=np.float64)
+
+
+def count_iterations(status: Status, record: Integers) -> int:
+    """Return the most iterations of a target, with a warning if they did not suffice."""
+    most = int(record[:, :VERTEX].sum(axis=1).max())
+    if status == Status.NOT_CONVERGED:
+        category = getattr(sys.modules.get("sklearn.exceptions"), "ConvergenceWarning", UserWarning)
+        warnings.warn(
+            f"LADRegression stopped after {most} iterations without proof of the optimum, so its "
+            "loss may not be the least; raise max_iter if you set it",
+            category,
+            stacklevel=3,
+        )
+    return most

@@ -1,0 +1,1 @@
+"""Exact quantile regression. `driver` is the way in."""

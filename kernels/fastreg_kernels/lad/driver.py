@@ -1,0 +1,131 @@
+"""The driver of a quantile fit: check the rows, find a basis of columns, and solve each target.
+
+Least squares, the first round of IRLS, does the checking. It also gives the units, the proof of
+full rank and a plane to start from. Every function fills coef, (t, 1 + d), intercept first.
+"""
+
+from collections.abc import Callable
+
+from fastreg_kernels.gram import SCALE
+from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.lad.folding import solve, solve_space
+from fastreg_kernels.lad.problem import (
+    EXCHANGES,
+    FRAME_HEIGHT,
+    ROUNDS,
+    VERTEX,
+    Problem,
+    Progress,
+    forget,
+    frame_space,
+    place_frame,
+    to_coef,
+    to_plane,
+)
+from fastreg_kernels.lad.span import find_span, lift, pick_columns, span_space
+from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
+from fastreg_kernels.least_squares.ladder import moments_shape
+from fastreg_kernels.matrix import Rows, columns_between
+from fastreg_kernels.moments import HEAD, measure, measure_space
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
+from fastreg_kernels.status import Status
+from fastreg_kernels.triangular import factor_shape, factor_space
+
+
+@inline
+def targets_space(d: int) -> int:
+    return frame_space(d) + 2 * space(1 + d)
+
+
+def for_each_target(solver: Callable[..., Status]) -> Callable[..., Status]:
+    """Return ``(rows, problem, moments, basic, coef, record, scratch)``, which runs `solver`.
+
+    X has full rank, and is the `basic` columns of the moments, or all of them if that is empty. On
+    entry coef starts with slopes to start from, in the moments' units.
+    """
+
+    def run(
+        rows: Rows,
+        problem: Problem,
+        moments: Floats,
+        basic: Integers,
+        coef: Floats,
+        record: Integers,
+        scratch: Floats,
+    ) -> Status:
+        d, status = rows.X.d, Status.OK
+        frame, scratch = carve(reserve(scratch, targets_space(d)), (FRAME_HEIGHT, d + 2))
+        plane, scratch = carve(scratch, (1 + d,))
+        columns, scratch = carve_integers(scratch, (d + 1,))
+        for j in range(d):
+            columns[j] = basic[j] if len(basic) else j
+        for k in range(len(coef)):
+            target = Rows(rows.X, columns_between(rows.y, k, k + 1), rows.w)
+            columns[d] = coef.shape[1] - 1 + k
+            place_frame(target, problem.intercept, moments, columns, frame)
+            to_plane(frame, moments[SCALE, columns[d]], coef[k], plane)
+            record[k, ROUNDS], record[k, EXCHANGES] = 1, 0
+            forget(record[k, VERTEX + 1 + d :])
+            progress = Progress(plane, record[k, VERTEX : VERTEX + 1 + d], record[k, :VERTEX])
+            if solver(target, frame, problem, progress, scratch) != Status.OK:
+                status = Status.NOT_CONVERGED
+            if not to_coef(frame, plane, coef[k]):
+                return Status.NON_FINITE
+        return status
+
+    # The name keys the disk cache and the linker's symbols, so each solver needs its own.
+    run.__qualname__ = f"for_each_target.{solver.__name__}"
+    return jitable(run)
+
+
+_solve_targets = for_each_target(solve)
+
+
+@jitable
+def start_by_cholesky(moments: Floats, coef: Floats, scratch: Floats) -> bool:
+    """Fill coef by least squares in the moments' units, if X surely has full rank."""
+    t, d = len(coef), coef.shape[1] - 1
+    R, rest = carve(reserve(scratch, factor_space(d, t) + direct_space(d, t)), factor_shape(d, t))
+    return solve_by_cholesky(moments, 0.0, R, coef, rest).full_rank
+
+
+@jitable
+def fit(rows: Rows, problem: Problem, coef: Floats, record: Integers, scratch: Floats) -> Status:
+    """Fit one or more rows, exactly unless the status is `NOT_CONVERGED`.
+
+    See `carve_record` for the record. Its vertices, numbers of these rows, are a warm start, in
+    which rows that do not exist are passed over. They end as the rows that each plane goes through.
+    """
+    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    shape = moments_shape(n, d, t)
+    moments, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
+    status = measure(rows, problem.intercept, 0.0, moments, scratch)
+    if status != Status.OK:
+        return status
+    if n >= d and start_by_cholesky(moments, coef, scratch):
+        return _solve_targets(rows, problem, moments, record[0, :0], coef, record, scratch)
+    span, scratch = find_span(rows, problem.intercept, moments, scratch)
+    table, scratch = carve_integers(reserve(scratch, space(3 * d)), (d, 3))
+    basic = Rows(pick_columns(rows.X, span.basic, table), rows.y, rows.w)
+    fill(coef, 0.0)
+    status = _solve_targets(basic, problem, moments, span.basic, coef, record, scratch)
+    if basic.X.d == d or status == Status.NON_FINITE:
+        return status
+    if not lift(moments, span, coef, scratch):
+        return Status.NON_FINITE
+    return Status.RANK_DEFICIENT if status == Status.OK else status
+
+
+@jitable
+def starting_space(n: int, d: int, t: int) -> int:
+    """Return the scratch for the moments of n rows, for measuring them and for Cholesky."""
+    side = d if n >= d else 0
+    solving = factor_space(side, t) + direct_space(side, t)
+    return space((HEAD + side) * (d + t)) + max(measure_space(n, d, t, side), solving)
+
+
+@jitable
+def fit_space(n: int, d: int, t: int) -> int:
+    """Return scratch that is enough for a compiled `fit` of n rows or fewer."""
+    solving = targets_space(d) + solve_space(n, min(n, d))
+    return starting_space(n, d, t) + span_space(n, d, t) + space(3 * d) + solving

@@ -1,0 +1,137 @@
+"""Iteratively reweighted least squares, which comes close to the optimum in a few rounds.
+
+With s = max(|r|, ε), a round regresses r + (2·quantile − 1)·s on X with weights w / s. That step
+is too short, by about log(1 / ε), so an exact line search sets its length.
+"""
+
+import math
+
+from fastreg_kernels.gram import ORIGIN, SCALE
+from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.lad.problem import ROUNDS, Problem, Progress, iterations_left
+from fastreg_kernels.lad.selection import breakpoints, weighted_quantile
+from fastreg_kernels.lad.survey import (
+    KEY,
+    MASS,
+    RESIDUAL,
+    TIE,
+    WEIGHT,
+    magnitude,
+    width_holding,
+)
+from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
+from fastreg_kernels.matrix import Rows, matrix
+from fastreg_kernels.moments import HEAD, measure_in_units, measure_space, use_plain_units
+from fastreg_kernels.predict import predict_target
+from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
+from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
+from fastreg_kernels.triangular import factor_shape, factor_space
+
+# ε holds this share of the rows at first, and shrinks by this factor each round …
+_FIRST_SHARE, _SHRINKING = 0.4, 0.4
+# … until it holds this many rows for each coefficient. There, this many more rounds follow.
+_ROWS_WITHIN, _LAST_ROUNDS = 2.0, 2
+# Added to the diagonal, as a share of it, so that a sample that lacks a direction still solves.
+_DAMPING = 1e-14
+
+
+@kernel
+def _reweigh(survey: Floats, quantile: float, epsilon: float) -> None:
+    """Put the round's targets in `KEY` and its weights in `MASS`."""
+    for i in range(0, survey.shape[1], LANES):
+        r, w = load(survey, (RESIDUAL, i)), load(survey, (WEIGHT, i))
+        size = select(abs(r) > epsilon, abs(r), epsilon)
+        store(survey, (KEY, i), fma(size, 2.0 * quantile - 1.0, r))
+        store(survey, (MASS, i), w * (epsilon / size))
+
+
+@kernel
+def _damp(moments: Floats) -> None:
+    for j in range(len(moments) - HEAD):
+        diagonal = moments[HEAD + j, j]
+        moments[HEAD + j, j] = diagonal * (1.0 + _DAMPING) if diagonal > 0.0 else 1.0
+
+
+@kernel
+def _search(survey: Floats, quantile: float, change: Floats) -> float:
+    """Return the best step along a change of the fitted values, or 0, and update the residuals."""
+    r, w, rate = survey[RESIDUAL], survey[WEIGHT], splat(0.0)
+    for i in range(0, len(r), LANES):
+        z = select(load(w, i) > 0.0, load(change, i), 0.0)
+        store(change, i, z)
+        rate = fma(z * load(w, i), select(load(r, i) > 0.0, splat(quantile), quantile - 1.0), rate)
+    breakpoints(r, change, w, 1.0, 0.0, (survey[KEY], survey[MASS]))
+    if not total(rate) > 0.0:
+        return 0.0
+    step = weighted_quantile(survey[KEY], survey[MASS], total(rate), 2.0)
+    for i in range(0, len(r) if step < math.inf else 0, LANES):
+        store(r, i, fma(-step, load(change, i), load(r, i)))
+    return step if step < math.inf else 0.0
+
+
+@kernel
+def _move(frame: Floats, direction: Floats, step: float, plane: Floats) -> None:
+    plane[0] += step * direction[0]
+    for j in range(len(plane) - 1):
+        plane[1 + j] += step * direction[1 + j]
+        plane[0] += step * direction[1 + j] * frame[ORIGIN, j]
+
+
+@kernel
+def _unscale(frame: Floats, direction: Floats, slopes: Floats) -> None:
+    for j in range(len(slopes)):
+        slopes[j] = direction[1 + j] * frame[SCALE, j]
+
+
+@jitable
+def irls_round(
+    rows: Rows,
+    frame: Floats,
+    problem: Problem,
+    epsilon: float,
+    survey: Floats,
+    plane: Floats,
+    scratch: Floats,
+) -> None:
+    """Move the plane and the survey's residuals by one round."""
+    n, d = rows.X.n, rows.X.d
+    moments, scratch = carve(reserve(scratch, irls_space(n, d)), (HEAD + d, d + 1))
+    direction, scratch = carve(scratch, (1, 1 + d))
+    slopes, scratch = carve(scratch, (d,))
+    change, scratch = carve(scratch, (padded(n),))
+    R, scratch = carve(scratch, factor_shape(d, 1))
+    _reweigh(survey, problem.quantile, epsilon)
+    use_plain_units(moments)
+    copy(moments[SCALE, :d], frame[SCALE, :d])
+    reweighted = Rows(rows.X, matrix(survey[KEY, :n]), matrix(survey[MASS, :n]))
+    measure_in_units(reweighted, problem.intercept, 0.0, moments, scratch)
+    _damp(moments)
+    fill(direction, 0.0)
+    solve_by_cholesky(moments, 0.0, R, direction, scratch)
+    _unscale(frame, direction[0], slopes)
+    predict_target(rows.X, slopes, direction[0, 0], change[:n], scratch)
+    step = _search(survey, problem.quantile, change)
+    if step:
+        _move(frame, direction[0], step, plane)
+
+
+@jitable
+def approach(
+    rows: Rows, frame: Floats, problem: Problem, survey: Floats, progress: Progress, scratch: Floats
+) -> None:
+    """Run rounds from the plane, of which `survey` was taken, while they pay."""
+    share, least = _FIRST_SHARE, _ROWS_WITHIN * (1 + rows.X.d) / rows.X.n
+    while share > least * _SHRINKING**_LAST_ROUNDS and iterations_left(problem, progress) > 0:
+        epsilon = width_holding(survey, max(share, least), False)
+        if not TIE * magnitude(frame, progress.plane) < epsilon < math.inf:
+            return
+        progress.tally[ROUNDS] += 1
+        irls_round(rows, frame, problem, epsilon, survey, progress.plane, scratch)
+        share *= _SHRINKING
+
+
+@jitable
+def irls_space(n: int, d: int) -> int:
+    own = space((HEAD + d) * (d + 1)) + 2 * space(1 + d) + space(padded(n)) + factor_space(d, 1)
+    return own + max(measure_space(n, d, 1, d), direct_space(d, 1), 2 * BLOCK)

@@ -1,0 +1,185 @@
+"""The pass that keeps the rows near a plane, and folds the others into one row for each side.
+
+Rows on one side of a plane have the loss of their weighted mean with their summed weight, and at
+any other plane they have at least that. So a plane that is optimal for the kept and the two folded
+rows, and leaves every folded row on its side, is optimal for all (Portnoy and Koenker 1997).
+
+A `harvest` is flat: the length of its head, the counts of `KEPT` rows and `STRAYS`, Σ w·[X y 1]
+above and below the plane, and then the kept rows' numbers, as many as there is room for.
+"""
+
+from typing import Any, NamedTuple
+
+from numba.core import cgutils, types
+
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.lad.problem import (
+    block_shape,
+    block_space,
+    gather,
+    gather_space,
+    noise,
+    read_working,
+    residuals_at,
+)
+from fastreg_kernels.lad.survey import TIE, magnitude, reach_at
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.passes import row_pass
+from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.scratch import Floats, Integers, carve, fill, reserve, space
+from fastreg_kernels.simd import LANES, bits, fma, load, primitive, select, splat, store, total
+
+_HEAD_LENGTH, KEPT, STRAYS, _COUNTS = range(4)
+
+MOST_PLANES = 8
+"""A band that still has strays after so many optima is too narrow."""
+
+
+@primitive(types.int64)
+def _lowest_bit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    return builder.cttz(args[0], cgutils.true_bit)
+
+
+class Sieve(NamedTuple):
+    """Which rows to keep: those in the band, and those that a later plane puts on another side."""
+
+    frame: Floats
+    planes: Floats
+    """The band's centre, then the optima tried so far. Strays are rows kept for the last alone."""
+    width: float
+    """The band holds the rows with |r| up to this, times their reach."""
+    jitter: float
+    """Noise of this size, added to y, sends rows that tie with the centre to a side."""
+    first: int
+    """The `first` of the whole `Matrix`, from which rows are numbered."""
+
+
+@inline
+def head_length(d: int) -> int:
+    """Return the length of a harvest without its rows' numbers."""
+    return _COUNTS + 2 * (d + 2)
+
+
+@inline
+def _sort_block(
+    block: Floats, count: int, number: int, sieve: Sieve, work: Floats, ties: Floats, out: Floats
+) -> None:
+    """List the block's kept rows, and put the weights folded above and below in work[:2]."""
+    d, planes = len(block) - 2, sieve.planes
+    for i in range(count if sieve.jitter else 0):
+        work[2, i] = sieve.jitter * noise(number + i)
+    for i in range(0, count, LANES):
+        w, reach = load(block, (d + 1, i)), reach_at(block, i, sieve.frame)
+        r = residuals_at(block, i, planes[0]) + load(work, (2, i))
+        side = select(r > 0.0, splat(1.0), -1.0)
+        folded = earlier = abs(r) > sieve.width * reach
+        for k in range(1, len(planes)):
+            earlier = folded
+            folded = folded & (side * residuals_at(block, i, planes[k]) >= -ties[k] * reach)
+        store(work, (0, i), select(folded & (r > 0.0), w, 0.0))
+        store(work, (1, i), select(folded & (r < 0.0), w, 0.0))
+        kept, strays = bits(~folded & (w > 0.0)), bits(earlier)
+        while kept:
+            k = _lowest_bit(kept)
+            place = head_length(d) + int(out[KEPT])
+            if place < len(out):
+                out[place] = number + i + k
+            out[KEPT] += 1.0
+            out[STRAYS] += strays >> k & 1
+            kept &= kept - 1
+
+
+@inline
+def _fold_block(block: Floats, count: int, work: Floats, sums: Floats) -> None:
+    for j in range(len(block)):
+        above = below = splat(0.0)
+        for i in range(0, count, LANES):
+            value = load(block, (j, i)) if j < len(block) - 1 else splat(1.0)
+            above = fma(value, load(work, (0, i)), above)
+            below = fma(value, load(work, (1, i)), below)
+        store(sums, (j, 0), load(sums, (j, 0)) + above)
+        store(sums, (len(block) + j, 0), load(sums, (len(block) + j, 0)) + below)
+
+
+@kernel
+def _sift_part(rows: Rows, sieve: Sieve, harvest: Floats, scratch: Floats) -> None:
+    n, d = rows.X.n, rows.X.d
+    block, scratch = carve(scratch, block_shape(d))
+    sums, scratch = carve(scratch, (2 * (d + 2), LANES))
+    work, scratch = carve(scratch, (3, BLOCK))
+    ties, scratch = carve(scratch, (len(sieve.planes),))
+    fill(sums, 0.0)
+    fill(work, 0.0)
+    for k in range(len(ties)):
+        ties[k] = TIE * magnitude(sieve.frame, sieve.planes[k])
+    harvest[KEPT] = harvest[STRAYS] = 0.0
+    for start in range(0, n, BLOCK):
+        count = min(BLOCK, n - start)
+        read_working(rows, sieve.frame, start, count, block)
+        _sort_block(block, count, rows.X.first - sieve.first + start, sieve, work, ties, harvest)
+        _fold_block(block, count, work, sums)
+    for j in range(len(sums)):
+        harvest[_COUNTS + j] = total(load(sums, (j, 0)))
+    harvest[_HEAD_LENGTH] = head_length(d)
+
+
+@kernel
+def _merge(harvest: Floats, part: Floats, scratch: Floats) -> None:
+    head = int(harvest[_HEAD_LENGTH])
+    place = head + int(harvest[KEPT])
+    for k in range(min(int(part[KEPT]), len(harvest) - place)):
+        harvest[place + k] = part[head + k]
+    for j in range(KEPT, head):
+        harvest[j] += part[j]
+
+
+@jitable
+def _part_space(n: int, d: int, t: int) -> int:
+    return block_space(d) + space(2 * (d + 2) * LANES) + 3 * BLOCK + space(MOST_PLANES)
+
+
+@jitable
+def _nanoseconds(d: int, t: int) -> float:
+    return 2.0 + 0.6 * d
+
+
+sift = row_pass(_sift_part, _merge, _nanoseconds, _part_space)
+"""``sift(rows, sieve, harvest, scratch)``."""
+
+
+@kernel
+def unfold(harvest: Floats, picks: Integers, folded: Floats) -> None:
+    """Fill `picks` with the first kept rows' numbers, and `folded`, (2, d + 2), with [X y w]."""
+    columns = folded.shape[1]
+    for k in range(len(picks)):
+        picks[k] = int(harvest[head_length(columns - 2) + k])
+    for side in range(2):
+        sums = harvest[_COUNTS + side * columns :]
+        weight = folded[side, -1] = sums[columns - 1]
+        for j in range(columns - 1):
+            folded[side, j] = sums[j] / weight if weight else 0.0
+
+
+@jitable
+def reduce_rows(
+    rows: Rows, sieve: Sieve, picks: Integers, table: Floats, scratch: Floats
+) -> tuple[int, int]:
+    """Sift the rows, and return how many are kept and how many of those are strays.
+
+    If `picks` has room, and there are strays or no optimum yet, `table` receives the two folded
+    rows and then the kept ones, whose numbers go in `picks`.
+    """
+    d = rows.X.d
+    scratch = reserve(scratch, reduce_space(len(picks), d))
+    harvest, scratch = carve(scratch, (head_length(d) + len(picks),))
+    sift(rows, sieve, harvest, scratch)
+    kept, strays = int(harvest[KEPT]), int(harvest[STRAYS])
+    if kept <= len(picks) and (strays or len(sieve.planes) == 1):
+        unfold(harvest, picks[:kept], table[:2])
+        gather(rows, sieve.frame, picks[:kept], table[2:], scratch)
+    return kept, strays
+
+
+@jitable
+def reduce_space(room: int, d: int) -> int:
+    return 2 * space(head_length(d) + room) + max(_part_space(0, d, 1), gather_space(d))

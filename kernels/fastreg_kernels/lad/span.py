@@ -1,0 +1,115 @@
+"""Designs that may lack rank: fit a basis of the columns, then lift to the smallest slopes."""
+
+from typing import NamedTuple
+
+from fastreg_kernels.gram import ORIGIN, SCALE
+from fastreg_kernels.householder import factor_rows, factor_rows_space
+from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.least_squares.basis import Basis
+from fastreg_kernels.least_squares.dual import read_wide
+from fastreg_kernels.least_squares.problem import to_user_units
+from fastreg_kernels.least_squares.rank import (
+    express,
+    rank_space,
+    reveal_rank,
+    solve_on_basis,
+    transpose_factor,
+)
+from fastreg_kernels.matrix import COLUMNS, Matrix, Rows
+from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, OFFSET, mean
+from fastreg_kernels.reading import column
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, padded, reserve, space
+from fastreg_kernels.simd import address
+from fastreg_kernels.triangular import factor_shape, factor_space
+
+
+class Span(NamedTuple):
+    """The columns' span, in the notation of `least_squares.rank`."""
+
+    A: Floats
+    basis: Basis
+    basic: Integers
+    """The basic columns. Those of a design of full rank are in their own order."""
+
+
+@jitable
+def _own_space(m: int, d: int, t: int) -> int:
+    least = min(m, d)
+    basis = factor_space(least, t) + factor_space(least, 0) + space(d) + space(d * least)
+    return space((d + t) * m) + space(d * m) + space(m) + basis
+
+
+@jitable
+def find_span(rows: Rows, intercept: bool, moments: Floats, scratch: Floats) -> tuple[Span, Floats]:
+    """Carve the span of measured rows. Moments that hold a `FACTOR` need no rows."""
+    d, wide = rows.X.d, len(moments) == HEAD
+    t, m = moments.shape[1] - d, padded(rows.X.n) if wide else d
+    if not wide and moments[FORM] != FACTOR:
+        factor_rows(rows, moments, scratch)
+    A, scratch = carve(reserve(scratch, _own_space(m, d, t) + rank_space(m, d, t)), (d + t, m))
+    B, scratch = carve(scratch, (d, m))
+    order, scratch = carve_integers(scratch, (d,))
+    if wide:
+        read_wide(rows, moments, carve(scratch, (m,))[0], A)
+    else:
+        transpose_factor(moments, A)
+    rank = min(reveal_rank(moments, A, B, order, scratch), int(moments[COUNT]) - intercept)
+    R, scratch = carve(scratch, factor_shape(rank, t))
+    T, scratch = carve(scratch, (d - rank, rank))
+    H, scratch = carve(scratch, factor_shape(rank, 0))
+    basis = Basis(R, order, T, H)
+    if rank < d:
+        express(moments, B, basis, scratch)
+    for j in range(d if rank == d else 0):
+        order[j] = j
+    return Span(A, basis, order[:rank]), scratch
+
+
+@kernel
+def _list_columns(M: Matrix, columns: Integers, table: Integers) -> None:
+    for k, j in enumerate(columns):
+        table[k, 0], table[k, 1], table[k, 2] = column(M, j)
+
+
+@jitable
+def pick_columns(M: Matrix, columns: Integers, table: Integers) -> Matrix:
+    """Return M[:, columns], which lives as long as M and the (len(columns), 3) `table`."""
+    if len(columns) == M.d:
+        return M
+    _list_columns(M, columns, table)
+    return Matrix(M.n, len(columns), address(table), 0, 0, COLUMNS, M.first, M.order)
+
+
+@kernel
+def _replace_targets(moments: Floats, A: Floats, basic: Integers, coef: Floats) -> None:
+    """Make the targets in the moments and in A the fitted values of the basic columns' coef."""
+    d = coef.shape[1] - 1
+    for k in range(len(coef)):
+        level = coef[k, 0] * moments[SCALE, d + k]
+        for i in range(A.shape[1]):
+            A[d + k, i] = 0.0
+        for place, j in enumerate(basic):
+            slope = coef[k, 1 + place] * (moments[SCALE, d + k] / moments[SCALE, j])
+            level += slope * mean(moments, j)
+            for i in range(A.shape[1]):
+                A[d + k, i] += slope * A[j, i]
+        moments[ORIGIN, d + k], moments[OFFSET, d + k] = level, 0.0
+
+
+@jitable
+def lift(moments: Floats, span: Span, coef: Floats, scratch: Floats) -> bool:
+    """Overwrite coef, which starts with the basic columns' fit, with the smallest slopes that have
+    its fitted values. Return whether they are finite.
+    """
+    t, d = len(coef), coef.shape[1] - 1
+    _replace_targets(moments, span.A, span.basic, coef)
+    scratch = reserve(scratch, rank_space(span.A.shape[1], d, t))
+    solve_on_basis(moments, 0.0, span.A, span.basis, coef, scratch)
+    return to_user_units(moments, coef)
+
+
+@jitable
+def span_space(n: int, d: int, t: int) -> int:
+    m = padded(min(n, d))
+    factoring = factor_rows_space(n, d, t) if n >= d else 0
+    return _own_space(m, d, t) + rank_space(m, d, t) + factoring
