@@ -1,0 +1,102 @@
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastreg as fr
+from tests.designs import NIST, conditioned, nist, nist_digits
+from tests.naive.normal_equations import scaled_error, solve_exactly
+
+QR_DIGITS = {"Filip": 6, "Wampler1": 8.5, "Wampler3": 8.5, "Wampler4": 7, "Wampler5": 5}
+
+
+def in_chunks(model, size, *arrays):
+    for start in range(0, len(arrays[0]), size):
+        model.partial_fit(*(array[start : start + size] for array in arrays))
+    return model
+
+
+@pytest.mark.parametrize("size", [1, 3, 7])
+@pytest.mark.parametrize("name", NIST)
+def test_nist_in_chunks_keeps_ten_digits_or_those_of_qr(reference_data, name, size):
+    X, y, intercept, certified = nist(reference_data, name)
+    model = in_chunks(fr.LinearRegression(fit_intercept=intercept), size, X, y)
+    assert nist_digits(model, certified) >= QR_DIGITS.get(name, 10)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_split_merged_in_any_order_is_one_fit(seed):
+    rng = np.random.default_rng(seed)
+    X = 100 + rng.standard_normal((900, 6)).cumsum(1)
+    X[:400, 2] = 0
+    y, w = rng.standard_normal((900, 2)) + X[:, :2], rng.choice([0, 1, 2.5], 900)
+    alpha, intercept = rng.choice([0.0, 4.0]), bool(seed % 3)
+    parts = np.split(np.arange(900), np.sort(np.r_[1, 2, 2, 5, rng.integers(900, size=4)]))
+    models = [fr.Ridge(alpha, fit_intercept=intercept).partial_fit(X[i], y[i], w[i]) for i in parts]
+    while len(models) > 1:
+        other = models.pop(rng.integers(len(models)))
+        models[rng.integers(len(models))].merge(other)
+    truth = solve_exactly(X, y[:, 1], w, alpha, intercept)
+    assert_allclose(np.r_[models[0].intercept_[1], models[0].coef_[1]], truth, atol=1e-10)
+
+
+@pytest.mark.parametrize("condition", [1, 1e3, 1e5])
+def test_partial_fit_carries_on_from_a_fit(rng, condition):
+    X = 1 + conditioned(rng, 400, 4, condition)
+    y = X @ [1, 2, 3, 4] + 1e-6 * rng.standard_normal(400)
+    model = pickle.loads(pickle.dumps(fr.LinearRegression().fit(X[:200], y[:200])))
+    assert scaled_error(model.partial_fit(X[200:], y[200:]), solve_exactly(X, y), X) < 1e-10
+
+
+def test_ridge_carries_on_from_a_fit_of_singular_rows(rng):
+    X, y = rng.standard_normal((60, 5)), rng.standard_normal(60)
+    X[:30, 0], X[:30, 3] = 2, X[:30, 1] - X[:30, 2]
+    model = fr.Ridge(2.0).fit(X[:30], y[:30]).partial_fit(X[30:], y[30:])
+    assert scaled_error(model, solve_exactly(X, y, alpha=2.0), X) < 1e-12
+
+
+def test_dependent_columns_stay_dependent_over_many_chunks(rng):
+    X = np.eye(4)[rng.integers(4, size=3000)]
+    model = in_chunks(fr.LinearRegression(), 2, X, X @ [1, 2, 3, 6])
+    assert model.rank_ == 3
+    assert_allclose(model.coef_, [-2, -1, 0, 3], atol=1e-11)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_chunks_of_extreme_and_unlike_scale(rng, scale):
+    X = rng.standard_normal((40, 3)) * scale * np.repeat([1, 1e3, 1, 1e-3], 10)[:, None]
+    X[:10, 0] = 0
+    assert_allclose(in_chunks(fr.LinearRegression(), 10, X, X @ [1, 2, 3]).coef_, [1, 2, 3])
+
+
+def test_the_state_does_not_grow_with_the_rows(rng):
+    X, y = rng.standard_normal((5000, 3)), rng.standard_normal(5000)
+    few, many = (in_chunks(fr.Ridge(), 100, X[:n], y[:n]) for n in (100, 5000))
+    assert len(pickle.dumps(few)) == len(pickle.dumps(many))
+
+
+def test_a_wide_fit_cannot_carry_on(rng):
+    X, y = rng.standard_normal((4, 9)), rng.standard_normal(4)
+    with pytest.raises(ValueError, match="wide"):
+        fr.Ridge().fit(X, y).partial_fit(X, y)
+
+
+def test_a_bad_chunk_or_merge_changes_nothing(rng):
+    X, y = pd.DataFrame(rng.standard_normal((9, 2)), columns=["a", "b"]), rng.standard_normal(9)
+    model = fr.Ridge().partial_fit(X, y)
+    untouched = copy.deepcopy(model)
+    for message, call in {
+        "row 0, column 'a'": lambda: model.partial_fit(X.shift(), y),
+        "order": lambda: model.partial_fit(X[["b", "a"]], y),
+        "2 targets": lambda: model.partial_fit(X, np.c_[y, y]),
+        "expecting 2": lambda: model.merge(fr.Ridge().fit(X.to_numpy()[:, :1], y)),
+        "settings": lambda: model.merge(fr.Ridge(2.0).fit(X, y)),
+        "cannot merge": lambda: model.merge(fr.LinearRegression().fit(X, y)),
+        "fit_intercept": lambda: copy.copy(model).set_params(fit_intercept=False).partial_fit(X, y),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert_array_equal(model.partial_fit(X, -y).coef_, untouched.partial_fit(X, -y).coef_)

@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastreg as fr
+from tests.designs import LAYOUTS
+from tests.naive import normal_equations
+
+
+def coefficients(model):
+    return np.r_[np.asarray(model.intercept_)[None], model.coef_.T]
+
+
+@pytest.mark.parametrize("d", [*range(1, 27), 33, 70, 131])
+def test_equals_the_normal_equations_for_any_shape_layout_and_dtype(d):
+    rng = np.random.default_rng(d)
+    for layout in LAYOUTS.values():
+        n, t = 2 * d + rng.integers(5, 300), rng.choice([1, 1, 2, 11])
+        X = layout(rng.uniform(0, 100, (n, d)).astype(rng.choice(["f8", "f4", "i8", "i4", "u1"])))
+        y = layout(rng.standard_normal((n, t)).astype(rng.choice(["f8", "f4"])))
+        w = rng.uniform(0, 2, n) if rng.integers(2) else None
+        alpha, intercept = rng.choice([0.0, 30.0]), bool(rng.integers(2))
+        model = fr.Ridge(alpha, fit_intercept=intercept).fit(X, y, w)
+        expected = normal_equations.solve(X, y, w, alpha, intercept)
+        assert_allclose(coefficients(model), expected, rtol=1e-8, atol=1e-10)
+        assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, atol=1e-12)
+
+
+@pytest.mark.parametrize(("n", "d", "rank"), [(40, 9, 4), (9, 40, 8), (30, 200, 11), (300, 150, 140), (1, 3, 0)])
+@pytest.mark.parametrize("alpha", [0.0, 0.5])
+def test_deficient_and_wide_fits_equal_the_pseudoinverse(rng, n, d, rank, alpha):
+    X = 2 + rng.standard_normal((n, rank)) @ rng.standard_normal((rank, d))
+    y, w = rng.standard_normal((n, 2)), rng.uniform(0.5, 2, n)
+    root = np.sqrt(w)[:, None]
+    A, b = (root * (v - np.average(v, axis=0, weights=w)) for v in (X, y))
+    U, s, Vt = np.linalg.svd(A, full_matrices=False)
+    expected = (Vt[:rank].T * (s[:rank] / (s[:rank] ** 2 + alpha))) @ U[:, :rank].T @ b
+    model = (fr.Ridge(alpha) if alpha else fr.LinearRegression()).fit(X, y, w)
+    assert_allclose(model.coef_, expected.T, atol=1e-10)
+    assert alpha or model.rank_ == rank
+
+
+def test_a_small_float32_column_is_signal(rng):
+    X = (rng.standard_normal((600_000, 2)) * [1, 0.02]).astype("f4")
+    model = fr.LinearRegression().fit(X, (X @ [1, 40]).astype("f4"))
+    assert model.rank_ == 2
+    assert_allclose(model.coef_, [1, 40], atol=1e-4)
+
+
+def test_float32_rounding_is_not_signal(rng):
+    X = rng.dirichlet([2, 2, 2], 500).astype("f4")
+    model = fr.LinearRegression().fit(X, X @ [1, 2, 6] + 0.01 * rng.standard_normal(500))
+    assert model.rank_ == 2
+    assert_allclose(model.coef_, [-2, -1, 3], atol=0.01)
+
+
+def test_timestamps_keep_their_slope():
+    x = 1_700_000_000 + 60 * np.arange(200)
+    model = fr.LinearRegression().fit(x[:, None], 5 + 0.25 * (x - x[0]))
+    assert model.coef_[0] == pytest.approx(0.25, abs=1e-10)
+
+
+def test_a_huge_column_keeps_its_intercept():
+    k = np.arange(12)
+    model = fr.LinearRegression().fit((2e14 + 1e13 * k)[:, None], 3 - 0.5 * k)
+    assert_allclose(coefficients(model), [13, -5e-14], rtol=1e-12)
+
+
+@pytest.mark.parametrize("wild", [1e9, 1e308])
+def test_rows_of_zero_weight_are_left_out(rng, wild):
+    X, y = rng.standard_normal((14, 7)), rng.standard_normal(14)
+    y[6:], X[8] = wild, -wild
+    model = fr.LinearRegression().fit(X, y, np.r_[np.ones(6), np.zeros(8)])
+    expected = np.linalg.pinv(X[:6] - X[:6].mean(0), rcond=1e-10) @ y[:6]
+    assert_allclose(model.coef_, expected, atol=1e-11)
+    assert model.rank_ == 5
+
+
+def test_whole_weights_repeat_rows(rng):
+    X, y, w = rng.standard_normal((30, 3)), rng.standard_normal(30), rng.integers(0, 4, 30)
+    expected = normal_equations.solve(X.repeat(w, axis=0), y.repeat(w), alpha=3.0)
+    assert_allclose(coefficients(fr.Ridge(3.0).fit(X, y, w)), expected, rtol=1e-11)
+
+
+def test_a_constant_column_gets_no_slope(rng):
+    X = np.c_[rng.standard_normal(49), np.full(49, 0.1)]
+    model = fr.LinearRegression().fit(X, 1 + 2 * X[:, 0])
+    assert_allclose(coefficients(model), [1, 2, 0], atol=1e-14)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-170, 1e-95, 1e95, 1e170, 1e300])
+def test_values_whose_squares_leave_the_range(rng, scale):
+    X = rng.standard_normal((50, 3))
+    y = X @ [1, 2, 3]
+    assert_allclose(fr.LinearRegression().fit(X * scale, y * scale).coef_, [1, 2, 3])
+    assert_allclose(fr.LinearRegression().fit(X * [scale, 1, 1], y).coef_, [1 / scale, 2, 3])
+    assert_allclose(fr.LinearRegression().fit(X, y, scale * rng.uniform(1, 2, 50)).coef_, [1, 2, 3])
+    assert_allclose(fr.LinearRegression().fit(X[:3] * scale, y[:3]).predict(X[:3] * scale), y[:3])
+    expected = normal_equations.solve_exactly(X * scale, y, alpha=1.0)
+    assert_allclose(coefficients(fr.Ridge().fit(X * scale, y))[1:], expected[1:], rtol=1e-10)
+
+
+def test_coefficients_beyond_the_range_are_refused(rng):
+    X = rng.standard_normal((9, 1))
+    with pytest.raises(ValueError, match="range"):
+        fr.LinearRegression().fit(X * 1e-200, X[:, 0] * 1e200)
+
+
+def test_ridge_does_not_penalise_the_intercept(rng):
+    X = 3 + rng.standard_normal((80, 2))
+    y = X @ [1, -2] + rng.standard_normal(80)
+    change = coefficients(fr.Ridge(50).fit(X, y + 1000)) - coefficients(fr.Ridge(50).fit(X, y))
+    assert_allclose(change, [1000, 0, 0], atol=1e-10)
+
+
+def test_one_heavy_row_far_from_the_others(rng):
+    X, y, w = rng.standard_normal((40, 2)), rng.standard_normal(40), np.ones(40)
+    X[3], w[3] = 1e3, 1e14
+    truth = normal_equations.solve_exactly(X, y, w)
+    assert_allclose(coefficients(fr.LinearRegression().fit(X, y, w)), truth, rtol=1e-9)
+
+
+def test_the_same_bits_on_any_number_of_threads(rng):
+    X, y = rng.standard_normal((60_000, 9)), rng.standard_normal(60_000)
+    X[:, 1] = X[:, 0] + 1e-7 * X[:, 1]
+    try:
+        fr.set_num_threads(1)
+        alone = coefficients(fr.LinearRegression().fit(X, y))
+    finally:
+        fr.set_num_threads(None)
+    assert_array_equal(coefficients(fr.LinearRegression().fit(X, y)), alone)

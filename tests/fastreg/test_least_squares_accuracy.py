@@ -1,0 +1,107 @@
+"""The accuracy promise, against exact arithmetic and published values."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+from tests.designs import NIST, conditioned, nist, nist_digits
+from tests.naive.normal_equations import eliminate, exactly, scaled_error, solve_exactly
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_nist_coefficients_have_their_certified_digits(reference_data, name):
+    X, y, intercept, certified = nist(reference_data, name)
+    model = fr.LinearRegression(fit_intercept=intercept).fit(X, y)
+    assert nist_digits(model, certified) >= (7 if name == "Filip" else 10)
+    assert model.rank_ == X.shape[1]
+
+
+def test_boston_matches_the_published_fit(reference_data):
+    table = pd.read_csv(reference_data / "boston.csv")
+    held_out = table.index.isin(np.loadtxt(reference_data / "boston_test_rows.txt", dtype=int))
+    X, y = table[["LSTAT", "RM"]], table["MEDV"]
+    model = fr.LinearRegression().fit(X[~held_out], y[~held_out])
+    assert_allclose([model.intercept_, *model.coef_], [2.43370426, -0.70314558, 4.57890942], atol=5e-9)
+    errors = y[held_out] - model.predict(X[held_out])
+    assert_allclose([errors.abs().mean(), (errors**2).mean()], [4.440107104, 39.210510193], atol=1e-9)
+    assert model.score(X[held_out], y[held_out]) == pytest.approx(0.604638945, abs=1e-9)
+
+
+def test_prostate_matches_the_published_fits(reference_data):
+    published = json.loads((reference_data / "ridge/published.json").read_text())
+    table = pd.read_csv(reference_data / "ridge/prostate.csv")
+    X, y, train = table[published["terms"][1:]], table["lpsa"], table["train"] == "T"
+    X = (X - X.mean()) / X.std()
+    plain, ridge = (np.array(published["table_3_3"][k]["coef"], float) for k in ("LS", "Ridge"))
+    model = fr.LinearRegression().fit(X[train], y[train])
+    assert_allclose([model.intercept_, *model.coef_], plain, atol=5e-4)
+    model = fr.Ridge(23.9989).fit(X[train], y[train])
+    assert_allclose(model.coef_, ridge[1:], atol=2.5e-3)
+    assert model.intercept_ == pytest.approx(2.4642, abs=5e-5)
+    assert ((y - model.predict(X))[~train] ** 2).mean() == pytest.approx(0.4904, abs=5e-5)
+
+
+@pytest.mark.parametrize("digits", np.arange(0, 10.5, 0.5))
+def test_ten_digits_at_every_condition_number(digits):
+    rng = np.random.default_rng(int(2 * digits))
+    for _ in range(10):
+        n, d = rng.integers(12, 60), rng.integers(2, 7)
+        X = conditioned(rng, n, d, 10**digits, rng.choice(["graded", "one small"]))
+        intercept = bool(rng.integers(4))
+        X += intercept * rng.standard_normal(d) * 10 ** rng.uniform(-1, min(10 - digits, 8))
+        X *= 10.0 ** rng.integers(-8, 9, d)
+        y = X @ (rng.standard_normal(d) / X.std(0)) + rng.choice([0, 1e-6, 1, 100]) * rng.standard_normal(n)
+        w = rng.choice([0.0, 0.1, 1, 1, 7], n) + (np.arange(n) < 9) if rng.integers(2) else None
+        alpha = rng.choice([0, 0, 1e-12, 1])
+        model = fr.Ridge(alpha, fit_intercept=intercept).fit(X, y, w)
+        assert scaled_error(model, solve_exactly(X, y, w, alpha, intercept), X, w) < 1e-10
+
+
+@pytest.mark.parametrize("condition", [1, 300, 1e4, 1e6, 1e9])
+def test_ten_digits_on_large_input_that_threads_share(rng, condition):
+    # Each row comes twice with opposite residuals, and all values are exact, so b is the answer.
+    X = np.round(conditioned(rng, 50_000, 40, condition) * 2.0**36) + 2.0**36
+    b, r = rng.integers(-8, 9, 41).astype(float), rng.integers(2**30, size=len(X))
+    y = b[0] + X @ b[1:]
+    X, y = np.r_[X, X], np.r_[y + r, y - r]
+    assert scaled_error(fr.LinearRegression().fit(X, y), b, X) < 1e-10
+
+
+@pytest.mark.parametrize("alpha", [1e-9, 1e-3, 10.0])
+@pytest.mark.parametrize("kind", ["plain", "mixed scales", "correlated", "low rank"])
+def test_wide_ridge_has_ten_digits(rng, kind, alpha):
+    X = {
+        "plain": lambda: rng.standard_normal((7, 12)),
+        "mixed scales": lambda: rng.standard_normal((7, 12)) * np.geomspace(1e-6, 1e8, 12),
+        "correlated": lambda: 5 + conditioned(rng, 12, 7, 1e6).T,
+        "low rank": lambda: rng.standard_normal((7, 3)) @ rng.standard_normal((3, 12)),
+    }[kind]()
+    y, w = rng.standard_normal(7), rng.uniform(0.5, 2, 7)
+    model = fr.Ridge(alpha).fit(X, y, w)
+    assert scaled_error(model, solve_exactly(X, y, w, alpha), X, w) < 1e-10
+
+
+@pytest.mark.parametrize("spread", [0, 6, 14])
+def test_wide_least_squares_has_the_smallest_slopes(rng, spread):
+    X = rng.standard_normal((6, 11)) * 10.0 ** rng.uniform(-spread, spread, 11)
+    y = rng.standard_normal(6)
+    steps = exactly(X[1:]) - exactly(X[0])
+    truth = steps.T @ eliminate(steps @ steps.T, exactly(y[1:]) - exactly(y[0]))
+    model = fr.LinearRegression().fit(X, y)
+    assert model.rank_ == 5
+    assert np.linalg.norm(model.coef_ - truth.astype(float)) < 1e-10 * np.linalg.norm(model.coef_)
+    assert_allclose(model.predict(X), y, atol=1e-10)
+
+
+@pytest.mark.parametrize("unit", [1.0, 2.0**40, 2.0**-70])
+def test_separate_dependencies_stay_separate_in_any_units(rng, unit):
+    a, b, c = rng.integers(-99, 100, (3, 60)).astype(float)
+    X = np.c_[a * unit, b, 2 * a * unit, c, b + c, np.full(60, 0.3), np.zeros(60)]
+    model = fr.LinearRegression().fit(X, 5 * a + 3 * b + 7)
+    assert model.rank_ == 3
+    assert_allclose(model.coef_ * [unit, 1, unit, 1, 1, 1, 1], [1, 2, 2, -1, 1, 0, 0], atol=1e-11)
+    assert model.intercept_ == pytest.approx(7, abs=1e-10)
