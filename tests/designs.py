@@ -12,7 +12,9 @@ LAYOUTS = {
     "rows apart": lambda a: np.c_[a, a][:, : a.shape[1]],
 }
 
-NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"] + [f"Wampler{k}" for k in range(1, 6)]
+NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"] + [
+    f"Wampler{k}" for k in range(1, 6)
+]
 
 
 def conditioned(rng, n, d, condition, spectrum="graded"):

@@ -73,7 +73,7 @@ def floor(moments: Floats, j: int) -> float:
 @inline
 def sum_noise(n: float) -> float:
     """Return a generous relative error of a blocked sum of n terms, from a random walk."""
-    return EPSILON * (12.0 + math.sqrt(n) / 24.0)
+    return EPSILON * (18.0 + math.sqrt(n) / 16.0)
 
 
 @inline

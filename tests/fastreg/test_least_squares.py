@@ -26,7 +26,9 @@ def test_equals_the_normal_equations_for_any_shape_layout_and_dtype(d):
         assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, atol=1e-12)
 
 
-@pytest.mark.parametrize(("n", "d", "rank"), [(40, 9, 4), (9, 40, 8), (30, 200, 11), (300, 150, 140), (1, 3, 0)])
+@pytest.mark.parametrize(
+    ("n", "d", "rank"), [(40, 9, 4), (9, 40, 8), (30, 200, 11), (300, 150, 140), (1, 3, 0)]
+)
 @pytest.mark.parametrize("alpha", [0.0, 0.5])
 def test_deficient_and_wide_fits_equal_the_pseudoinverse(rng, n, d, rank, alpha):
     X = 2 + rng.standard_normal((n, rank)) @ rng.standard_normal((rank, d))

@@ -25,9 +25,13 @@ def test_boston_matches_the_published_fit(reference_data):
     held_out = table.index.isin(np.loadtxt(reference_data / "boston_test_rows.txt", dtype=int))
     X, y = table[["LSTAT", "RM"]], table["MEDV"]
     model = fr.LinearRegression().fit(X[~held_out], y[~held_out])
-    assert_allclose([model.intercept_, *model.coef_], [2.43370426, -0.70314558, 4.57890942], atol=5e-9)
+    assert_allclose(
+        [model.intercept_, *model.coef_], [2.43370426, -0.70314558, 4.57890942], atol=5e-9
+    )
     errors = y[held_out] - model.predict(X[held_out])
-    assert_allclose([errors.abs().mean(), (errors**2).mean()], [4.440107104, 39.210510193], atol=1e-9)
+    assert_allclose(
+        [errors.abs().mean(), (errors**2).mean()], [4.440107104, 39.210510193], atol=1e-9
+    )
     assert model.score(X[held_out], y[held_out]) == pytest.approx(0.604638945, abs=1e-9)
 
 
@@ -54,7 +58,9 @@ def test_ten_digits_at_every_condition_number(digits):
         intercept = bool(rng.integers(4))
         X += intercept * rng.standard_normal(d) * 10 ** rng.uniform(-1, min(10 - digits, 8))
         X *= 10.0 ** rng.integers(-8, 9, d)
-        y = X @ (rng.standard_normal(d) / X.std(0)) + rng.choice([0, 1e-6, 1, 100]) * rng.standard_normal(n)
+        y = X @ (rng.standard_normal(d) / X.std(0)) + rng.choice(
+            [0, 1e-6, 1, 100]
+        ) * rng.standard_normal(n)
         w = rng.choice([0.0, 0.1, 1, 1, 7], n) + (np.arange(n) < 9) if rng.integers(2) else None
         alpha = rng.choice([0, 0, 1e-12, 1])
         model = fr.Ridge(alpha, fit_intercept=intercept).fit(X, y, w)
@@ -105,3 +111,9 @@ def test_separate_dependencies_stay_separate_in_any_units(rng, unit):
     assert model.rank_ == 3
     assert_allclose(model.coef_ * [unit, 1, unit, 1, 1, 1, 1], [1, 2, 2, -1, 1, 0, 0], atol=1e-11)
     assert model.intercept_ == pytest.approx(7, abs=1e-10)
+
+
+def test_a_fit_that_the_penalty_shrinks_below_the_rounding_of_the_mean(rng):
+    X, y = 1e-6 * rng.standard_normal((18, 1)), rng.standard_normal(18)
+    y -= y.mean()
+    assert scaled_error(fr.Ridge(1e8).fit(X, y), solve_exactly(X, y, alpha=1e8), X) < 1e-10

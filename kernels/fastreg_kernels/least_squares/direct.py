@@ -101,6 +101,7 @@ def _solve(moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floa
         push = noise * (math.sqrt(penalised) + math.sqrt(data_share * moments[SQUARES, d + k]))
         slope_error = push * inverse_norm * math.sqrt(data_share)
         intercept_error = math.sqrt(weight) * (push * leverage + 2.0 * EPSILON * terms)
+        intercept_error += noise * math.sqrt(moments[SQUARES, d + k])  # That of the mean of y.
         accurate &= slope_error <= PROMISE * math.sqrt(size)
         accurate &= intercept_error <= PROMISE * math.sqrt(intercept + size)
     full_rank = PROBE_MARGIN * rounding * inverse_norm < 1.0

@@ -1,0 +1,128 @@
+"""The tuned routines, against NumPy on whole numbers, whose sums are exact."""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastreg_kernels import gram as g
+from fastreg_kernels.jit import kernel
+from fastreg_kernels.matrix import DTYPES, Rows, absent, between, matrix, matrix_of_columns, take
+from fastreg_kernels.predict import predict
+from fastreg_kernels.reading import read_block
+from fastreg_kernels.scratch import NO_SCRATCH, padded
+from fastreg_kernels.simd import LANES, address
+from fastreg_kernels.tile import TILE_VECTORS, VECTOR_BYTES, tile
+from fastreg_kernels.triangular import absorb, cholesky, factor_shape
+from tests.designs import LAYOUTS
+
+
+def check_gram(X, y, w=None, described=None):
+    n, d = X.shape
+    columns = d + y.shape[1]
+    frame = np.array([np.arange(columns), np.full(columns, 2), np.ones(columns)], float)
+    sums = np.full(g.sums_shape(d, columns), np.nan)
+    rows = Rows(described or matrix(X), matrix(y), absent(n) if w is None else matrix(w))
+    g.gram(rows, frame, sums, NO_SCRATCH)
+    Z, w = np.c_[X.astype(float), y] * 2 - frame[g.ORIGIN], np.ones(n) if w is None else w
+    assert_array_equal(np.triu(sums[:d, :columns]), np.triu((Z.T * w)[:d] @ Z))
+    assert_array_equal(sums[g.SUMS, :columns], w @ Z)
+    assert_array_equal(sums[g.SUMS_OF_SQUARES, :columns], w @ Z**2)
+    assert sums[g.SUM_OF_WEIGHTS, 0] == w.sum()
+
+
+@kernel
+def one_tile(rows, vectors, C, A, B):
+    c, a = (address(C), C.strides[0]), (address(A), A.strides[0])
+    tile(rows, vectors, c, a, (address(B), B.strides[0], VECTOR_BYTES), len(A), -1.0, 0)
+
+
+@pytest.mark.parametrize("vectors", range(1, TILE_VECTORS + 1))
+def test_the_tile_updates_its_block_and_nothing_else(rng, vectors):
+    for rows in range(1, LANES + 2):
+        for depth in 0, 1, 7, 64:
+            A, B, C = (rng.integers(-9, 9, (m, 40)).astype(float) for m in (depth, depth, 12))
+            expected, before, width = C - A.T[:12] @ B, C.copy(), vectors * LANES
+            one_tile(rows, vectors, C, A, B)
+            assert_array_equal(C[: min(rows, LANES), :width], expected[: min(rows, LANES), :width])
+            assert_array_equal(C[LANES:], before[LANES:])
+            assert_array_equal(C[:, width:], before[:, width:])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_gram_is_exact_for_every_remainder_of_the_vector_width(rng, layout):
+    for d in [*range(1, 35), 61]:
+        n, t = rng.choice([1, 2, 7, 127, 128, 129, 300]), rng.choice([1, 3, 12])
+        X = layout(rng.integers(0, 99, (n, d)).astype(rng.choice(DTYPES[:3] + DTYPES)))
+        w = rng.integers(0, 4, n) ** 2 if d % 2 else None
+        check_gram(X, layout(rng.integers(-9, 9, (n, t))), w)
+
+
+def test_gram_is_exact_when_split_over_threads(rng):
+    X = rng.integers(-9, 9, (150_001, 11)).astype(float)
+    check_gram(X[:, :10], X[:, 10:], rng.integers(0, 3, len(X)) ** 2.0)
+
+
+def test_gram_reads_separate_columns_and_chosen_rows(rng):
+    columns = [rng.integers(0, 99, 500).astype(dtype) for dtype in [*DTYPES, bool]]
+    X, y, order = (
+        np.array(columns, float).T.copy(),
+        rng.integers(9, size=(200, 1)),
+        rng.permutation(500),
+    )
+    for whole in matrix(X), matrix_of_columns(columns):
+        check_gram(X[100:300], y, described=between(whole, 100, 300))
+        check_gram(X[order[50:250]], y, described=between(take(whole, order), 50, 250))
+
+
+@pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 63, 65, 150])
+def test_cholesky_and_householder_give_the_same_factor_as_lapack(rng, d):
+    Z = rng.standard_normal((padded(2 * d + 3), d + 2))
+    expected = np.linalg.cholesky(Z.T @ Z).T[:d]
+    by_products, by_rows = np.zeros(factor_shape(d, 2)), np.zeros((d, d + 2))
+    by_products[:d, : d + 2] = (Z.T @ Z)[:d]
+    assert cholesky(by_products, d)
+    absorb(by_rows, d, Z.T.copy(), len(Z))
+    assert_allclose(np.triu(by_products[:d, : d + 2]), expected, atol=1e-11)
+    assert_allclose(by_rows, expected, atol=1e-11)
+    assert not cholesky(np.zeros(factor_shape(d, 0)), d)
+
+
+def fenced(array, order, at_end):
+    """Copy an array to memory that begins or ends at a page that may not be touched."""
+    page = mmap.PAGESIZE
+    length = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, length + 2 * page), np.uint8)
+    for fence in 0, page + length:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
+    start = page + (length - array.nbytes) * at_end
+    copy = np.ndarray(array.shape, array.dtype, memory, start, order=order)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i2"])
+@pytest.mark.parametrize("order", "CF")
+def test_vector_loads_stop_at_a_protected_page(rng, dtype, order):
+    for d in range(1, 2 * LANES + 2):
+        for n, at_end in (1, True), (5, True), (131, True), (3, False):
+            X, y, w = (
+                fenced(values.astype(dtype), order, at_end)
+                for values in (
+                    rng.integers(9, size=(n, d)),
+                    rng.integers(9, size=(n, 2)),
+                    np.ones(n),
+                )
+            )
+            check_gram(X, y, w)
+            block = np.empty((d, padded(n)))
+            read_block(matrix(X), 0, n, block)
+            assert_array_equal(block[:, :n], X.T)
+            for t in 1, 3:
+                out = fenced(np.zeros((n, t)), "C", at_end)
+                assert predict(matrix(X), np.ones((t, d)), np.zeros(t), out)
+                assert_array_equal(out[:, -1], X.sum(1))
