@@ -110,7 +110,7 @@ def read_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
     if is_dense(kind, step) and not M.order:
         at += (M.first + start) * step
         for i in range(0, count, LANES):
-            prefetch(at + (i + BLOCK) * step)
+            prefetch(at + (i + 2 * BLOCK) * step)
             store(out, i, read_vector(at + i * step, kind, count - i))
         return
     i = 0
@@ -136,15 +136,20 @@ def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
             read_column(M, j, start, count, out[j])
         return
     ahead = min(BLOCK, max(LANES, _AHEAD_BYTES // (8 * M.d))) * M.row_step
+    square = view(0.0, _stack_square(), (LANES, LANES))
     for i in range(0, count, LANES):
         last = count - 1 - i
         for j in range(0, M.d, LANES):
-            square = view(0.0, _stack_square(), (LANES, LANES))
-            for k in range(LANES):
-                at = M.address + stored_row(M, start + i + min(k, last)) * M.row_step
-                at += j * M.column_step
-                prefetch(at + ahead)
-                store(square, (k, 0), read_vector(at, M.kind, M.d - j if k <= last else 0))
+            at = M.address + j * M.column_step
+            if last >= LANES - 1 and not M.order:
+                at += (M.first + start + i) * M.row_step
+                for k in range(LANES):
+                    prefetch(at + k * M.row_step + ahead)
+                    store(square, (k, 0), read_vector(at + k * M.row_step, M.kind, M.d - j))
+            else:
+                for k in range(LANES):
+                    row = at + stored_row(M, start + i + min(k, last)) * M.row_step
+                    store(square, (k, 0), read_vector(row, M.kind, M.d - j if k <= last else 0))
             columns = transposed(address(square), VECTOR_BYTES)
             for k in range(LANES):
                 if j + k < M.d:

@@ -1,6 +1,6 @@
-"""The register tiles, unrolled for this CPU: a block of a matrix product, and a transpose.
+"""The register tiles, unrolled for this CPU: two blocks of matrix products, and a transpose.
 
-Both work on raw byte addresses, so their callers answer for the bounds.
+They work on raw byte addresses, so their callers answer for the bounds.
 """
 
 import functools
@@ -27,6 +27,8 @@ from fastreg_kernels.simd import (
 # With LANES rows, this many vectors of sums nearly fill the registers and leave room for operands.
 TILE_VECTORS = {8: 3, 4: 3, 2: 6}[LANES]
 TILE_COLUMNS = TILE_VECTORS * LANES
+# A square of this side, and its operands, fit in the registers too.
+DOT_COLUMNS = 4 if LANES == 8 else 3
 VECTOR_BYTES = 8 * LANES
 CACHE_LINE = 64
 
@@ -119,6 +121,57 @@ def tile(
     vectors. Meanwhile `depth` cache lines are prefetched from `ahead` on.
     """
     _tile(min(rows, LANES), vectors, c[0], c[1], a[0], a[1], b[0], b[1], b[2], depth, sign, ahead)
+
+
+def _emit_totals(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Emit the sum of each vector's lanes, in a tree that packs the sums of several together."""
+    packed = vectors + [VECTOR(None)] * (-len(vectors) % LANES)
+    for _ in range(LANES.bit_length() - 1):
+        packed = [
+            builder.fadd(*(shuffle(builder, *pair, list(range(k, 2 * LANES, 2))) for k in (0, 1)))
+            for pair in zip(packed[::2], packed[1::2], strict=True)
+        ]
+    return packed
+
+
+def _emit_dots(builder: Any, diagonal: bool, args: Any) -> None:
+    c, c_step, a, b, step, length = args
+    side = range(DOT_COLUMNS)
+    sums = {(i, j): cgutils.alloca_once_value(builder, VECTOR(None)) for i in side for j in side}
+    with cgutils.for_range_slice(builder, I64(0), length, I64(LANES)) as (k, _):
+        left, right = (
+            [
+                builder.load(_pointer(builder, VECTOR, base, (k, I64(8)), (i, step)), align=8)
+                for i in side
+            ]
+            for base in (a, a if diagonal else b)
+        )
+        for (i, j), vector_sum in sums.items():
+            if j >= i or not diagonal:
+                terms = left[i], right[j], builder.load(vector_sum)
+                builder.store(call_llvm(builder, _MULTIPLY_ADD, VECTOR, *terms), vector_sum)
+    totals = _emit_totals(builder, [builder.load(vector_sum) for vector_sum in sums.values()])
+    for i in side:
+        which, lane = divmod(i * DOT_COLUMNS, LANES)
+        pair = totals[which], totals[min(which + 1, len(totals) - 1)]
+        row = shuffle(builder, *pair, [lane + j for j in side])
+        target = _pointer(builder, row.type, c, (i, c_step))
+        builder.store(builder.fadd(builder.load(target, align=8), row), target, align=8)
+
+
+@primitive(types.none)
+def dot_tile(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``dot_tile(c, c_step, a, b, step, length)``: C[i, j] += A[i] · B[j].
+
+    C is square, of side `DOT_COLUMNS`.
+    A's and B's rows are `step` bytes apart, and zero from `length` up to a whole vector. If they
+    are the same rows, only the upper triangle is updated.
+    """
+    with builder.if_else(builder.icmp_signed("==", args[2], args[3])) as branches:
+        for branch, diagonal in zip(branches, (True, False), strict=True):
+            with branch:
+                _emit_dots(builder, diagonal, args)
+    return context.get_dummy_value()
 
 
 @primitive(types.UniTuple(vector, LANES))

@@ -1,20 +1,22 @@
-"""The Gram routine: cross-products of shifted, weighted rows, in one read of the data.
+"""The Gram routine for many columns: vectors run along a row, and tiles add outer products.
 
-With Z = √w · ([X y] · scale − origin), a block of rows of Z is packed into a panel, and register
-tiles add its products to the upper triangle of XᵀZ. The panel is stored as slivers: sliver v holds
-columns v·LANES … of each row, one vector a row, so every stream that a tile reads is contiguous.
-
-A `frame` is (3, d + t) or taller: the rows `ORIGIN` and `SCALE`, and the weights' scale at
-`WEIGHT_SCALE`. The `sums` are (padded(d) + 3, pitch(d + t)): the cross-products, then the rows
-`SUMS` (Σ √w·z), `SUMS_OF_SQUARES` (Σ z²), and `SUM_OF_WEIGHTS`, which starts with Σ w.
-Sums that have only those three rows skip the cross-products.
+A block of rows of Z is packed into a panel of slivers. Sliver v holds columns v·LANES … of each
+row, one vector a row, so every stream that a tile reads is contiguous.
 """
 
+from fastreg_kernels.gram.layout import (
+    ORIGIN,
+    SCALE,
+    SUM_OF_WEIGHTS,
+    SUMS,
+    SUMS_OF_SQUARES,
+    WEIGHT_SCALE,
+    read_root_weights,
+)
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows
-from fastreg_kernels.passes import add, row_pass
 from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space
+from fastreg_kernels.scratch import LINE, Floats, carve, padded, space
 from fastreg_kernels.simd import (
     LANES,
     address,
@@ -23,45 +25,15 @@ from fastreg_kernels.simd import (
     load,
     select,
     splat,
-    sqrt,
     store,
-    total,
 )
 from fastreg_kernels.tile import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES, tile, transposed
-
-ORIGIN, SCALE, WEIGHT_SCALE = 0, 1, (2, 0)
-SUMS, SUMS_OF_SQUARES, SUM_OF_WEIGHTS = -3, -2, -1
-
-
-@inline
-def pitch(columns: int) -> int:
-    """Return a row length of an odd number of vectors if long, to spread it over the cache."""
-    return padded(columns) | (LANES if columns > 32 else 0)
-
-
-@inline
-def sums_shape(products: int, columns: int) -> tuple[int, int]:
-    """Return the shape of the sums of d + t `columns`, with d rows of `products` or none."""
-    return padded(products) + 3, pitch(columns)
 
 
 @inline
 def _panel_shape(n: int, columns: int) -> tuple[int, int, int]:
     # One spare row keeps the slivers from competing for the same cache sets.
     return padded(columns) // LANES, min(padded(n), BLOCK) + 1, LANES
-
-
-@jitable
-def read_root_weights(w: Matrix, start: int, count: int, scale: float, roots: Floats) -> float:
-    """roots[:count] = √(scale · w[start:]), then zeros to a whole vector. Return Σ scale · w."""
-    if w.d:
-        read_column(w, 0, start, count, roots)
-    weight = splat(0.0)
-    for i in range(0, count, LANES):
-        each = scale * (load(roots, i) if w.d else select(first_lanes(count - i), splat(1.0), 0.0))
-        weight += each
-        store(roots, i, sqrt(each) if w.d else each)
-    return total(weight)
 
 
 @inline
@@ -125,10 +97,8 @@ def _add_column_sums(panel: Floats, roots: Floats, d: int, sums: Floats) -> None
     count, last = len(roots), len(sums)
     for v in range(len(panel)):
         sliver, j = panel[v], v * LANES
-        for row in range(
-            last + SUMS, last + (SUM_OF_WEIGHTS if j + LANES > d else SUMS_OF_SQUARES)
-        ):
-            squares = row == last + SUMS_OF_SQUARES
+        for squares in range(2 if j + LANES > d else 1):
+            row = last + (SUMS_OF_SQUARES if squares else SUMS)
             a = b = c = e = splat(0.0)  # Four sums in turn hide the latency of each.
             for i in range(count):
                 z = load(sliver, (i, 0))
@@ -172,18 +142,18 @@ def _add_products(panel: Floats, count: int, X: Matrix, following: int, sums: Fl
 
 
 @jitable
-def _body_space(n: int, d: int, t: int) -> int:
+def panel_space(n: int, d: int, t: int) -> int:
     slivers, height, _ = _panel_shape(n, d + t)
     return space(slivers * height * LANES) + (LANES + 1) * BLOCK
 
 
 @kernel
-def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
+def add_by_panels(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
+    """Fill the `sums`, which must be zero."""
     X = rows.X
     panel, scratch = carve(scratch, _panel_shape(X.n, X.d + rows.y.d))
     staging, scratch = carve(scratch, (LANES, BLOCK))
     roots, scratch = carve(scratch, (BLOCK,))
-    fill(sums, 0.0)
     products = min(X.d, len(sums) + SUMS)
     for start in range(0, X.n, BLOCK):
         count = min(BLOCK, X.n - start)
@@ -194,19 +164,3 @@ def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None
         sums[SUM_OF_WEIGHTS, 0] += weight
     for j in range(products):
         sums[SUMS_OF_SQUARES, j] = sums[j, j]
-
-
-@jitable
-def gram_nanoseconds(d: int, t: int) -> float:
-    """Return the rough cost of one row."""
-    return 2.0 + (d + t) * (0.25 + 0.008 * d)
-
-
-gram = row_pass(_gram_part, add, gram_nanoseconds, _body_space)
-"""``gram(rows, frame, sums, scratch)``: overwrite `sums` with those of the rows."""
-
-
-@jitable
-def gram_space(n: int, d: int, t: int, products: int) -> int:
-    height, width = sums_shape(products, d + t)
-    return space(height * width) + _body_space(n, d, t)
