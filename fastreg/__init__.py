@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fastreg._lad import LADRegression as LADRegression
     from fastreg._least_squares import LinearRegression as LinearRegression
     from fastreg._least_squares import Ridge as Ridge
+    from fastreg._rls import RecursiveLeastSquares as RecursiveLeastSquares
     from fastreg_kernels.status import Status as Status
     from fastreg_kernels.threads import set_num_threads as set_num_threads
 
@@ -16,6 +17,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "LADRegression": "fastreg._lad",
     "LinearRegression": "fastreg._least_squares",
+    "RecursiveLeastSquares": "fastreg._rls",
     "Ridge": "fastreg._least_squares",
     "Status": "fastreg_kernels.status",
     "set_num_threads": "fastreg_kernels.threads",

@@ -1,0 +1,1 @@
+"""Recursive least squares, by square-root-free Givens rotations."""

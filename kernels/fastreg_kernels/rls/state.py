@@ -1,0 +1,108 @@
+"""A stream's state, in one float64 array, and the coefficients that it implies.
+
+The weighted, centred cross-products of X are Uᵀ D U, with D diagonal and U unit upper triangular,
+and the slopes solve U b = θ. The array is `HEAD` scalars, then one vector for each name below, then
+U above its diagonal, in panels of `LINE` columns. The layout is the same on every processor.
+
+============  ==================================================================================
+`ORIGIN`      The means, rounded. A mean is origin + offset, to more than float64 holds.
+`OFFSET`
+`DIAGONAL`    D. It is zero for a column that no row has identified.
+`THETA`       θ.
+`NOISE`       The weighted square of one row's rounding in each column: its recent peak.
+`FADE`        λ to the power of the number of rows since each column last brought anything new.
+`ROUNDING`    The square of each column's relative rounding.
+============  ==================================================================================
+"""
+
+from fastreg_kernels.jit import brief_kernel, inline, jitable
+from fastreg_kernels.moments import FLOAT64_ROUNDING
+from fastreg_kernels.scratch import LINE, Floats, fill, space
+from fastreg_kernels.simd import LANES, fma, load, splat, total
+
+FEATURES, FORGETTING, ALPHA, INTERCEPT, WEIGHT, MEMORY, Y_ORIGIN, Y_OFFSET, HEAD = range(9)
+"""`WEIGHT` is Σ λ^(t−i) wᵢ, and `MEMORY` is Σ λ^(t−i)."""
+ORIGIN, OFFSET, DIAGONAL, THETA, NOISE, FADE, ROUNDING, VECTORS = range(8)
+
+MOST_FEATURES = 4096
+"""An update works on the stack, and at this width takes 200 kB of it."""
+
+
+@inline
+def vector_at(name: int, d: int) -> int:
+    """Return where one of the named vectors starts."""
+    return HEAD + name * space(d)
+
+
+@inline
+def column_at(j: int, d: int) -> int:
+    """Return where U[0, j] lies. U[i, j] lies `LINE` · i further on."""
+    first = j // LINE * LINE
+    return vector_at(VECTORS, d) + first * (first + LINE) // 2 + j - first
+
+
+@inline
+def state_space(d: int) -> int:
+    """Return the length of the state of a stream of d features."""
+    return column_at(space(d), d)
+
+
+@inline
+def features_of(state: Floats) -> int:
+    """Return a state's number of features, or 0 if the array is not a state."""
+    if len(state) < HEAD or not 1.0 <= state[FEATURES] <= MOST_FEATURES:
+        return 0
+    d = int(state[FEATURES])
+    return d if len(state) == state_space(d) else 0
+
+
+@jitable
+def start(state: Floats, d: int, forgetting: float, alpha: float, intercept: bool) -> None:
+    """Overwrite `state`, of `state_space(d)`, with that of a stream that has seen no rows."""
+    fill(state, 0.0)
+    state[FEATURES], state[FORGETTING] = d, forgetting
+    state[ALPHA], state[INTERCEPT] = alpha, intercept
+    for j in range(d):
+        state[vector_at(DIAGONAL, d) + j] = alpha
+        state[vector_at(FADE, d) + j] = 1.0
+        state[vector_at(ROUNDING, d) + j] = FLOAT64_ROUNDING**2
+
+
+@jitable
+def identified(state: Floats) -> bool:
+    """Tell whether every coefficient has been identified."""
+    d = int(state[FEATURES])
+    known = state[WEIGHT] > 0.0 or state[INTERCEPT] == 0.0
+    for j in range(d):
+        known &= state[vector_at(DIAGONAL, d) + j] > 0.0
+    return known
+
+
+@jitable
+def solve_slopes(state: Floats, slopes: Floats) -> float:
+    """Solve U b = θ into the first d of `slopes`, and return the intercept."""
+    d = int(state[FEATURES])
+    at_origin, at_offset = state[Y_ORIGIN], state[Y_OFFSET]
+    for first in range((d - 1) // LINE * LINE, -1, -LINE):
+        stop, panel = min(first + LINE, d), column_at(first, d) - first
+        for i in range(stop - 1, first - 1, -1):
+            slope = state[vector_at(THETA, d) + i]
+            if stop < d:
+                sums = splat(0.0)
+                for j in range(stop, d, LANES):
+                    sums = fma(
+                        load(state, column_at(j, d) + LINE * i), load(slopes, j, d - j), sums
+                    )
+                slope -= total(sums)
+            for j in range(stop - 1, i, -1):
+                slope = fma(-state[panel + LINE * i + j], slopes[j], slope)
+            slopes[i] = slope
+            at_origin = fma(-state[vector_at(ORIGIN, d) + i], slope, at_origin)
+            at_offset = fma(-state[vector_at(OFFSET, d) + i], slope, at_offset)
+    return at_origin + at_offset
+
+
+@brief_kernel
+def solve(state: Floats, coef: Floats) -> None:
+    """Fill coef, (1 + d,), with the intercept and then the slopes."""
+    coef[0] = solve_slopes(state, coef[1:])

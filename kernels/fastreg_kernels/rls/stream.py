@@ -1,0 +1,119 @@
+"""What callers do with a stream: learn a row, predict a row, or learn many."""
+
+import math
+from typing import NamedTuple
+
+from numba.core import types
+
+from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly
+from fastreg_kernels.matrix import FLOAT32, Matrix, Rows
+from fastreg_kernels.moments import FLOAT32_ROUNDING
+from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
+from fastreg_kernels.rls.rotation import WORK_ROWS, learn, prediction_from, stack_room, substitute
+from fastreg_kernels.rls.state import MEMORY, ROUNDING, features_of, solve_slopes, vector_at
+from fastreg_kernels.scratch import Floats, carve, space, view
+from fastreg_kernels.simd import LANES, address, prefetch, store
+
+
+class Record(NamedTuple):
+    """Where `run` writes each row's results. An array with no rows is left out."""
+
+    outputs: Floats
+    """(n, 2): the prediction and the error from before the row."""
+    coef: Floats
+    """(n, 1 + d): the intercept and the slopes after the row."""
+
+
+@inline
+def _stage(x: Floats, room: int) -> tuple[Floats, Floats]:
+    """Return x as a contiguous array, and an update's work, both in `_room_for(len(x))`."""
+    d, at = len(x), address(x)
+    work = view(0.0, room, (WORK_ROWS + 1, space(d)))
+    if x.strides[0] != 8:
+        at = address(work, (WORK_ROWS, 0))
+        for j in range(d):
+            work[WORK_ROWS, j] = x[j]
+    return view(0.0, at, (d,)), work
+
+
+@inline
+def _room_for(d: int) -> int:
+    return (WORK_ROWS + 1) * space(d)
+
+
+@brief_kernel
+def update(state: Floats, x: Floats, y: float, weight: float) -> float:
+    """Learn one row and return its error, or NaN if it is refused or x does not suit the state."""
+    d = features_of(state)
+    if d == 0 or len(x) != d:
+        return math.nan
+    row, work = _stage(x, stack_room(_room_for(d)))
+    return learn(state, row, y, weight, work)[1]
+
+
+@brief_kernel
+def predict(state: Floats, x: Floats) -> float:
+    """Return the prediction for one row, or NaN if x does not suit the state."""
+    d = features_of(state)
+    if d == 0 or len(x) != d:
+        return math.nan
+    row, work = _stage(x, stack_room(_room_for(d)))
+    return prediction_from(state, substitute(state, row, work))
+
+
+update_row = entry(update, types.float64[::1], readonly(1), types.float64, types.float64)
+predict_row = entry(predict, types.float64[::1], readonly(1))
+
+
+@jitable
+def _read_rows(X: Matrix, start: int, count: int, out: Floats, spare: Floats) -> None:
+    """out[:count, :d] = X[start : start + count]."""
+    if is_dense(X.kind, X.column_step):
+        for i in range(count):
+            row = X.address + stored_row(X, start + i) * X.row_step
+            for j in range(0, X.d, LANES):
+                prefetch(row + j * X.column_step + BLOCK * X.row_step)
+                store(out, (i, j), read_vector(row + j * X.column_step, X.kind, X.d - j))
+        return
+    for j in range(X.d):
+        read_column(X, j, start, count, spare)
+        for i in range(count):
+            out[i, j] = spare[i]
+
+
+@kernel
+def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
+    """Learn rows of one target in order, and return how many came before the first refused one."""
+    n, d = rows.X.n, rows.X.d
+    work, scratch = carve(scratch, (WORK_ROWS, space(d)))
+    X, scratch = carve(scratch, (min(n, BLOCK), space(d)))
+    y, scratch = carve(scratch, (BLOCK,))
+    w, scratch = carve(scratch, (BLOCK,))
+    for j in range(d if state[MEMORY] == 0.0 else 0):
+        if column(rows.X, j)[2] == FLOAT32:
+            state[vector_at(ROUNDING, d) + j] = FLOAT32_ROUNDING**2 * d
+    for start in range(0, n, BLOCK):
+        count = min(BLOCK, n - start)
+        _read_rows(rows.X, start, count, X, y)
+        read_column(rows.y, 0, start, count, y)
+        if rows.w.d:
+            read_column(rows.w, 0, start, count, w)
+        for i in range(count):
+            prediction, error = learn(state, X[i][:d], y[i], w[i] if rows.w.d else 1.0, work)
+            if math.isnan(error):
+                return start + i
+            if len(record.outputs):
+                record.outputs[start + i, 0], record.outputs[start + i, 1] = prediction, error
+            if len(record.coef):
+                record.coef[start + i, 0] = solve_slopes(state, record.coef[start + i][1:])
+    return n
+
+
+@jitable
+def run_space(n: int, d: int) -> int:
+    return (WORK_ROWS + min(n, BLOCK)) * space(d) + 2 * BLOCK
+
+
+def row_nanoseconds(d: int) -> float:
+    """Return the rough cost of learning a row."""
+    return 20.0 + 4.0 * d + 0.15 * d * d
