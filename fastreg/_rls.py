@@ -191,10 +191,13 @@ class RecursiveLeastSquares(Model):
             and isinstance(y, _REALS)
             and isinstance(weight, _REALS)
         ):
-            with self._lock:
-                error = update_row()(state, row, y, weight)
-            if error == error:
-                return error
+            try:
+                with self._lock:
+                    error = update_row()(state, row, y, weight)
+                if error == error:
+                    return error
+            except TypeError:
+                pass  # An integer too large for a float: the checks below say so.
         X, names = _as_row(x)
         targets = np.asarray(as_numbers(y, "y")[0])[None]
         check_finite(X, "x", names)

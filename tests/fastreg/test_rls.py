@@ -69,7 +69,12 @@ def test_update_gives_the_bits_of_filter(data, form):
 
 @pytest.mark.parametrize(
     "form",
-    [np.asfortranarray, pd.DataFrame, lambda X: X.astype("i2"), lambda X: X[:, ::-1].copy()[:, ::-1]],
+    [
+        np.asfortranarray,
+        pd.DataFrame,
+        lambda X: X.astype("i2"),
+        lambda X: X[:, ::-1].copy()[:, ::-1],
+    ],
 )
 def test_layout_and_dtype_change_no_bits(rng, form):
     X, y = rng.integers(-50, 50, (300, 11)).astype(float), rng.standard_normal(300)

@@ -163,7 +163,7 @@ def _plan(state: Floats, x: Floats, weight: float, resistance: float, work: Floa
         noise = select(rounding > noise, rounding, noise)
         level = noise + load(work, (NOISE_OF_Z, j)) + _FLOOR
         D = select(fade > _LOST, _forgotten(D, forgetting), D)
-        bar = select((fade < _FADED) | (D <= level), level, -1.0)
+        bar = select((fade < _FADED) | (level >= D), level, -1.0)
         w, kept, resistance = _row_weights(resistance, z, D, bar)
         news = w * z * z
         grown = select(kept, D + news, D)
