@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fastreg._lad import LADRegression as LADRegression
     from fastreg._least_squares import LinearRegression as LinearRegression
     from fastreg._least_squares import Ridge as Ridge
+    from fastreg._pls import PLSRegression as PLSRegression
     from fastreg._rls import RecursiveLeastSquares as RecursiveLeastSquares
     from fastreg_kernels.status import Status as Status
     from fastreg_kernels.threads import set_num_threads as set_num_threads
@@ -18,6 +19,7 @@ _HOMES = {
     "LADRegression": "fastreg._lad",
     "LinearRegression": "fastreg._least_squares",
     "RecursiveLeastSquares": "fastreg._rls",
+    "PLSRegression": "fastreg._pls",
     "Ridge": "fastreg._least_squares",
     "Status": "fastreg_kernels.status",
     "set_num_threads": "fastreg_kernels.threads",

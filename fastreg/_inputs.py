@@ -177,7 +177,7 @@ def rows_of(X: Table, y: Table, weights: Array | None) -> Rows:
     )
 
 
-def _blocks(table: Table) -> Iterator[tuple[int, Array]]:
+def blocks(table: Table) -> Iterator[tuple[int, Array]]:
     step = max(1, _SCAN_VALUES // max(1, int(np.prod(table.shape[1:]))))
     for start in range(0, table.shape[0], step):
         yield start, np.asarray(table[start : start + step])
@@ -185,7 +185,7 @@ def _blocks(table: Table) -> Iterator[tuple[int, Array]]:
 
 def check_finite(table: Table, argument: str, names: Names = None, *, signed: bool = True) -> None:
     """Raise an error that names the first NaN or infinity, or negative value unless `signed`."""
-    for start, block in _blocks(table):
+    for start, block in blocks(table):
         good = np.isfinite(block) if signed else np.isfinite(block) & (block >= 0)
         if not good.all():
             index = np.unravel_index(np.argmin(good), good.shape)

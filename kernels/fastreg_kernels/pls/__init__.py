@@ -1,0 +1,1 @@
+"""Partial least squares; `driver` holds the entry points."""

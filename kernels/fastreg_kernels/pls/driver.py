@@ -1,0 +1,113 @@
+"""The driver: tall data is fitted from its moments, and wide data from its rows.
+
+Cross-products that prove too coarse for a late component give way to a factor from QR.
+"""
+
+from typing import NamedTuple
+
+from fastreg_kernels.householder import factor_rows, factor_rows_space
+from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.least_squares.ladder import moments_shape
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import FACTOR, FORM, HEAD, measure, measure_space
+from fastreg_kernels.pls.components import Calibration, coefficients, component_length
+from fastreg_kernels.pls.extraction import (
+    Extraction,
+    from_factor,
+    from_moments_space,
+    from_products,
+    from_rows,
+    from_rows_space,
+)
+from fastreg_kernels.scratch import Floats, carve, copy, reserve, space
+from fastreg_kernels.status import Status
+
+
+class Setting(NamedTuple):
+    n_components: int
+    scale: bool
+
+
+@inline
+def most_components(n: int, d: int, setting: Setting) -> int:
+    """Return how many components to look for: centred rows have no greater rank."""
+    return min(setting.n_components, n - 1, d)
+
+
+@jitable
+def carve_calibration(
+    n: int, d: int, t: int, setting: Setting, scratch: Floats
+) -> tuple[Calibration, Floats]:
+    moments, scratch = carve(scratch, moments_shape(n, d, t))
+    units, scratch = carve(scratch, (d + t,))
+    components, scratch = carve(scratch, (most_components(n, d, setting), component_length(d, t)))
+    return Calibration(moments, units, components), scratch
+
+
+@jitable
+def calibration_space(n: int, d: int, t: int, setting: Setting) -> int:
+    components = space(most_components(n, d, setting) * component_length(d, t))
+    return space(moments_shape(n, d, t)[0] * (d + t)) + space(d + t) + components
+
+
+@jitable
+def solve(calibration: Calibration, scale: bool, scratch: Floats) -> Extraction:
+    """Fill the units and components from the moments, in either form; see `from_moments_space`."""
+    moments, units, components = calibration
+    d = len(moments) - HEAD
+    scratch = reserve(scratch, from_moments_space(d, len(units) - d, len(components)))
+    if moments[FORM] == FACTOR:
+        return from_factor(calibration, scale, scratch)
+    return from_products(calibration, scale, scratch)
+
+
+@jitable
+def fit(
+    rows: Rows, scale: bool, survey: bool, calibration: Calibration, scratch: Floats
+) -> tuple[Status, Extraction]:
+    """Fill what `carve_calibration` gave for one or more rows. Wide ones may be surveyed."""
+    moments = calibration.moments
+    status = measure(rows, True, 0.0, moments, scratch)
+    if status != Status.OK:
+        return status, Extraction(0, False, 0.0)
+    if len(moments) == HEAD:
+        return status, from_rows(rows, calibration, scale, survey, scratch)
+    extraction = solve(calibration, scale, scratch)
+    if not extraction.accurate:
+        factor_rows(rows, moments, scratch)
+        extraction = solve(calibration, scale, scratch)
+    return status, extraction
+
+
+@jitable
+def fit_space(n: int, d: int, t: int, setting: Setting) -> int:
+    """Return scratch that is enough for a compiled `fit` of n rows or fewer."""
+    k, side = most_components(n, d, setting), d if n >= d else 0
+    tall = max(factor_rows_space(n, d, t), from_moments_space(d, t, k)) if side else 0
+    wide = from_rows_space(min(n, d), d, t, k, False)
+    return max(measure_space(n, d, t, side), tall, wide)
+
+
+@jitable
+def fit_coef(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> Status:
+    """Fill coef, (t, 1 + d) with the intercept first, from one or more rows.
+
+    The status is `RANK_DEFICIENT` if the data supports fewer components than were asked for.
+    """
+    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    scratch = reserve(scratch, space(t * (1 + d)) + calibration_space(n, d, t, setting))
+    path, scratch = carve(scratch, (1, t, 1 + d))
+    calibration, scratch = carve_calibration(n, d, t, setting, scratch)
+    status, extraction = fit(rows, setting.scale, False, calibration, scratch)
+    if status != Status.OK:
+        return status
+    if not coefficients(calibration, extraction.components, path):
+        return Status.NON_FINITE
+    copy(coef, path[0])
+    return Status.OK if extraction.components == setting.n_components else Status.RANK_DEFICIENT
+
+
+@jitable
+def fit_coef_space(n: int, d: int, t: int, setting: Setting) -> int:
+    """Return scratch that is enough for a compiled `fit_coef` of n rows or fewer."""
+    return space(t * (1 + d)) + calibration_space(n, d, t, setting) + fit_space(n, d, t, setting)

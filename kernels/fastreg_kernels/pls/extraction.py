@@ -1,0 +1,191 @@
+"""Components from each form of the data: cross-products, a triangular factor, or wide rows."""
+
+from typing import NamedTuple
+
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
+from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.matrix import Rows, columns_between, matrix
+from fastreg_kernels.moments import HEAD, OFFSET, WEIGHT, mean
+from fastreg_kernels.pls.components import (
+    Calibration,
+    Work,
+    accept,
+    carve_work,
+    propose,
+    standardise,
+    work_space,
+)
+from fastreg_kernels.pls.sweep import COPY_SPACE, Design, centred, copy_rows, row_address, sweep
+from fastreg_kernels.pls.vectors import add_multiple, inner, set_product
+from fastreg_kernels.reading import cell, is_dense
+from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
+from fastreg_kernels.simd import LANES, fma, load, splat, store, total
+
+# Rows whose residuals are surveyed: enough for their spread to a tenth, at little cost.
+_SURVEYED_ROWS = 64
+# A row with less freedom than this, 1 − leverage, is fitted exactly and tells nothing.
+_LEAST_FREEDOM = 1e-8
+
+
+class Extraction(NamedTuple):
+    components: int
+    """How many components the data supports, of those that the calibration has room for."""
+    accurate: bool
+    """False if cross-products were too coarse for them, and a factor would do better."""
+    variation: float
+    """The variance over the squared mean of the rows' squared residuals in X, if surveyed."""
+
+
+@jitable
+def _multiply_symmetric(upper: Floats, r: Floats, v: Floats) -> None:
+    """v = G r, where G's upper triangle is given, with zeros below it."""
+    d = len(r)
+    fill(v, 0.0)
+    for first in range(0, d, LANES):
+        stop = min(first + LANES, d)
+        for j in range(stop, d, LANES):
+            sums = load(v, j, d - j)
+            for i in range(first, stop):
+                sums = fma(load(upper, (i, j), d - j), r[i], sums)
+            store(v, j, sums, d - j)
+        corner = load(v, first, d - first)
+        for i in range(first, stop):
+            corner = fma(load(upper, (i, first), d - first), r[i], corner)
+        store(v, first, corner, d - first)
+        for i in range(first, stop):
+            v[i] += inner(r[i + 1 :], upper[i, i + 1 :])
+
+
+@kernel
+def from_products(calibration: Calibration, scale: bool, scratch: Floats) -> Extraction:
+    """Extract from moments that hold `PRODUCTS`, at d² operations a component."""
+    moments, units, components = calibration
+    d = len(moments) - HEAD
+    work, _ = carve_work(0, d, len(units) - d, len(components), scratch)
+    standardise(moments, scale, units, work)
+    for k in range(len(work.S)):
+        for j in range(d):
+            work.S[k, j] = moments[HEAD + j, d + k] * units[j] * units[d + k]
+    accurate = True
+    for a in range(len(components)):
+        if not propose(calibration, a, work):
+            return Extraction(a, accurate, 0.0)
+        _multiply_symmetric(moments[HEAD:], work.r, work.v[0])
+        signal, sure = accept(calibration, a, work)
+        accurate &= sure
+        if not signal:
+            return Extraction(a, accurate, 0.0)
+    return Extraction(len(components), accurate, 0.0)
+
+
+@kernel
+def _to_standard_units(S: Floats, units: Floats) -> None:
+    for k in range(len(S)):
+        set_product(S[k], S[k], units)
+
+
+@jitable
+def _from_design(Z: Design, calibration: Calibration, work: Work) -> int:
+    """Extract from rows, whose targets are in `work.Y`, and return the count."""
+    sweep(Z, work.r[:0], work.Y, work.S)
+    _to_standard_units(work.S, calibration.units)
+    for a in range(len(calibration.components)):
+        if not propose(calibration, a, work):
+            return a
+        sweep(Z, work.r, work.T[a : a + 1], work.v)
+        if not accept(calibration, a, work)[0]:
+            return a
+    return len(calibration.components)
+
+
+@kernel
+def from_factor(calibration: Calibration, scale: bool, scratch: Floats) -> Extraction:
+    """Extract from moments that hold a `FACTOR`, whose d rows stand for all the others."""
+    moments, units, components = calibration
+    d = len(moments) - HEAD
+    work, scratch = carve_work(d, d, len(units) - d, len(components), scratch)
+    frame, scratch = carve(scratch, (2, d))
+    standardise(moments, scale, units, work)
+    fill(frame[ORIGIN], 0.0)
+    fill(frame[SCALE], 1.0)
+    for k in range(len(work.Y)):
+        for i in range(d):
+            work.Y[k, i] = moments[HEAD + i, d + k] * units[d + k]
+    Z = Design(columns_between(matrix(moments[HEAD:]), 0, d), frame, frame[SCALE])
+    return Extraction(_from_design(Z, calibration, work), True, 0.0)
+
+
+@jitable
+def from_moments_space(d: int, t: int, k: int) -> int:
+    return work_space(d, d, t, k) + space(2 * d)
+
+
+@kernel
+def _read_targets(rows: Rows, Z: Design, calibration: Calibration, Y: Floats) -> None:
+    """Fill Z's frame and roots, and Y with the weighted, centred targets in standard units."""
+    (moments, units, _), n, d = calibration, rows.X.n, rows.X.d
+    read_root_weights(rows.w, 0, n, moments[WEIGHT_SCALE], Z.roots)
+    copy(Z.frame[SCALE], moments[SCALE, :d])
+    copy(Z.frame[ORIGIN], moments[ORIGIN, :d])
+    add_multiple(Z.frame[ORIGIN], 1.0, moments[OFFSET])
+    for k in range(len(Y)):
+        for i in range(n):
+            value = cell(rows.y, i, k) * moments[SCALE, d + k] - mean(moments, d + k)
+            Y[k, i] = value * Z.roots[i] * units[d + k]
+
+
+@kernel
+def _survey(Z: Design, calibration: Calibration, count: int, work: Work) -> float:
+    """Return the `variation` of ‖x − P t‖² / (1 − leverage) over evenly spaced rows."""
+    (moments, units, components), (n, d), T = calibration, Z.X[:2], work.T
+    kept, rows, sums, squares = 0, 0, 0.0, 0.0
+    for i in range(n):
+        kept += Z.roots[i] > 0.0
+    step, seen = (kept + _SURVEYED_ROWS - 1) // _SURVEYED_ROWS, 0
+    for i in range(n):
+        root = Z.roots[i]
+        seen += root > 0.0
+        freedom = 1.0 - root * root / moments[WEIGHT]
+        for a in range(count):
+            freedom -= (T[a, i] / components[a, -1]) ** 2
+        if root == 0.0 or seen % step or freedom < _LEAST_FREEDOM:
+            continue
+        row, size = row_address(Z.X, i), splat(0.0)
+        for j in range(0, d, LANES):
+            residual = centred(Z, row, j) * load(units, j, d - j) * root
+            for a in range(count):
+                residual = fma(-T[a, i], load(components, (a, 2 * d + j), d - j), residual)
+            size = fma(residual, residual, size)
+        value = total(size) * moments[WEIGHT] / (root * root * freedom)
+        rows, sums, squares = rows + 1, sums + value, squares + value * value
+    if rows < 2 or sums == 0.0:
+        return 0.0
+    return max(rows * squares / (sums * sums) - 1.0, 0.0) * rows / (rows - 1)
+
+
+@jitable
+def from_rows(
+    rows: Rows, calibration: Calibration, scale: bool, survey: bool, scratch: Floats
+) -> Extraction:
+    """Extract from rows whose moments are measured, in one pass a component."""
+    X, t, k = rows.X, rows.y.d, len(calibration.components)
+    n, d, dense = X.n, X.d, is_dense(X.kind, X.column_step)
+    scratch = reserve(scratch, from_rows_space(n, d, t, k, dense))
+    work, scratch = carve_work(n, d, t, k, scratch)
+    frame, scratch = carve(scratch, (2, d))
+    roots, scratch = carve(scratch, (padded(n),))
+    if not dense:
+        converted, scratch = carve(scratch, (n, pitch(d)))
+        copy_rows(X, converted, scratch)
+        X = columns_between(matrix(converted), 0, d)
+    Z = Design(X, frame, roots)
+    standardise(calibration.moments, scale, calibration.units, work)
+    _read_targets(rows, Z, calibration, work.Y)
+    count = _from_design(Z, calibration, work)
+    return Extraction(count, True, _survey(Z, calibration, count, work) if survey else 0.0)
+
+
+@jitable
+def from_rows_space(n: int, d: int, t: int, k: int, dense: bool) -> int:
+    converted = 0 if dense else space(n * pitch(d)) + COPY_SPACE
+    return work_space(n, d, t, k) + space(2 * d) + space(n) + converted
