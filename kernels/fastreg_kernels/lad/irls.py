@@ -28,7 +28,7 @@ from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, 
 from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
 from fastreg_kernels.triangular import factor_shape, factor_space
 
-# ε holds this share of the rows at first, and shrinks by this factor each round …
+# At the median, ε first holds this share of the rows, and shrinks by this factor each round …
 _FIRST_SHARE, _SHRINKING = 0.4, 0.4
 # … until it holds this many rows for each coefficient. There, this many more rounds follow.
 _ROWS_WITHIN, _LAST_ROUNDS = 2.0, 2
@@ -61,13 +61,24 @@ def _search(survey: Floats, quantile: float, change: Floats) -> float:
         z = select(load(w, i) > 0.0, load(change, i), 0.0)
         store(change, i, z)
         rate = fma(z * load(w, i), select(load(r, i) > 0.0, splat(quantile), quantile - 1.0), rate)
-    breakpoints(r, change, w, 1.0, 0.0, (survey[KEY], survey[MASS]))
-    if not total(rate) > 0.0:
+    pull = total(rate)
+    if not 0.0 < abs(pull) < math.inf:
         return 0.0
-    step = weighted_quantile(survey[KEY], survey[MASS], total(rate), 2.0)
-    for i in range(0, len(r) if step < math.inf else 0, LANES):
+    breakpoints(r, change, w, math.copysign(1.0, pull), 0.0, (survey[KEY], survey[MASS]))
+    step = math.copysign(weighted_quantile(survey[KEY], survey[MASS], abs(pull), 2.0), pull)
+    if not math.isfinite(step):
+        return 0.0
+    for i in range(0, len(r), LANES):
         store(r, i, fma(-step, load(change, i), load(r, i)))
-    return step if step < math.inf else 0.0
+    return step
+
+
+@kernel
+def _shift(survey: Floats, quantile: float, plane: Floats, scratch: Floats) -> None:
+    """Move the plane to its best intercept."""
+    change, _ = carve(scratch, (survey.shape[1],))
+    fill(change, 1.0)
+    plane[0] += _search(survey, quantile, change)
 
 
 @kernel
@@ -121,7 +132,10 @@ def approach(
     rows: Rows, frame: Floats, problem: Problem, survey: Floats, progress: Progress, scratch: Floats
 ) -> None:
     """Run rounds from the plane, of which `survey` was taken, while they pay."""
-    share, least = _FIRST_SHARE, _ROWS_WITHIN * (1 + rows.X.d) / rows.X.n
+    least = _ROWS_WITHIN * (1 + rows.X.d) / rows.X.n
+    share = max(least, _FIRST_SHARE * 2.0 * min(problem.quantile, 1.0 - problem.quantile))
+    if problem.intercept:
+        _shift(survey, problem.quantile, progress.plane, reserve(scratch, space(survey.shape[1])))
     while share > least * _SHRINKING**_LAST_ROUNDS and iterations_left(problem, progress) > 0:
         epsilon = width_holding(survey, max(share, least), False)
         if not TIE * magnitude(frame, progress.plane) < epsilon < math.inf:

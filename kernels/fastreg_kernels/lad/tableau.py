@@ -30,7 +30,7 @@ RESIDUAL, WEIGHT, LOOSE_WEIGHT, DUAL, JITTER, STEP, MASS, _ROW_FIELDS = range(8)
 PULL, SQUARES, COLUMN_NORM, _SHARE, _SLOT_FIELDS = range(5)
 
 _ROUNDING = 2.0**-52
-# Below the rounding of any residual in working units, and safe to divide by a tableau entry.
+# Stands for a residual that was always 0: below any other's rounding, yet far from underflow.
 _TINY = 1e-200
 
 
@@ -61,8 +61,9 @@ def tableau_space(n: int, d: int) -> int:
 
 @inline
 def _set_residuals(by_row: Floats, i: int, old: Vector, new: Vector, quantile: float) -> None:
-    rounding = fma(abs(old), _ROUNDING, _TINY)
-    r = select(abs(new) > rounding, new, rounding * load(by_row, (JITTER, i)))
+    rounding = _ROUNDING * abs(old)
+    jitter = select(rounding > 0.0, rounding, _TINY) * load(by_row, (JITTER, i))
+    r = select(abs(new) > rounding, new, jitter)
     slope = select(r > 0.0, splat(quantile), quantile - 1.0)
     store(by_row, (RESIDUAL, i), r)
     store(by_row, (DUAL, i), slope * load(by_row, (LOOSE_WEIGHT, i)))
