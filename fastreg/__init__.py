@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fastreg._least_squares import Ridge as Ridge
     from fastreg._pls import PLSRegression as PLSRegression
     from fastreg._rls import RecursiveLeastSquares as RecursiveLeastSquares
+    from fastreg._saving import load as load
     from fastreg_kernels.status import Status as Status
     from fastreg_kernels.threads import set_num_threads as set_num_threads
 
@@ -22,6 +23,7 @@ _HOMES = {
     "PLSRegression": "fastreg._pls",
     "Ridge": "fastreg._least_squares",
     "Status": "fastreg_kernels.status",
+    "load": "fastreg._saving",
     "set_num_threads": "fastreg_kernels.threads",
 }
 _SUBMODULES = ("dask", "embed", "metrics", "plot", "scenarios")

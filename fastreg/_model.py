@@ -1,6 +1,7 @@
 """What every model shares: scikit-learn's estimator protocol, column names and prediction."""
 
 import inspect
+import os
 import sys
 from typing import TYPE_CHECKING, Any, Self
 
@@ -115,6 +116,12 @@ class Model:
         import fastreg._summary.methods as methods
 
         return methods.summarise(self, X, y, sample_weight, cov_type, lags)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model as JSON, exactly and atomically. `fastreg.load` reads it."""
+        from fastreg._saving import write
+
+        write(self, path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the settings by name."""
