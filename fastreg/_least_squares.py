@@ -1,6 +1,7 @@
 """Least squares and ridge regression."""
 
 import functools
+import itertools
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +13,21 @@ from fastreg_kernels.gram import gram_nanoseconds
 from fastreg_kernels.least_squares import ladder, quick
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.matrix import KINDS, Rows, absent
-from fastreg_kernels.scratch import NO_SCRATCH, check_memory
+from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, check_memory
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import part_count
 
+_FITTED = Status.OK, Status.RANK_DEFICIENT
 _NO_WEIGHTS = np.empty((0, 0))
 _NO_ROWS = Rows(absent(0), absent(0), absent(0))
+
+
+# The whole ladder takes seconds to compile, so a process's first few small fits that need more than
+# rung 1 run the driver in Python, which compiles only the rungs that they reach.
+CLIMBS_IN_PYTHON = 8
+_climbs = itertools.count()
+# Small enough to climb in one call that neither threads nor hears Ctrl-C: n · d · (d + t).
+_SMALL_CLIMB = 2_000_000
 
 
 @functools.lru_cache(maxsize=1024)
@@ -26,6 +36,22 @@ def _plan(n: int, d: int, t: int) -> tuple[tuple[int, int], int]:
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
     in_one_part = n >= d and part_count(2, n * gram_nanoseconds(d, t)) == 1
     return ladder.moments_shape(n, d, t), quick.first_rung_space(n, d, t) if in_one_part else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _climb_length(n: int, d: int, t: int) -> int:
+    return ladder.fit_space(n, d, t) + LINE
+
+
+def _climb(
+    rows: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats
+) -> tuple[int, int, bool]:
+    """Run the whole ladder, and return the fields of its outcome."""
+    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    if n * d * (d + t) <= _SMALL_CLIMB and next(_climbs) >= CLIMBS_IN_PYTHON:
+        scratch = np.empty(_climb_length(n, d, t))
+        return quick.all_rungs_entry()(rows, alpha, intercept, moments, coef, scratch)
+    return ladder.fit(rows, Problem(alpha, intercept), moments, coef, NO_SCRATCH)
 
 
 class _LeastSquares(Chunked):
@@ -61,31 +87,22 @@ class _LeastSquares(Chunked):
         X, y, w, names = check_training(X, y, sample_weight)
         (n, d), one_target = X.shape, y.ndim == 1
         t = 1 if one_target else y.shape[1]
-        moments_shape, quick_length = _plan(n, d, t)
+        moments_shape, length = _plan(n, d, t)
         moments, coef = np.empty(moments_shape), np.empty((t, 1 + d))
-        if not quick_length:
+        if not length:
             solved = False
         elif X.dtype is None or y.dtype is None:  # Tables of separate columns.
-            rows = rows_of(X, y, w)
-            solved = quick.of_rows()(rows, alpha, intercept, moments, coef, np.empty(quick_length))
+            solve = quick.first_rung_of_rows()
+            solved = solve(rows_of(X, y, w), alpha, intercept, moments, coef, np.empty(length))
         else:
-            targets, weights = (
-                y[:, None] if one_target else y,
-                _NO_WEIGHTS if w is None else w[:, None],
-            )
-            kinds = KINDS[X.dtype], KINDS[y.dtype], KINDS[weights.dtype]
-            scratch = np.empty(quick_length)
-            solved = quick.of_arrays()(
-                X, targets, weights, kinds, alpha, intercept, moments, coef, scratch
-            )
-        if solved:
-            rank, resumable = d, True
-        else:
-            problem = Problem(alpha, intercept)
-            status, rank, resumable = ladder.fit(
-                rows_of(X, y, w), problem, moments, coef, NO_SCRATCH
-            )
-            if status not in (Status.OK, Status.RANK_DEFICIENT):
+            Y, W = y[:, None] if one_target else y, _NO_WEIGHTS if w is None else w[:, None]
+            kinds = KINDS[X.dtype], KINDS[Y.dtype], KINDS[W.dtype]
+            solve = quick.first_rung_of_arrays()
+            solved = solve(X, Y, W, kinds, alpha, intercept, moments, coef, np.empty(length))
+        rank, resumable = d, True
+        if not solved:
+            status, rank, resumable = _climb(rows_of(X, y, w), alpha, intercept, moments, coef)
+            if status not in _FITTED:
                 refuse_values(X, y, w, names)
         self._keep(coef, one_target, names)
         self.rank_, self._centred = rank, intercept

@@ -14,8 +14,8 @@ from fastreg_kernels.householder import factor_rows, factor_rows_space
 from fastreg_kernels.jit import inline, jitable
 from fastreg_kernels.least_squares.basis import Basis, whole_basis
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
-from fastreg_kernels.least_squares.dual import dual_space, read_wide, solve_dual
-from fastreg_kernels.least_squares.problem import Problem, to_user_units
+from fastreg_kernels.least_squares.dual import Wide, dual_space, read_wide, solve_dual
+from fastreg_kernels.least_squares.problem import PROMISE, Problem, to_user_units
 from fastreg_kernels.least_squares.rank import (
     express,
     rank_space,
@@ -25,7 +25,7 @@ from fastreg_kernels.least_squares.rank import (
 )
 from fastreg_kernels.least_squares.refinement import refine, refine_space
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import COUNT, HEAD, SQUARES, measure, measure_space, penalty
+from fastreg_kernels.moments import COUNT, HEAD, measure, measure_space
 from fastreg_kernels.scratch import Floats, carve, carve_integers, copy, padded, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
@@ -37,8 +37,9 @@ _USEFUL_CONTRACTION = 1e-2
 _CHEAP_QR_COLUMNS, _CHEAP_QR_WORK = 24, 1e8
 # Up to this width, wide ridge that its dual cannot solve climbs the ladder of tall problems.
 _PRIMAL_COLUMNS = 2000
-# The squared condition number up to which a basis alone keeps the promise for wide ridge.
-_BASIS_CONDITION = 1e9
+# A basis cannot refine the part of the slopes that X does not see, and is no better than this
+# where the dual's refinement converges. Least squares still has its fitted values to the promise.
+_UNREFINED_ERROR = 1e-8
 
 
 class Outcome(NamedTuple):
@@ -126,30 +127,21 @@ def _fit_tall(
 
 
 @jitable
-def _needs_primal(moments: Floats, alpha: float, d: int) -> bool:
-    if alpha == 0.0 or d > _PRIMAL_COLUMNS:
-        return False
-    condition = 0.0
-    for j in range(d):
-        condition += moments[SQUARES, j] / max(penalty(moments, alpha, j), 1e-100)
-    return condition > _BASIS_CONDITION
-
-
-@jitable
 def _fit_wide(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
     n, d, t = rows.X.n, rows.X.d, rows.y.d
     A, rest = carve(reserve(scratch, space((d + t) * padded(n)) + space(n)), (d + t, padded(n)))
     roots, rest = carve(rest, (padded(n),))
     read_wide(rows, moments, roots, A)
-    rank = solve_dual(problem, moments, roots[:n], A, coef, rest)
-    if rank >= 0:
-        return d if problem.alpha else rank
-    if _needs_primal(moments, problem.alpha, d):
+    primal = problem.alpha > 0.0 and d <= _PRIMAL_COLUMNS
+    tolerance = PROMISE if primal else _UNREFINED_ERROR
+    rank = solve_dual(problem, moments, Wide(A, roots[:n]), tolerance, coef, rest)
+    if rank < 0 and primal:
         full, rest = carve(reserve(scratch, space((HEAD + d) * (d + t))), (HEAD + d, d + t))
         copy(full[:HEAD], moments)
         factor_rows(rows, full, rest)
         return fit_factored(rows, problem, full, coef, rest)
-    rank = _fit_on_basis(rows, problem, moments, A, coef, rest)
+    if rank < 0:
+        rank = _fit_on_basis(rows, problem, moments, A, coef, rest)
     return d if problem.alpha else rank
 
 
@@ -182,5 +174,5 @@ def fit_space(n: int, d: int, t: int) -> int:
     tall = space((HEAD + side) * (d + t)) + factor_space(side, t) + direct_space(side, t)
     tall += factor_rows_space(n, side, t) + measure_space(n, d, t, side)
     m = max(m, side)
-    wide = space((d + t) * m) + space(m) + max(dual_space(m, d, t), _basis_space(m, d, t))
+    wide = space((d + t) * m) + space(m) + max(dual_space(m, d), _basis_space(m, d, t))
     return tall + wide + refine_space(n, d, t)

@@ -20,15 +20,22 @@ class Problem(NamedTuple):
 
 
 @jitable
+def set_intercept(moments: Floats, target: int, coef: Floats) -> None:
+    """Set coef[0] to the intercept that goes with one target's slopes, coef[1:]."""
+    d = len(coef) - 1
+    intercept = mean(moments, d + target)
+    for j in range(d):
+        intercept -= mean(moments, j) * coef[1 + j]
+    coef[0] = intercept
+
+
+@jitable
 def set_coefficients(moments: Floats, slopes: Floats, coef: Floats) -> None:
-    """Fill coef, (t, 1 + d), with the intercepts that go with (d, ≥ t) slopes, then the slopes."""
-    d = coef.shape[1] - 1
+    """Fill coef, (t, 1 + d), from slopes that are (d, t) or wider."""
     for k in range(len(coef)):
-        intercept = mean(moments, d + k)
-        for j in range(d):
+        for j in range(coef.shape[1] - 1):
             coef[k, 1 + j] = slopes[j, k]
-            intercept -= mean(moments, j) * slopes[j, k]
-        coef[k, 0] = intercept
+        set_intercept(moments, k, coef[k])
 
 
 @jitable

@@ -1,9 +1,11 @@
-"""Rung 1 in a single compiled call, for problems too small to pay for a driver in Python."""
+"""Fits in a single compiled call, for problems too small to pay for a driver in Python."""
 
 from numba.core import types
 
 from fastreg_kernels.jit import entry, jitable, kernel
+from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
+from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.matrix import ANY_ARRAY, ROWS, Rows, matrix_of_kind
 from fastreg_kernels.moments import measure_in_units, measure_space, use_plain_units
 from fastreg_kernels.scratch import LINE, Floats, carve, misalignment
@@ -46,6 +48,17 @@ def _first_rung_of_arrays(
     return first_rung(rows, alpha, intercept, moments, coef, scratch)
 
 
+@kernel
+def all_rungs(
+    rows: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats, scratch: Floats
+) -> tuple[int, int, bool]:
+    """Return the fields of `ladder.fit`'s outcome, with `LINE` more scratch than that needs."""
+    status, rank, resumable = ladder.fit(
+        rows, Problem(alpha, intercept), moments, coef, scratch[misalignment(scratch) :]
+    )
+    return status.value, rank, resumable
+
+
 _REST = (
     types.float64,
     types.boolean,
@@ -53,6 +66,9 @@ _REST = (
     types.float64[:, ::1],
     types.float64[::1],
 )
-of_rows = entry(first_rung, ROWS, *_REST)
-of_arrays = entry(_first_rung_of_arrays, *[ANY_ARRAY] * 3, types.UniTuple(types.int64, 3), *_REST)
+all_rungs_entry = entry(all_rungs, ROWS, *_REST)
+first_rung_of_rows = entry(first_rung, ROWS, *_REST)
+first_rung_of_arrays = entry(
+    _first_rung_of_arrays, *[ANY_ARRAY] * 3, types.UniTuple(types.int64, 3), *_REST
+)
 """Takes 2-D X, y and w and their kinds in place of rows, which take longer to make than to fit."""

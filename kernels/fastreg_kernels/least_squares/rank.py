@@ -17,7 +17,7 @@ from fastreg_kernels.matrix import KINDS
 from fastreg_kernels.moments import COUNT, FLOAT64_ROUNDING, HEAD, ROUNDING, floor, sum_noise
 from fastreg_kernels.reading import BLOCK, read
 from fastreg_kernels.scratch import Floats, Integers, carve, copy, fill, padded, space
-from fastreg_kernels.simd import LANES, address, fma, load, store
+from fastreg_kernels.simd import LANES, address, fma, load, select, splat, store, total
 from fastreg_kernels.triangular import absorb, cholesky, dot, solve_lower
 
 # Entries of T up to this keep H well conditioned, and seldom call for an exchange.
@@ -80,28 +80,41 @@ def _clear_rounding(B: Floats, errors: Floats, shares: Floats, change: Floats) -
 
 
 @jitable
-def _exchange(T: Floats, order: Integers) -> None:
-    """Swap columns into the basis until no entry of T is large: the basis then has the big ones."""
+def _eliminate(row: Floats, share: float, pivot_row: Floats) -> float:
+    """row −= share · pivot_row, clearing what cancels to rounding. Return its sum of squares."""
+    squares = splat(0.0)
+    for i in range(0, len(row), LANES):
+        old = load(row, i, len(row) - i)
+        new = fma(-share, load(pivot_row, i, len(row) - i), old)
+        new = select(abs(new) > FLOAT64_ROUNDING * abs(old), new, 0.0)
+        store(row, i, new, len(row) - i)
+        squares = fma(new, new, squares)
+    return total(squares)
+
+
+@jitable
+def _exchange(T: Floats, order: Integers, sizes: Floats) -> None:
+    """Swap columns into the basis until no row of T is long: the basis then has the big ones."""
     rank = T.shape[1]
-    while True:
-        largest, enters, leaves = _LARGEST_SHARE, -1, -1
+    for j in range(len(T)):
+        sizes[j] = _eliminate(T[j], 0.0, T[j])
+    while len(T):
+        enters = leaves = 0
         for j in range(len(T)):
-            for i in range(rank):
-                if largest < abs(T[j, i]) < math.inf:
-                    largest, enters, leaves = abs(T[j, i]), j, i
-        if enters < 0:
+            enters = j if sizes[j] > sizes[enters] else enters
+        pivot_row = T[enters]
+        for i in range(rank):
+            leaves = i if abs(pivot_row[i]) > abs(pivot_row[leaves]) else leaves
+        if not (rank and _LARGEST_SHARE < abs(pivot_row[leaves]) < math.inf):
             return
-        pivot_row, pivot = T[enters], T[enters, leaves]
+        pivot, pivot_row[leaves] = pivot_row[leaves], -1.0
         for j in range(len(T)):
-            row, share = T[j], T[j, leaves] / pivot
-            if j != enters and share != 0.0:
-                for i in range(rank):
-                    new = fma(-share, pivot_row[i], row[i])
-                    row[i] = new if abs(new) > FLOAT64_ROUNDING * abs(row[i]) else 0.0
-                row[leaves] = share
+            if j != enters and T[j, leaves] != 0.0:
+                share, T[j, leaves] = T[j, leaves] / pivot, 0.0
+                sizes[j] = _eliminate(T[j], share, pivot_row)
         for i in range(rank):
             pivot_row[i] /= -pivot
-        pivot_row[leaves] = 1.0 / pivot
+        sizes[enters] = _eliminate(pivot_row, 0.0, pivot_row)
         order[leaves], order[rank + enters] = order[rank + enters], order[leaves]
 
 
@@ -130,7 +143,7 @@ def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
         unit = floor(moments, column) / moments[SCALE, column]
         for i in range(rank):
             T[j, i] = T[j, i] * unit / (floor(moments, order[i]) / moments[SCALE, order[i]])
-    _exchange(T, order)
+    _exchange(T, order, carve(scratch, (len(T),))[0])
     return sum_noise(moments[COUNT]) * math.sqrt(condition)
 
 
