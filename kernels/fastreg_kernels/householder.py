@@ -1,7 +1,7 @@
 """The triangular factor of the centred rows by QR, which does not square their condition."""
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, read_root_weights
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET
 from fastreg_kernels.passes import row_pass
@@ -70,7 +70,7 @@ def _nanoseconds(d: int, t: int) -> float:
 _factor = row_pass(_factor_part, absorb_triangle, _nanoseconds, factor_rows_space)
 
 
-@jitable
+@driver
 def factor_rows(rows: Rows, moments: Floats, scratch: Floats) -> None:
     """Replace the cross-products in the rows' measured moments with their `FACTOR`."""
     _factor(rows, moments, moments[HEAD:], scratch)

@@ -43,8 +43,8 @@ class Kernel(CPUDispatcher):
 class _Linked(Kernel):
     """A kernel that compiled callers reach by symbol."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
+    def __init__(self, function: Callable[..., Any], **flags: bool) -> None:
+        super().__init__(function, **flags)
         self._links: set[Link] = set()
 
     def get_overload(self, arguments: Any) -> Link:
@@ -67,6 +67,10 @@ class _Twofold(Kernel):
         return self._python(*args)
 
 
+class _Driver(_Twofold, _Linked):
+    pass
+
+
 def kernel(function: F) -> F:
     """Compile a function that Python calls. Compiled callers share its one copy."""
     is_global = function.__qualname__ == function.__name__
@@ -81,10 +85,17 @@ def brief_kernel(function: F) -> F:
 def jitable(function: F) -> F:
     """Compile a function only into compiled callers. Called from Python, it runs as Python.
 
-    This suits inner steps, which need no Python wrapper, and drivers: run as Python, a driver
-    compiles only the kernels that the data calls for, and hears Ctrl-C between them.
+    This suits inner steps, which need no Python wrapper.
     """
     return cast(F, _Twofold(function, function))
+
+
+def driver(function: F) -> F:
+    """Like `jitable`, for a global function that calls kernels; compiled callers share one copy.
+
+    Run as Python, it compiles only the kernels that the data calls for, and hears Ctrl-C.
+    """
+    return cast(F, _Driver(function, function))
 
 
 def inline(function: F) -> F:

@@ -29,7 +29,7 @@ from fastreg_kernels.gram import (
     gram_space,
     sums_shape,
 )
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT32, Rows
 from fastreg_kernels.reading import cell, column
 from fastreg_kernels.scales import LARGEST, SMALLEST, choose_scales, choose_scales_space
@@ -144,7 +144,7 @@ def _move_origin(moments: Floats) -> bool:
     return far
 
 
-@jitable
+@driver
 def measure_in_units(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> bool:
@@ -161,7 +161,7 @@ def measure_in_units(
         again = True
 
 
-@jitable
+@driver
 def remeasure(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> Status:
@@ -172,7 +172,7 @@ def remeasure(
     return status
 
 
-@jitable
+@driver
 def measure(rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats) -> Status:
     """Fill `moments` with those of one or more rows.
 

@@ -117,3 +117,14 @@ def test_a_fit_that_the_penalty_shrinks_below_the_rounding_of_the_mean(rng):
     X, y = 1e-6 * rng.standard_normal((18, 1)), rng.standard_normal(18)
     y -= y.mean()
     assert scaled_error(fr.Ridge(1e8).fit(X, y), solve_exactly(X, y, alpha=1e8), X) < 1e-10
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_wide_ridge_has_ten_digits_where_its_dual_needs_refining(seed):
+    rng = np.random.default_rng(seed)
+    X = conditioned(rng, 10, 6, 10 ** rng.uniform(1, 7)).T * 10 ** rng.uniform(-1, 1, 10)
+    X += rng.choice([0, 3, 1000]) * rng.standard_normal(10)
+    y = X @ rng.standard_normal(10) + rng.choice([0, 1]) * rng.standard_normal(6)
+    alpha, intercept = 10 ** rng.uniform(-12, -2), bool(seed % 4)
+    model = fr.Ridge(alpha, fit_intercept=intercept).fit(X, y)
+    assert scaled_error(model, solve_exactly(X, y, None, alpha, intercept), X) < 1e-10

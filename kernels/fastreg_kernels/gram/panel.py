@@ -14,7 +14,7 @@ from fastreg_kernels.gram.layout import (
     read_root_weights,
 )
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
 from fastreg_kernels.scratch import LINE, Floats, carve, padded, space
 from fastreg_kernels.simd import (
@@ -37,15 +37,14 @@ def _panel_shape(n: int, columns: int) -> tuple[int, int, int]:
 
 
 @inline
-def _pack_by_rows(X: Matrix, start: int, roots: Floats, frame: Floats, panel: Floats) -> None:
-    """Pack X, whose rows are contiguous. Lanes past its last column are zero."""
-    for j in range(0, X.d, LANES):
-        scale, origin = load(frame, (SCALE, j), X.d - j), load(frame, (ORIGIN, j), X.d - j)
-        sliver = panel[j // LANES]
-        at = X.address + j * X.column_step
-        for i in range(len(roots)):
-            x = read_vector(at + stored_row(X, start + i) * X.row_step, X.kind, X.d - j)
-            store(sliver, (i, 0), fma(x, scale, -origin) * roots[i])
+def _pack_by_rows(
+    M: Matrix, start: int, j: int, roots: Floats, frame: Floats, sliver: Floats
+) -> None:
+    """Pack M's first columns, which are columns j … of [X y] and adjacent, then zeros."""
+    scale, origin = load(frame, (SCALE, j), M.d), load(frame, (ORIGIN, j), M.d)
+    for i in range(len(roots)):
+        x = read_vector(M.address + stored_row(M, start + i) * M.row_step, M.kind, M.d)
+        store(sliver, (i, 0), fma(x, scale, -origin) * roots[i])
 
 
 @inline
@@ -78,17 +77,18 @@ def _pack(
     `staging` is (LANES, BLOCK) of scratch.
     """
     X, y, count = rows.X, rows.y, len(roots)
-    done = 0
-    if X.d > 1 and is_dense(X.kind, X.column_step):
-        _pack_by_rows(X, start, roots, frame, panel)
-        done = padded(X.d)
-        for j in range(X.d, min(done, X.d + y.d)):
-            read_column(y, j - X.d, start, count, staging[0])
-            scale, origin, sliver = frame[SCALE, j], frame[ORIGIN, j], panel[j // LANES]
+    for j in range(0, X.d + y.d, LANES):
+        sliver = panel[j // LANES]
+        M, first = (X, j) if j < X.d else (y, j - X.d)
+        if M.d == 1 or not is_dense(M.kind, M.column_step):
+            _pack_by_columns(rows, start, j, roots, frame, sliver, staging)
+            continue
+        _pack_by_rows(columns_between(M, first, M.d), start, j, roots, frame, sliver)
+        for k in range(max(j, X.d), min(j + LANES, X.d + y.d) if j < X.d else 0):
+            read_column(y, k - X.d, start, count, staging[0])
+            scale, origin = frame[SCALE, k], frame[ORIGIN, k]
             for i in range(count):
-                sliver[i, j % LANES] = fma(staging[0, i], scale, -origin) * roots[i]
-    for j in range(done, X.d + y.d, LANES):
-        _pack_by_columns(rows, start, j, roots, frame, panel[j // LANES], staging)
+                sliver[i, k - j] = fma(staging[0, i], scale, -origin) * roots[i]
 
 
 @inline

@@ -16,7 +16,7 @@ from fastreg_kernels.gram import (
     sums_shape,
 )
 from fastreg_kernels.householder import read_centred
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.least_squares.direct import PROBE_COLUMNS, PROBE_MARGIN, probe
 from fastreg_kernels.least_squares.problem import PROMISE, Problem, scaled_squares, set_intercept
 from fastreg_kernels.matrix import Rows, absent, columns_between, matrix
@@ -169,7 +169,7 @@ def _own_space(n: int) -> int:
     return space(height * width) + space(3 * n) + 3 * space(n) + 2 * n * PROBE_COLUMNS + space(n)
 
 
-@jitable
+@driver
 def solve_dual(
     problem: Problem, moments: Floats, wide: Wide, tolerance: float, coef: Floats, scratch: Floats
 ) -> int:

@@ -11,7 +11,7 @@ Every function fills coef, (t, 1 + d) with the intercept first.
 from typing import NamedTuple
 
 from fastreg_kernels.householder import factor_rows, factor_rows_space
-from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.jit import driver, inline, jitable
 from fastreg_kernels.least_squares.basis import Basis, whole_basis
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
 from fastreg_kernels.least_squares.dual import Wide, dual_space, read_wide, solve_dual
@@ -62,7 +62,7 @@ def _basis_space(m: int, d: int, t: int) -> int:
     return space(d * m) + basis + rank_space(m, d, t)
 
 
-@jitable
+@driver
 def _fit_on_basis(
     rows: Rows, problem: Problem, moments: Floats, A: Floats, coef: Floats, scratch: Floats
 ) -> int:
@@ -83,7 +83,7 @@ def _fit_on_basis(
     return rank
 
 
-@jitable
+@driver
 def fit_factored(
     rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
 ) -> int:
@@ -103,7 +103,7 @@ def fit_factored(
     return _fit_on_basis(rows, problem, moments, A, coef, rest)
 
 
-@jitable
+@driver
 def _fit_tall(
     rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
 ) -> tuple[int, bool]:
@@ -126,7 +126,7 @@ def _fit_tall(
     return fit_factored(rows, problem, moments, coef, scratch), True
 
 
-@jitable
+@driver
 def _fit_wide(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
     n, d, t = rows.X.n, rows.X.d, rows.y.d
     A, rest = carve(reserve(scratch, space((d + t) * padded(n)) + space(n)), (d + t, padded(n)))
@@ -153,7 +153,7 @@ def conclude(moments: Floats, rank: int, coef: Floats) -> Status:
     return Status.OK if rank == coef.shape[1] - 1 else Status.RANK_DEFICIENT
 
 
-@jitable
+@driver
 def fit(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> Outcome:
     """Fit one or more rows. `moments`, of `moments_shape`, receives theirs."""
     status = measure(rows, problem.intercept, problem.alpha, moments, scratch)

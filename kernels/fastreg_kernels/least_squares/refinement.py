@@ -4,7 +4,7 @@ import math
 
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import ORIGIN
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
 from fastreg_kernels.least_squares.gradient import gradient, gradient_space
 from fastreg_kernels.least_squares.problem import Problem, scaled_squares
@@ -56,7 +56,7 @@ def _own_space(d: int, t: int) -> int:
     return 2 * space(2 * t * (1 + d)) + stepping
 
 
-@jitable
+@driver
 def refine(
     rows: Rows,
     problem: Problem,
