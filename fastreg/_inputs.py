@@ -78,6 +78,8 @@ def as_numbers(value: Any, argument: str) -> tuple[Table, Names]:
     """
     if type(value) is np.ndarray:
         return _readable(value, argument), None
+    if type(value) is Columns:
+        return value, None
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
         raise TypeError(
             f"{argument} is a sparse matrix, which is not supported; pass {argument}.toarray()"
