@@ -1,0 +1,244 @@
+"""Turning the cells of a column into numbers, labels or times. A missing cell becomes null."""
+
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import polars as pl
+
+from fastreg.cli._options import Reading
+from fastreg.cli._table import ROW, Table
+from fastreg.cli._terminal import quoted
+
+MISSING = ("NA", "NaN", "nan", "#N/A", "?")
+_CURRENCY = r"[$€£¥₹]"
+_OTHER_MARK = {".": ",", ",": "."}
+# A point or a comma before exactly three digits may group thousands.
+_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_CLOCK = r"\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)?\s*([ap]m)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = (
+    r"\d{4}[-/]\d{1,2}([-/]\d{1,2})?|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
+    rf"|(\d{{1,2}}\.?[ -])?{_MONTH}[ -](\d{{1,2}},? )?\d{{2,4}}"
+)
+_DATE = rf"(?i)^(({_DAY})([ T]{_CLOCK}.*)?|{_CLOCK})$"
+_TIMES_OF_DAY = ("", " %H:%M", " %H:%M:%S")
+
+
+def _number_pattern(mark: str) -> str:
+    point, group = re.escape(mark), f"[{_OTHER_MARK[mark]} '’]"
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+"
+    return rf"^[+-]?(({whole})({point}[0-9]*)?|{point}[0-9]+)([eE][+-]?[0-9]+)?$"
+
+
+def _bare(text: pl.Series) -> pl.Series:
+    """Remove what a spreadsheet's number formats add: currency, percent and accountants' signs."""
+    return (
+        text.str.normalize("NFKC")
+        .str.replace("−", "-", literal=True)
+        .str.replace(r"^\((.*)\)$", "-$1")
+        .str.replace(rf"^(-?)\s*{_CURRENCY}\s*|\s*({_CURRENCY}|%)$", "$1")
+    )
+
+
+def _parsed(text: pl.Series, mark: str) -> pl.Series:
+    """Return numbers with that decimal mark, and null for the cells that are not."""
+    bare = _bare(text)
+    digits = bare.str.replace_all(f"[{_OTHER_MARK[mark]} '’]", "").str.replace(",", ".")
+    values = digits.cast(pl.Float64, strict=False)
+    values = (values / 100).zip_with(text.str.ends_with("%").fill_null(False), values)
+    return values.set(~bare.str.contains(_number_pattern(mark)).fill_null(False), None)
+
+
+def _votes(text: pl.Series) -> dict[str, float]:
+    """Count the cells that are a number under one decimal mark only."""
+    bare = _bare(text)
+    point, comma = (bare.str.contains(_number_pattern(mark)) for mark in ".,")
+    votes = {".": (point & ~comma).sum(), ",": (comma & ~point).sum()}
+    return {mark: float(count) for mark, count in votes.items() if count}
+
+
+def _half_of(text: pl.Series, pattern: str) -> bool:
+    """Tell whether half of the cells match, or half of the distinct ones."""
+    cells = text.drop_nulls()
+    return len(cells) > 0 and any(
+        2 * _bare(part).str.contains(pattern).sum() >= len(part) for part in (cells, cells.unique())
+    )
+
+
+def looks_numeric(text: pl.Series) -> bool:
+    return _half_of(text, f"{_number_pattern('.')}|{_number_pattern(',')}")
+
+
+def looks_like_dates(text: pl.Series) -> bool:
+    return _half_of(text, _DATE)
+
+
+class Cells:
+    """Reads the columns of one table. Each column's decimal mark is settled once, and kept."""
+
+    def __init__(self, table: Table, reading: Reading) -> None:
+        if reading.decimal not in (None, ".", ","):
+            raise ValueError("--decimal takes . or ,")
+        self._table, self._reading = table, reading
+        self._missing = ["", *MISSING, *(value.strip() for value in reading.na)]
+        self._marks: dict[str, str] = {}
+        self._date_format = reading.date_format
+        na = pl.Series(reading.na, dtype=pl.String).str.strip_chars().str.replace(",", ".")
+        self._missing_numbers = na.cast(pl.Float64, strict=False).drop_nulls()
+
+        head = table.head
+        plain = head.select(_trimmed(pl.all().cast(pl.String), self._missing))
+        stray = plain.select((pl.all().is_not_null() & _floats(pl.all()).is_null()).any())
+        self.numeric = {
+            key
+            for key, column in zip(table.names, plain, strict=True)
+            if head[key].dtype.is_numeric()
+            or (looks_numeric(column) if stray[key][0] else column.count() > 0)
+        }
+        """The columns that hold numbers, going by the first rows."""
+        written = [plain[key] for key in self.numeric if head[key].dtype == pl.String]
+        self._file_marks = set(_votes(pl.concat(written))) if written else set()
+
+    def reads_points(self) -> bool:
+        """Tell whether a cell such as 1.234 can be taken as it stands, in any column."""
+        if self._reading.decimal or self._file_marks:
+            return (self._reading.decimal or "".join(self._file_marks)) == "."
+        return self._table.separator != ";"
+
+    def labels(self, column: pl.Series) -> pl.Series:
+        """Return text, in which 3, 3.0 and " 3" are one label."""
+        text = self._text(column.cast(pl.String))
+        if len(self._missing_numbers):
+            values = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+            text = text.set(values.is_in(self._missing_numbers.implode()).fill_null(False), None)
+        return text.str.normalize("NFC").str.replace(r"^(-?\d+)\.0{1,2}$", "$1")
+
+    def numbers(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
+        """Return the frame with those columns as finite floats and nulls."""
+        rows, schema = frame[ROW], frame.schema
+        frame = frame.with_columns(
+            self._from_text(frame[key], rows)
+            if schema[key] == pl.String
+            else frame[key].cast(pl.Float64)
+            for key in keys
+            if schema[key] not in (pl.Float64, pl.Float32)
+        )
+        if not keys:
+            return frame
+        # One sum clears a column of NaN and infinity.
+        sums = frame.select(pl.col(keys).sum()).row(0)
+        return frame.with_columns(
+            self._screened(frame[key], rows)
+            for key, total in zip(keys, sums, strict=True)
+            if len(self._missing_numbers) or not np.isfinite(total)
+        )
+
+    def times(self, column: pl.Series, rows: pl.Series) -> pl.Series:
+        text = self._text(column.cast(pl.String))
+        cells = text.drop_nulls()
+        if cells.is_empty():
+            return text.cast(pl.Datetime("us"))
+        if self._date_format is None and not re.match(r"\d{4}[-/.]", cells[0]):
+            self._date_format = self._only_date_format(cells)
+        try:
+            times = text.str.to_datetime(
+                self._date_format, time_unit="us", time_zone="UTC", strict=False
+            )
+        except pl.exceptions.PolarsError:
+            times = pl.repeat(None, len(text), dtype=pl.Datetime("us"), eager=True)
+        unread = times.is_null() & text.is_not_null()
+        self._refuse(text, rows, unread, "is not a date. Name the format with --date-format")
+        return times.dt.replace_time_zone(None)
+
+    def _only_date_format(self, cells: pl.Series) -> str:
+        formats = [
+            f"{first}{mark}{second}{mark}%Y{clock}"
+            for first, second, marks in (("%d", "%m", "/-."), ("%m", "%d", "/-"))
+            for mark in marks
+            for clock in _TIMES_OF_DAY
+        ]
+        fitting = [f for f in formats if not cells.str.to_datetime(f, strict=False).has_nulls()]
+        if len(fitting) != 1 or not re.match(r"\d\d?\D\d\d?\D\d{4}", cells[0]):
+            raise ValueError(
+                f"column {quoted(self._table.names[cells.name])} has dates such as "
+                f"{quoted(cells[0])}, which fit no single format. Name it, such as "
+                "--date-format %d/%m/%Y"
+            )
+        return fitting[0]
+
+    def _text(self, column: pl.Series) -> pl.Series:
+        return column.to_frame().select(_trimmed(pl.all(), self._missing)).to_series()
+
+    def _from_text(self, column: pl.Series, rows: pl.Series) -> pl.Series:
+        text = self._text(column)
+        mark = self._reading.decimal or self._marks.get(text.name) or self._choose_mark(text, rows)
+        # Most columns need no more than this, and it is several times faster than patterns.
+        if not text.str.contains(_OTHER_MARK[mark], literal=True).any():
+            values = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+            if values.null_count() == text.null_count():
+                return values
+        values = _parsed(text, mark)
+        stray = values.is_null() & text.is_not_null()
+        self._refuse(
+            text,
+            rows,
+            stray,
+            f"is not a number{' with a decimal comma' if mark == ',' else ''}. Correct it, call it "
+            "missing with --na, or name the column in --exclude or --categorical",
+        )
+        return values
+
+    def _choose_mark(self, text: pl.Series, rows: pl.Series) -> str:
+        has_comma = text.str.contains(",", literal=True).any()
+        if not has_comma and self.reads_points():
+            return "."
+        if votes := _votes(text):
+            self._marks[text.name] = max(votes, key=votes.__getitem__)
+            return self._marks[text.name]
+        if len(self._file_marks) == 1:
+            return next(iter(self._file_marks))
+        self._refuse(
+            text,
+            rows,
+            _bare(text).str.contains(_AMBIGUOUS),
+            "is ambiguous, as its mark may set off decimals or thousands. Name the decimal mark "
+            "with --decimal , or --decimal .",
+        )
+        return "."
+
+    def _screened(self, values: pl.Series, rows: pl.Series) -> pl.Series:
+        if len(self._missing_numbers):
+            missing = values.is_in(self._missing_numbers.cast(values.dtype).implode())
+            values = values.set(missing.fill_null(False), None)
+        self._refuse(
+            values,
+            rows,
+            values.is_infinite(),
+            "is not finite. Correct it, or call it missing with --na",
+        )
+        return values.fill_nan(None)
+
+    def _refuse(self, column: pl.Series, rows: pl.Series, bad: pl.Series, problem: str) -> None:
+        refuse_any(column, rows, bad, problem, self._table.names)
+
+
+def refuse_any(
+    column: pl.Series, rows: pl.Series, bad: pl.Series, problem: str, names: Mapping[str, str]
+) -> None:
+    """Raise an error that names the first bad cell, if there is one."""
+    if bad.any():
+        first = bad.arg_true()[0]
+        raise ValueError(
+            f"row {rows[first]}, column {quoted(names[column.name])}: "
+            f"{quoted(str(column[first]))} {problem}"
+        )
+
+
+def _floats(text: pl.Expr) -> pl.Expr:
+    return text.cast(pl.Float64, strict=False)
+
+
+def _trimmed(text: pl.Expr, missing: list[str]) -> pl.Expr:
+    trimmed = text.str.strip_chars()
+    return pl.when(~trimmed.is_in(missing)).then(trimmed)

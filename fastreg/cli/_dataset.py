@@ -1,0 +1,299 @@
+"""The rows to fit: cleaned, and either held in memory or read again for each pass."""
+
+import math
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import polars as pl
+
+from fastreg.cli._cells import Cells, looks_like_dates, looks_numeric, refuse_any
+from fastreg.cli._design import (
+    Design,
+    Feature,
+    check_levels,
+    reason_by_name,
+    reason_by_values,
+    sample_of,
+    sorted_levels,
+)
+from fastreg.cli._growing import GrowingFrame
+from fastreg.cli._options import Reading, Roles
+from fastreg.cli._table import ROW, Table
+from fastreg.cli._terminal import counted, listed, notice, quoted
+
+_TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\W*")
+
+
+class Rows(NamedTuple):
+    """Arguments for a model's `fit`."""
+
+    X: pl.DataFrame
+    y: pl.Series
+    sample_weight: pl.Series | None
+
+    def filter(self, keep: pl.Series) -> "Rows":
+        weight = None if self.sample_weight is None else self.sample_weight.filter(keep)
+        return Rows(self.X.filter(keep), self.y.filter(keep), weight)
+
+    def weighty(self) -> "Rows":
+        """Return the rows of positive weight."""
+        return self if self.sample_weight is None else self.filter(self.sample_weight > 0)
+
+
+class Dataset:
+    """A table with a role for each column.
+
+    Rows are held until their values pass `memory` bytes. If that takes in all of them, `whole` is
+    true. If not, the rows held settle what each column is, and `chunks` streams the rest.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        reading: Reading,
+        roles: Roles,
+        memory: float = math.inf,
+        report: Callable[[str], None] = lambda detail: None,
+    ) -> None:
+        self.table, self._report = table, report
+        self._cells = Cells(table, reading)
+        self._assign(roles)
+        self.left_out: dict[str, str] = {}
+        self.n_read = self.n_dropped = 0
+        self.missing: Counter[str] = Counter()
+
+        self._unread = self._read()
+        self.held, self.whole = self._hold(memory)
+        self._choose_features()
+        if self.time:
+            self.held = self.held.sort(self.time, nulls_last=True, maintain_order=True)
+        self._untouched = True
+        self.design = self._make_design()
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        """Yield the rows that have every value, and count the others."""
+        frames: Iterable[pl.DataFrame] = [self.held]
+        if not self.whole:
+            frames = chain(frames, self._unread) if self._untouched else self._read()
+            self._untouched = False
+        self.n_read, self.n_dropped, self.missing = 0, 0, Counter()
+        for frame in frames:
+            complete = frame.drop_nulls(self._used)
+            self.n_read += frame.height
+            self.n_dropped += frame.height - complete.height
+            if complete.height < frame.height:
+                self.missing += Counter(
+                    {self.table.names[k]: frame[k].null_count() for k in self._used}
+                )
+            if complete.height:
+                yield complete
+        self._check_losses()
+
+    def rows(self, frame: pl.DataFrame) -> Rows:
+        for key, (_, levels) in zip(self._features, self.design.features, strict=True):
+            if levels is not None and not (self.whole or self.table.rereadable):
+                problem = "is a new level, too late in a stream. Give a file, or raise --memory"
+                refuse_any(
+                    frame[key], frame[ROW], ~frame[key].is_in(levels), problem, self.table.names
+                )
+        X = self.design.encode(frame[key] for key in self._features)
+        y = frame[self.target].alias(self.table.names[self.target])
+        return Rows(X, y, frame[self._weights] if self._weights else None)
+
+    def complete_rows(self) -> Rows:
+        """Return the complete rows of a table that is held whole."""
+        (frame,) = self.chunks()
+        return self.rows(frame)
+
+    def first_rows(self) -> Rows:
+        """Return the complete rows among those held, without reading on."""
+        return self.rows(self.held.drop_nulls(self._used))
+
+    def report_losses(self) -> None:
+        if self.n_dropped:
+            notice(
+                f"dropped {self.n_dropped:,} of {counted(self.n_read, 'row')} for missing values: "
+                + self._missing_counts()
+            )
+
+    def _missing_counts(self) -> str:
+        return ", ".join(f"{n:,} in {quoted(name)}" for name, n in self.missing.most_common())
+
+    def _assign(self, roles: Roles) -> None:
+        table = self.table
+        self.target = table.key(roles.target)
+        self._weights, self.by, self.time = (
+            None if name is None else table.key(name)
+            for name in (roles.weights, roles.by, roles.time)
+        )
+        self._special = [key for key in (self.target, self._weights, self.by, self.time) if key]
+        named, excluded = table.keys(roles.features), table.keys(roles.exclude)
+        self._categorical = table.keys(roles.categorical)
+        if len(set(self._special)) < len(self._special):
+            raise ValueError("--target, --weights, --by and --time must name different columns")
+        for key in set(self._special) & {*named, *self._categorical}:
+            # Only a numeric time can also be a feature: a trend.
+            if key != self.time or key not in self._cells.numeric or key in self._categorical:
+                raise ValueError(
+                    f"column {quoted(table.names[key])} has another role, so it cannot be a feature"
+                )
+        if idle := [table.names[key] for key in self._categorical if named and key not in named]:
+            raise ValueError(f"--categorical names {listed(idle)}, but --features does not")
+        self._by_default = not named
+        defaults = [key for key in table.names if key not in self._special]
+        self._features = [key for key in named or defaults if key not in excluded]
+
+        # Identifiers are read as text, so that a stray word among them stops nothing.
+        self._unwanted = {
+            key: reason
+            for key in self._features
+            if self._by_default
+            and key not in self._categorical
+            and (reason := self._reason_by_name(key))
+        }
+        self._features = [key for key in self._features if key not in self._unwanted]
+        optional = {*self._features, self.time} & self._cells.numeric
+        numeric = {self.target, self._weights, *optional}.difference(self._categorical)
+        self._numeric = [key for key in table.names if key in numeric]
+
+    def _reason_by_name(self, key: str) -> str | None:
+        if key in self.table.unnamed:
+            return "no name"
+        return reason_by_name(self.table.names[key]) if key in self._cells.numeric else None
+
+    @property
+    def _used(self) -> list[str]:
+        return list(dict.fromkeys([*self._special, *self._features]))
+
+    def _read(self) -> Iterator[pl.DataFrame]:
+        floats = set(self._numeric) if self._cells.reads_points() else set()
+        target_sum, count = 0.0, 0
+        for raw in map(_without_empty_rows, self.table.chunks(floats)):
+            if raw.is_empty():
+                continue
+            frame = self._clean(raw)
+            target_sum += float(frame[self.target].sum())
+            last = frame[self.target][-1]
+            if last and math.isclose(2 * last, target_sum, rel_tol=1e-3) and _says_total(raw):
+                notice(f"left out row {frame[ROW][-1]}, which totals the rows above it")
+                frame = frame[:-1]
+            count += frame.height
+            self._report(counted(count, "row"))
+            yield frame
+
+    def _clean(self, raw: pl.DataFrame) -> pl.DataFrame:
+        frame = self._cells.numbers(raw.select(*self._used, ROW), self._numeric)
+        frame = frame.with_columns(
+            self._cells.times(frame[key], frame[ROW])
+            if key == self.time
+            else self._cells.labels(frame[key])
+            for key in set(self._used).difference(self._numeric)
+        )
+        if self._weights:
+            weights = frame[self._weights]
+            refuse_any(weights, frame[ROW], weights < 0, "is a negative weight", self.table.names)
+        return frame
+
+    def _hold(self, memory: float) -> tuple[pl.DataFrame, bool]:
+        held, size, whole = GrowingFrame(), 0.0, True
+        for frame in self._unread:
+            held.append(frame)
+            size += frame.estimated_size()
+            # A file that plainly will not fit is not held at all.
+            if size * max(self.table.estimated_rows, held.height) > memory * held.height:
+                following = next(self._unread, None)
+                if following is not None:
+                    self._unread, whole = chain([following], self._unread), False
+                break
+        if not held.height:
+            raise ValueError("the table has a header but no rows")
+        return held.finish(), whole
+
+    def _choose_features(self) -> None:
+        """Settle the columns of text, now that more than their first rows can be seen."""
+        names = self.table.names
+        for key in [key for key in self._features if key not in self._categorical]:
+            column = self.held[key]
+            if column.dtype == pl.String and looks_numeric(sample_of(column)):
+                self.held = self._cells.numbers(self.held, [key])
+                self._numeric.append(key)
+            elif self._by_default and (reason := reason_by_values(column)):
+                self._unwanted[key] = reason
+            elif column.dtype == pl.String and looks_like_dates(sample_of(column)):
+                raise ValueError(
+                    f"column {quoted(names[key])} holds dates or times. Turn it into numbers, or "
+                    "name it in --categorical"
+                )
+        self._features = [key for key in self._features if key not in self._unwanted]
+        for key in names:
+            # An empty column without a name is only a trailing separator.
+            blank = (
+                key in self.table.unnamed and _without_empty_rows(self.table.head[[key]]).is_empty()
+            )
+            if key in self._unwanted and not blank:
+                self.left_out[names[key]] = self._unwanted[key]
+        if self.left_out:
+            reasons = ", ".join(f"{quoted(name)} ({why})" for name, why in self.left_out.items())
+            notice(f"left out {reasons}. --features and --categorical can bring a column in")
+
+    def _make_design(self) -> Design:
+        names = self.table.names
+        labels: dict[str, set[str]] = {k: set() for k in self._features if k not in self._numeric}
+        if labels:
+            again = self.whole or self.table.rereadable
+            for frame in self.chunks() if again else [self.held.drop_nulls(self._used)]:
+                for key, seen in labels.items():
+                    distinct = frame[key].unique()
+                    check_levels(names[key], len(distinct))
+                    seen.update(distinct)
+                    check_levels(names[key], len(seen))
+        if constant := [names[key] for key, seen in labels.items() if len(seen) == 1]:
+            notice(f"{listed(constant)} has one level only, and so no coefficient")
+        return Design(
+            [
+                Feature(names[k], sorted_levels(names[k], labels[k]) if k in labels else None)
+                for k in self._features
+            ]
+        )
+
+    def _check_losses(self) -> None:
+        if 2 * self.n_dropped <= self.n_read:
+            return
+        # Rows without a target are lost whatever the features are, so they are no one's fault.
+        usable = self.held.drop_nulls(self._special)
+        blamed: list[str] = []
+        features = sorted(self._features, key=lambda key: usable[key].null_count())
+        while (
+            self._by_default and features and 2 * usable.drop_nulls(features).height < usable.height
+        ):
+            blamed.append(self.table.names[features.pop()])
+        if blamed:
+            raise ValueError(
+                f"{self.n_dropped:,} of {counted(self.n_read, 'row')} have missing values. Leave "
+                f"out the emptiest columns with --exclude {shlex.quote(','.join(blamed))}, or "
+                "accept the loss by naming --features"
+            )
+        if self.n_dropped == self.n_read:
+            raise ValueError(f"every row has a missing value: {self._missing_counts()}")
+
+
+def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    columns = [column for column in frame if column.name != ROW]
+    if any(column.dtype != pl.String and not column.has_nulls() for column in columns):
+        return frame
+    return frame.filter(
+        pl.any_horizontal(
+            pl.col(column.name).str.strip_chars().ne("").fill_null(False)
+            if column.dtype == pl.String
+            else pl.col(column.name).is_not_null()
+            for column in columns
+        )
+    )
+
+
+def _says_total(frame: pl.DataFrame) -> bool:
+    return any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in frame.row(-1))

@@ -1,0 +1,225 @@
+"""CSV and TSV, cut into blocks of whole rows so that memory does not grow with the file."""
+
+import codecs
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+
+import polars as pl
+from charset_normalizer import from_bytes
+
+from fastreg.cli._cells import MISSING
+from fastreg.cli._options import Reading
+from fastreg.cli._table import TOP_ROWS, Table, find_header, holds_any, numbered
+from fastreg.cli._terminal import notice
+
+MAX_LINE_BYTES = 1_000_000
+BLOCK_BYTES = 16_000_000
+# The top of the file tells its encoding and layout.
+TOP_BYTES = 2_000_000
+_HEAD_CELLS = 100_000
+_SNIFFED_LINES, _SNIFFED_CHARACTERS = 20, 100_000
+# In order of preference: a comma on every line may be a decimal comma.
+_SEPARATORS = ["\t", ";", ",", "|"]
+# A table holds too few words for guessing a language, and such guesses garble even valid UTF-8.
+# So the text is not sampled, and the first of these encodings that is valid wins.
+_detect = partial(
+    from_bytes,
+    cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
+    threshold=math.inf,
+    steps=1,
+    chunk_size=1,
+)
+_ENCODING_ADVICE = "name its encoding with --encoding, such as cp1252"
+
+
+class DelimitedTable(Table):
+    """A table of text. `size` is its length in bytes, or 0 when that is not known."""
+
+    def __init__(
+        self, stream: io.BufferedIOBase, size: int, reading: Reading, expected: Collection[str]
+    ) -> None:
+        csv.field_size_limit(MAX_LINE_BYTES)
+        self._stream, self._na, self._started = stream, [*MISSING, *reading.na], False
+        self._top = stream.read(TOP_BYTES)
+        self._encoding = self._choose_encoding(reading.encoding)
+        if self._encoding == "cp1252" and reading.encoding is None:
+            notice("reading the text as Western European (cp1252); --encoding names another")
+
+        complete = len(self._top) < TOP_BYTES
+        top = next(self._as_utf8([self._top]))
+        _check_line_lengths(top, 0)
+        text = self._decoded(top if complete else top[: top.rfind(b"\n") + 1])
+        unmarked = text.removeprefix("\ufeff")
+        self.separator: str = _separator_of(unmarked, reading.separator, expected)
+
+        rows = list(islice(self._reader(io.StringIO(unmarked)), TOP_ROWS))
+        index = find_header(rows, expected)
+        super().__init__(rows[index])
+        self._first_row = index + 2
+        lines = io.StringIO(unmarked)
+        list(islice(self._reader(lines), index + 1))
+        body = lines.read()
+        self._body_start = len(text[: len(text) - len(body)].encode())
+        self._header_line = (self.separator.join(self.names) + "\n").encode()
+        head = islice(self._reader(io.StringIO(body)), _HEAD_CELLS // len(self.names))
+        self.head = self._frame_of(head, self._first_row)
+        self.estimated_rows = size * top.count(b"\n") // len(self._top)
+
+    def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+        if self._started:
+            self._stream.seek(len(self._top))
+        self._started = True
+        row, blocks = self._first_row, self._blocks()
+        # The next block is read, unzipped and cut while Polars parses this one.
+        with ThreadPoolExecutor(1) as reader:
+            block = next(blocks, None)
+            while block:
+                upcoming = reader.submit(next, blocks, None)
+                frame = self._parse(block, floats, row)
+                yield numbered(frame, row)
+                row += frame.height
+                block = upcoming.result()
+
+    def _choose_encoding(self, given: str | None) -> str:
+        if given is None:
+            # A line end is the one place where a cut cannot split a character.
+            sample = self._top if len(self._top) < TOP_BYTES else self._top.rpartition(b"\n")[0]
+            match = _detect(sample).best()
+            if match is None:
+                raise ValueError(f"the file is not readable as text; if it is, {_ENCODING_ADVICE}")
+            given = match.encoding
+        try:
+            "".encode(given)
+        except LookupError:
+            raise ValueError(f"--encoding {given} is not a known text encoding") from None
+        return codecs.lookup(given).name
+
+    def _as_utf8(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        # Polars reads UTF-8 itself, but knows no line that ends in a carriage return alone.
+        if self._encoding == "utf-8" and not re.search(rb"\r[^\n]", self._top):
+            yield from pieces
+            return
+        decoder = codecs.getincrementaldecoder(self._encoding)()
+        lines = io.IncrementalNewlineDecoder(decoder, translate=True)
+        try:
+            for piece in pieces:
+                yield lines.decode(piece).encode()
+            yield lines.decode(b"", final=True).encode()
+        except UnicodeError:
+            raise self._misencoded() from None
+
+    def _decoded(self, data: bytes) -> str:
+        try:
+            return data.decode()
+        except UnicodeError:
+            raise self._misencoded() from None
+
+    def _misencoded(self) -> ValueError:
+        return ValueError(f"the file is not all {self._encoding} text; {_ENCODING_ADVICE}")
+
+    def _blocks(self) -> Iterator[bytes]:
+        """Yield whole rows under a header of keys, which fixes the width for Polars."""
+        rest = iter(partial(self._stream.read, BLOCK_BYTES), b"")
+        pieces = self._as_utf8(chain([self._top], rest))
+        carried = next(pieces)[self._body_start :]
+        for piece in filter(None, pieces):
+            _check_line_lengths(piece, len(carried) - carried.rfind(b"\n") - 1)
+            if cut := _last_row_end(piece, carried.count(b'"')):
+                yield b"".join([self._header_line, carried, memoryview(piece)[:cut]])
+                carried = b""
+            carried += piece[cut:]
+        if carried := carried.rstrip(b"\r\n"):
+            yield self._header_line + carried + b"\n"
+
+    def _parse(self, block: bytes, floats: Collection[str], first_row: int) -> pl.DataFrame:
+        """Parse a block by the fastest way that takes it without complaint."""
+        quote = '"' if b'"' in block else None
+        read = partial(pl.read_csv, block, separator=self.separator, quote_char=quote)
+        if floats:
+            typed = {key: pl.Float64 if key in floats else pl.String for key in self.names}
+            with suppress(pl.exceptions.PolarsError):
+                return read(schema=typed)
+            with suppress(pl.exceptions.PolarsError):
+                frame = read(schema=typed, null_values=self._na)
+                # A row of nothing but NA is counted, so it must not pass for an empty one.
+                if not frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+                    return frame
+        if f'{self.separator} "'.encode() not in block:
+            with suppress(pl.exceptions.PolarsError):
+                return read(infer_schema=False)
+        # Python's reader takes inch marks and spaces around quotes, and can name a bad row.
+        text = self._decoded(block[len(self._header_line) :])
+        text = re.sub(rf'" +(?=[{re.escape(self.separator)}\r\n])', '"', text)
+        return self._frame_of(self._reader(io.StringIO(text), strict=True), first_row)
+
+    def _reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+
+    def _frame_of(self, rows: Iterable[list[str]], first_row: int) -> pl.DataFrame:
+        width = len(self.names)
+        cells: list[list[str]] = []
+        try:
+            for row in rows:
+                if any(cell.strip() for cell in row[width:]):
+                    raise ValueError(
+                        f"row {first_row + len(cells)} has {len(row)} cells and the header has "
+                        f"{width}. Put quotes around a value that holds {self.separator!r}, or "
+                        "name another separator with --separator"
+                    )
+                cells.append(row[:width] + [""] * (width - len(row)))
+        except csv.Error as error:
+            raise ValueError(
+                f"row {first_row + len(cells)} cannot be read ({error}); check its quotation marks"
+            ) from None
+        return pl.DataFrame(cells, schema=dict.fromkeys(self.names, pl.String), orient="row")
+
+
+def _separator_of(text: str, given: str | None, expected: Collection[str]) -> str:
+    if given is not None:
+        given = "\t" if given in ("tab", "\\t") else given
+        if len(given.encode()) != 1 or given in '"\r\n' or given.isalnum():
+            raise ValueError("--separator takes one punctuation mark, a space, or the word tab")
+        return given
+    lines = [line for line in islice(io.StringIO(text), TOP_ROWS) if line.strip()]
+    candidates = [
+        separator
+        for separator in _SEPARATORS
+        if any(holds_any(row, expected) for row in csv.reader(lines, delimiter=separator))
+    ] or _SEPARATORS
+    # The last lines are past any title. Quoted text and apostrophes would mislead the sniffer.
+    sample = re.sub(r"\"[^\"]*\"|['\"]", "", "".join(lines[-_SNIFFED_LINES:]))
+    sniffer = csv.Sniffer()
+    sniffer.preferred = _SEPARATORS
+    try:
+        return sniffer.sniff(sample[:_SNIFFED_CHARACTERS], "".join(candidates)).delimiter
+    except csv.Error:
+        return max(candidates, key=sample.count)
+
+
+def _check_line_lengths(data: bytes, begun: int) -> None:
+    """Refuse a long line in `data`, whose first line has `begun` bytes before it."""
+    start = -begun
+    while len(data) - start > MAX_LINE_BYTES:
+        end = data.rfind(b"\n", max(start, 0), max(start + MAX_LINE_BYTES + 1, 0))
+        if end < 0:
+            raise ValueError(f"a line is longer than the limit of {MAX_LINE_BYTES:,} bytes")
+        start = end + 1
+
+
+def _last_row_end(data: bytes, quotes_before: int) -> int:
+    """Return the index after the last line end that is outside quotes, or 0 for no line end."""
+    last = cut = data.rfind(b"\n") + 1
+    quotes = quotes_before + (data.count(b'"', 0, cut) if b'"' in data else 0)
+    while quotes % 2 and cut > max(last - MAX_LINE_BYTES, 0):
+        earlier = data.rfind(b"\n", 0, cut - 1) + 1
+        quotes -= data.count(b'"', earlier, cut)
+        cut = earlier
+    # A quote that no row closes is a stray one: an inch mark, or an error that parsing reports.
+    return last if quotes % 2 else cut

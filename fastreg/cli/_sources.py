@@ -1,0 +1,133 @@
+"""Opening a file of any format as a table."""
+
+import gzip
+import io
+import os
+import sys
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import cast
+
+import polars as pl
+
+from fastreg.cli._cells import MISSING
+from fastreg.cli._delimited import DelimitedTable
+from fastreg.cli._options import Reading
+from fastreg.cli._table import TOP_ROWS, Table, check_width, find_header, numbered
+from fastreg.cli._terminal import listed, notice, quoted
+
+MAX_WORKBOOK_BYTES = 1_000_000_000
+_CHUNK_CELLS = 2_000_000
+_HEAD_ROWS = 10_000
+_GZIP, _PARQUET, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+
+@contextmanager
+def open_table(reading: Reading, expected: Collection[str]) -> Iterator[Table]:
+    """Open a file, or standard input for `-`. `expected` names columns, to find the header by.
+
+    The first bytes tell the format. Python opens the file, so its name is only ever a name.
+    """
+    with ExitStack() as stack:
+        piped = str(reading.file) == "-"
+        source = sys.stdin.fileno() if piped else reading.file
+        stream = stack.enter_context(open(source, "rb", closefd=not piped))
+        regular = not piped and reading.file.is_file()
+        start = stream.peek()
+        try:
+            table: Table
+            if start.startswith(_PARQUET):
+                table = _ParquetTable(reading.file.absolute() if regular else stream.read())
+            elif start.startswith((_ZIP, _OLD_EXCEL)):
+                table = _SheetTable(stream.read(), reading, expected)
+            else:
+                zipped = start.startswith(_GZIP)
+                text = stack.enter_context(gzip.GzipFile(fileobj=stream)) if zipped else stream
+                size = os.fstat(stream.fileno()).st_size if regular else 0
+                table = DelimitedTable(cast(io.BufferedIOBase, text), size, reading, expected)
+                table.rereadable = regular
+            yield table
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise ValueError(f"{reading.file} is a damaged gzip file: {error}") from None
+
+
+class _ParquetTable(Table):
+    def __init__(self, source: Path | bytes) -> None:
+        scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+        schema = scan.collect_schema()
+        super().__init__(schema.names())
+        self._scan = scan.select(
+            _as_number_or_text(pl.nth(i), dtype).alias(f"c{i}")
+            for i, dtype in enumerate(schema.dtypes())
+        )
+        self.head = self._scan.head(min(_HEAD_ROWS, _CHUNK_CELLS // len(schema))).collect()
+        self.estimated_rows = scan.select(pl.len()).collect().item()
+
+    def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+        row = 1
+        for frame in self._scan.collect_batches(chunk_size=_CHUNK_CELLS // len(self.names)):
+            yield numbered(frame, row)
+            row += frame.height
+
+
+def _as_number_or_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_numeric():
+        return column
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+        return pl.when(pl.lit(False)).then(column.is_null().cast(pl.String))
+    return column.dt.to_string() if dtype.is_temporal() else column.cast(pl.String)
+
+
+class _SheetTable(Table):
+    def __init__(self, data: bytes, reading: Reading, expected: Collection[str]) -> None:
+        text, floats = _read_sheet(data, reading.sheet)
+        rows = text.head(TOP_ROWS).fill_null("").rows()
+        index = find_header(rows, expected)
+        super().__init__(rows[index])
+        missing = ["", *MISSING, *reading.na]
+        columns = {
+            key: _exact_cells(words[index + 1 :], numbers[index + 1 :], missing)
+            for key, words, numbers in zip(self.names, text, floats, strict=True)
+        }
+        self.head = pl.DataFrame(columns)
+        self._first_row = index + 2
+
+    def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+        yield numbered(self.head, self._first_row)
+
+
+def _read_sheet(data: bytes, sheet: str | None) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return a sheet's cells as text, which fastexcel rounds, and as exact numbers."""
+    import fastexcel
+
+    try:
+        if data.startswith(_ZIP):
+            size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist())
+            if size > MAX_WORKBOOK_BYTES:
+                raise ValueError(
+                    f"the workbook unzips to {size:,} bytes; the limit is {MAX_WORKBOOK_BYTES:,}. "
+                    "Save it as CSV"
+                )
+        book = fastexcel.read_excel(data)
+        names = book.sheet_names
+        if sheet is not None and sheet not in names:
+            raise ValueError(f"no sheet is named {quoted(sheet)}. The sheets are {listed(names)}")
+        if sheet is None and len(names) > 1:
+            notice(f"reading the first sheet, {quoted(names[0])}; --sheet picks another")
+        text = book.load_sheet(sheet or 0, header_row=None, skip_rows=0, dtypes="string")
+        check_width(text.width)
+        floats = book.load_sheet(sheet or 0, header_row=None, skip_rows=0, dtypes="float")
+        return text.to_polars(), floats.to_polars()
+    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"the file is not a readable Excel workbook: {reason}") from None
+
+
+def _exact_cells(words: pl.Series, numbers: pl.Series, missing: list[str]) -> pl.Series:
+    is_number = words.cast(pl.Float64, strict=False).is_not_null() & numbers.is_not_null()
+    if (is_number | words.str.strip_chars().is_in(missing)).fill_null(True).all():
+        return numbers
+    return numbers.cast(pl.String).str.strip_suffix(".0").zip_with(is_number, words)

@@ -1,0 +1,110 @@
+"""A table of raw cells, whatever the file's format, and how its header is found."""
+
+import csv
+import difflib
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+import polars as pl
+
+from fastreg.cli._terminal import listed, quoted
+
+MAX_COLUMNS = 20_000
+# The header must be among this many rows at the top.
+TOP_ROWS = 100
+# The column that numbers the rows as a spreadsheet would, for messages.
+ROW = "row"
+# What pandas calls a row index that has no name.
+_UNNAMED = ("Unnamed: 0", "__index_level_0__")
+
+
+def tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def holds_any(row: Sequence[str], names: Collection[str]) -> bool:
+    return not {tidy(name).casefold() for name in names}.isdisjoint(
+        tidy(cell).casefold() for cell in row
+    )
+
+
+def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int:
+    """Return the index of the fullest row that names an expected column.
+
+    Without one, it is the first row that is over half full, so that the message about the unknown
+    name can list the real ones.
+    """
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    if not any(filled):
+        raise ValueError("the file is empty")
+    if named := [i for i, row in enumerate(rows) if holds_any(row, expected)]:
+        return max(named, key=filled.__getitem__)
+    return next(i for i, count in enumerate(filled) if 2 * count > max(filled))
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(f"the table has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
+
+
+def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
+    return frame.with_columns(pl.int_range(first, first + frame.height, eager=True).alias(ROW))
+
+
+class Table(ABC):
+    """Rows that are read a chunk at a time.
+
+    Polars takes names such as `*` and `^a.*$` for patterns, so frames never carry the file's own
+    names: their columns are `c0`, `c1`, ... (the keys), and `names` maps each key to its name.
+    """
+
+    head: pl.DataFrame
+    """The first rows, from which the columns of numbers are told."""
+    separator: str | None = None
+    rereadable = True
+    estimated_rows = 0
+    """A rough count, or 0 when it is not known."""
+
+    def __init__(self, header: Sequence[str]) -> None:
+        check_width(len(header))
+        given = {f"c{i}": "" if name in _UNNAMED else tidy(name) for i, name in enumerate(header)}
+        self.unnamed = {key for key, name in given.items() if not name}
+        self.names = {key: name or f"column {int(key[1:]) + 1}" for key, name in given.items()}
+        if repeated := [name for name, n in Counter(self.names.values()).items() if n > 1]:
+            raise ValueError(f"more than one column is named {listed(repeated)}; rename them")
+        self._keys = {name: key for key, name in self.names.items()}
+
+    @abstractmethod
+    def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+        """Yield every row, numbered. The columns in `floats` may come as numbers already."""
+
+    def key(self, name: str) -> str:
+        """Return the key of the column of that name, in any letter case."""
+        name = tidy(name)
+        if name in self._keys:
+            return self._keys[name]
+        if len(matches := self._in_any_case(name)) == 1:
+            return self._keys[matches[0]]
+        if matches:
+            raise ValueError(f"{quoted(name)} could be any of {listed(matches)}; type it exactly")
+        folded = {known.casefold(): known for known in self._keys}
+        close = difflib.get_close_matches(name.casefold(), folded, n=1)
+        advice = (
+            f"Did you mean {quoted(folded[close[0]])}?"
+            if close
+            else f"The columns are {listed(list(self._keys))}."
+        )
+        raise ValueError(f"no column is named {quoted(name)}. {advice}")
+
+    def keys(self, lists: Sequence[str]) -> list[str]:
+        """Return the keys for comma-separated lists; one whole name may itself hold commas."""
+        names: list[str] = []
+        for text in map(tidy, lists):
+            whole = self._in_any_case(text)
+            names += [text] if whole else next(csv.reader([text], skipinitialspace=True))
+        return list(dict.fromkeys(self.key(name) for name in names if name))
+
+    def _in_any_case(self, name: str) -> list[str]:
+        return [known for known in self._keys if known.casefold() == name.casefold()]

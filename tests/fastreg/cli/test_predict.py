@@ -1,0 +1,77 @@
+import csv
+import io
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import fastreg as fr
+
+# y = 1 + 2 x + 10 (g is b)
+TRAINING = "x,g,y\n0,a,1\n1,b,13\n2,a,5\n3,b,17\n4,a,9\n-200,a,0\n"
+
+
+@pytest.fixture
+def predict(command):
+    command.fit(TRAINING, "--na=-200", "--save", "model.json")
+    return lambda text, *args: command.ok("predict", "model.json", command.file(text), *args)
+
+
+def predictions(text):
+    cells = [row["prediction"] for row in csv.DictReader(io.StringIO(text))]
+    return [round(float(cell), 9) if cell else None for cell in cells]
+
+
+def test_every_input_row_gets_one_output_row(predict, small_blocks):
+    result = predict("G;note;X\n" + "b;;0,5\nz;;1\na;;NA\n;;\na;;-200\na;hi;7\n" * 50)
+    assert predictions(result.stdout) == [12, None, None, None, None, 15] * 50
+    assert "50 rows with an unseen level of 'g', such as 'z'" in result.stderr
+    assert "150 rows where 'x' is missing" in result.stderr
+
+
+def test_text_that_a_spreadsheet_would_run_stays_text(predict):
+    cells = ["=1+1", "@SUM(A1)", "+A1", "-2+3", " =A1"]
+    result = predict("x,g,=note\n" + "".join(f'-1.5,a,"{cell}"\n' for cell in cells))
+    header, *rows = csv.reader(io.StringIO(result.stdout))
+    assert header == ["x", "g", "'=note", "prediction"]
+    assert [row[:3] for row in rows] == [["-1.5", "a", f"'{cell}"] for cell in cells]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("out.csv", pd.read_csv),
+        ("out.csv.gz", pd.read_csv),
+        ("out.tsv", pd.read_table),
+        ("out.parquet", pd.read_parquet),
+        ("out.json", pd.read_json),
+    ],
+)
+def test_the_suffix_picks_the_output_format(predict, name, read):
+    assert predict("x,g,prediction\n1.5,a,old\n", "--output", name).stdout == ""
+    expected = {"x": 1.5, "g": "a", "prediction": "old", "prediction_": pytest.approx(4)}
+    assert read(name).to_dict("records") == [expected]
+
+
+@pytest.mark.usefixtures("predict")
+def test_a_failure_late_in_the_file_leaves_the_old_output(command, small_blocks):
+    Path("out.csv").write_text("old")
+    path = command.file("x,g\n" + "1,a\n" * 900 + "oops,a\n")
+    assert "row 902" in command.error("predict", "model.json", path, "--output", "out.csv")
+    assert Path("out.csv").read_text() == "old"
+
+
+@pytest.mark.usefixtures("predict")
+def test_bad_arguments_are_refused(command):
+    assert "'g'" in command.error("predict", "model.json", command.file("x\n1\n"))
+    assert "input" in command.error("predict", "model.json", "data.csv", "--output", "model.json")
+    assert "data.csv" in command.error("predict", "data.csv", "data.csv")
+
+
+@pytest.mark.usefixtures("predict")
+def test_saved_models_pass_between_the_command_and_python(command):
+    model = fr.load("model.json")
+    assert model.predict(pd.DataFrame({"x": [1.0], "g=b": [1.0]})) == pytest.approx([13])
+    fr.LinearRegression().fit(pd.DataFrame({"x": [0, 1]}), [1, 4]).save("own.json")
+    result = command.ok("predict", "own.json", command.file("x\n2\n\n3\n\n"))
+    assert predictions(result.stdout) == [7, None, 10]

@@ -1,0 +1,207 @@
+import gzip
+import io
+import zipfile
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+# y = 10 + 2 a - 3 b + 5 (kind is "été"), exactly.
+A = [1234.5, -2.25, 7.0, 0.5, 3000.75, 12.0, -8.5, 41.25]
+B = [3, 1, 4, 1, 5, 9, 2, 6]
+KIND = ["flat", "été", "été", "flat", "flat", "été", "flat", "été"]
+Y = [10 + 2 * a - 3 * b + 5 * (kind == "été") for a, b, kind in zip(A, B, KIND, strict=True)]
+ROWS = list(zip(A, B, KIND, Y, strict=True))
+
+
+def table(separator=",", number=str, header=("a", "b", "kind", "y")):
+    cells = [header, *([number(a), str(b), kind, number(y)] for a, b, kind, y in ROWS)]
+    return "".join(separator.join(row) + "\n" for row in cells)
+
+
+def comma(value):
+    return str(value).replace(".", ",")
+
+
+def grouped(value, marks):
+    return f"{value:,}".translate(str.maketrans(",.", marks))
+
+
+def workbook(rows):
+    def cell(place, value):
+        if isinstance(value, str):
+            return f'<c r="{place}" t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+        return f'<c r="{place}"><v>{value!r}</v></c>'
+
+    sheet = "".join(
+        f'<row r="{i}">{"".join(cell(f"{chr(65 + j)}{i}", v) for j, v in enumerate(row))}</row>'
+        for i, row in enumerate(rows, 1)
+    )
+    schemas = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    parts = {
+        "_rels/.rels": f'<Relationships><Relationship Id="r" Type="{schemas}/officeDocument" '
+        'Target="xl/workbook.xml"/></Relationships>',
+        "xl/workbook.xml": f'<workbook xmlns:r="{schemas}"><sheets>'
+        '<sheet name="Sales" sheetId="1" r:id="r"/></sheets></workbook>',
+        "xl/_rels/workbook.xml.rels": f'<Relationships><Relationship Id="r" Type="{schemas}/'
+        'worksheet" Target="worksheets/sheet1.xml"/></Relationships>',
+        "xl/worksheets/sheet1.xml": f"<worksheet><sheetData>{sheet}</sheetData></worksheet>",
+    }
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, text in parts.items():
+            archive.writestr(name, text)
+    return data.getvalue()
+
+
+CLEAN = table()
+FRAME = pd.DataFrame(ROWS, columns=["a", "b", "kind", "y"])
+SAVED = {
+    "clean": CLEAN,
+    "tabs": table("\t"),
+    "pipes": table("|"),
+    "semicolons": table(";"),
+    "decimal commas": table(";", comma),
+    "decimal commas and tabs": table("\t", comma),
+    "quoted decimal commas": table(",", lambda value: f'"{comma(value)}"'),
+    "thousands commas": table(",", lambda value: f'"{value:,}"'),
+    "thousands points": table(";", lambda value: grouped(value, ".,")),
+    "thousands spaces": table(";", lambda value: grouped(value, "\u202f,")),
+    "currency": table(";", lambda value: f"${value}" if value > 0 else f"(${-value})"),
+    "percent": table(",", lambda value: f"{100 * value}%"),
+    "byte order mark": CLEAN.encode("utf-8-sig"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "utf-16": table("\t").encode("utf-16"),
+    "decomposed accents": CLEAN.replace("é", "e\u0301", 2),
+    "windows line ends": CLEAN.replace("\n", "\r\n"),
+    "mac line ends": CLEAN.replace("\n", "\r"),
+    "title": "Sales, by kind; 2024\n\n" + CLEAN,
+    "title that names the target": "y;;;\n;;;\n" + table(";", comma),
+    "empty rows": CLEAN.replace("\n7.0", "\n\n,,,\n  \n7.0") + ",,,\n\n",
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "separators after the rows only": CLEAN.replace("\n", ",\n").replace("y,", "y"),
+    "spaces": table(" , "),
+    "spaces around quotes": table(" , ").replace("été", '"été"'),
+    "letter case": table(header=("a", "b", "kind", "Y")),
+    "totals": CLEAN + f"{sum(A)},{sum(B)},Total,{sum(Y)}\n",
+    "row index": FRAME.to_csv(),
+    "gzip": gzip.compress(table(";", comma).encode()),
+    "parquet": FRAME.set_axis([9, 3, 4, 1, 7, 8, 0, 2]).to_parquet(),
+    "xlsx": workbook([["Sales"], [], ["a", "b", "kind", "y"], *ROWS]),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_fit(command, form):
+    fit = command.fit(SAVED[form])
+    assert fit["coef"] == pytest.approx({"a": 2, "b": -3, "kind=été": 5})
+    assert fit["intercept"] == pytest.approx(10)
+    assert (fit["n_rows"], fit["n_dropped"]) == (8, 0)
+
+
+@pytest.mark.parametrize("word", ["👩‍🔧 ✅", "Ø", "価格", "°C", "Цена"])
+def test_valid_utf8_is_never_taken_for_a_code_page(command, word):
+    assert word in command.fit(table(header=(word, "b", "kind", "y")))["coef"]
+
+
+def test_the_encoding_can_be_named(command):
+    data = table(header=("Цена", "b", "kind", "y")).replace("été", "дом").encode("cp1251")
+    assert "--encoding" in command.fit(data)["notices"]
+    assert "Цена" in command.fit(data, "--encoding", "cp1251")["coef"]
+    assert "--encoding" in command.refusal(data, "--encoding", "utf-8")
+    assert "not a known" in command.refusal(data, "--encoding", "klingon")
+
+
+@pytest.mark.parametrize("text", ["x;y\n1,234;2\n2,468;4\n3,702;6\n", "x;y\n1.234;2\n2.468;4\n"])
+def test_a_mark_before_three_digits_is_not_guessed(command, text):
+    assert all(part in command.refusal(text) for part in ("row 2", "ambiguous", "--decimal"))
+    mark, other = (",", ".") if "," in text else (".", ",")
+    assert command.fit(text, "--decimal", mark)["coef"]["x"] == pytest.approx(2 / 1.234)
+    assert command.fit(text, "--decimal", other)["coef"]["x"] == pytest.approx(2 / 1234)
+
+
+def test_another_column_settles_the_decimal_mark(command):
+    assert command.fit("x;y\n1.000;0,5\n3.000;1,5\n")["coef"]["x"] == pytest.approx(0.0005)
+
+
+def test_a_workbook_keeps_every_digit(command):
+    rows = [[k * 1.2345678912345e-11, k] for k in range(1, 6)]
+    fit = command.fit(workbook([["x", "y"], *rows, ["NA", 7], [str(6 * 1.2345678912345e-11), 6]]))
+    assert fit["coef"]["x"] == pytest.approx(1 / 1.2345678912345e-11, rel=1e-12)
+    assert fit["missing"] == {"x": 1}
+
+
+def test_a_workbook_error_gives_the_sheets_row(command):
+    data = workbook([[], ["x", "y"], [1, 2], [2, 3], ["oops", 4]])
+    assert "row 5, column 'x': 'oops'" in command.refusal(data)
+    assert "'Sales'" in command.refusal(data, "--sheet", "Costs")
+
+
+def test_inch_marks_and_line_breaks_stay_in_their_cells(command, small_blocks):
+    for note in ['5" pipe', '"two\nlines, ""quoted"""']:
+        text = "x,note,y\n" + "".join(f"{k},{note},{2 * k}\n" for k in range(301))
+        fit = command.fit(text)
+        assert (fit["n_rows"], fit["coef"]) == (301, pytest.approx({"x": 2}))
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("", "empty"),
+        ("x,y\n", "no rows"),
+        ("x,y\n1,2\n2,3,4\n3,5\n", "row 3 has 3 cells"),
+        ('x,y\n1,2\n2,"3\n3,5\n', "row 3"),
+        ("x,x,y\n1,2,3\n", "more than one column is named 'x'"),
+        (gzip.compress(CLEAN.encode())[:-20], "damaged gzip"),
+        (FRAME.to_parquet()[:-20], "cannot read"),
+        (b"PK\x03\x04 and no more", "not a readable Excel"),
+        (bytes(range(256)), "--encoding"),
+        ("y," + "x" * 1_000_001, "limit of 1,000,000 bytes"),
+        ("x,y\n" + "1,2\n" * 600_000 + "1" * 1_000_001, "limit of 1,000,000 bytes"),
+        ("y" + "," * 20_000 + "\n", "limit is 20,000"),
+    ],
+    ids=lambda value: value if len(value) < 40 and isinstance(value, str) else "",
+)
+def test_a_broken_file_is_refused_with_its_cause(command, content, expected):
+    assert expected in command.refusal(content)
+
+
+def test_a_file_name_is_never_a_pattern(command):
+    for name in ["a1.parquet", "a[1].parquet"]:
+        pl.DataFrame({"x": [1, 2, 3], "y": [len(name) * k for k in (1, 2, 3)]}).write_parquet(name)
+    assert command.fit(Path("a[1].parquet"))["coef"]["x"] == pytest.approx(12)
+    assert "No such file" in command.refusal(Path("*.parquet"))
+
+
+def test_a_file_name_is_never_a_url(command):
+    Path("file:").mkdir()
+    Path("file:/data").write_bytes(FRAME.to_parquet())
+    assert command.ok("fit", "file://data", "--target", "y").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "options", "pandas_options", "unused"),
+    [
+        ("auto-mpg.csv", "mpg", [], {"na_values": "?"}, ["name"]),
+        ("winequality-red.csv", "quality", [], {"sep": ";"}, []),
+        (
+            "AirQualityUCI.csv",
+            "CO(GT)",
+            ["--na=-200", "--exclude", "NMHC(GT)"],
+            {"sep": ";", "decimal": ",", "usecols": range(15)},
+            ["Date", "Time", "NMHC(GT)"],
+        ),
+    ],
+)
+def test_published_files_match_a_fit_of_the_cleaned_numbers(
+    command, reference_data, lstsq, name, target, options, pandas_options, unused
+):
+    path = reference_data / "messy" / name
+    X = pd.read_csv(path, **pandas_options).drop(columns=unused).replace(-200, np.nan).dropna()
+    y = X.pop(target)
+    fit = command.fit(path, "--target", target, *options)
+    assert (list(fit["coef"]), fit["n_rows"]) == (list(X.columns), len(y))
+    assert [fit["intercept"], *fit["coef"].values()] == pytest.approx(lstsq(X, y), rel=1e-7)
