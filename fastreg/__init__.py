@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from fastreg._lad import LADRegression as LADRegression
     from fastreg._least_squares import LinearRegression as LinearRegression
     from fastreg._least_squares import Ridge as Ridge
+    from fastreg._many.functions import fit_batch as fit_batch
+    from fastreg._many.functions import fit_groups as fit_groups
+    from fastreg._many.functions import fit_rolling as fit_rolling
     from fastreg._pls import PLSRegression as PLSRegression
     from fastreg._rls import RecursiveLeastSquares as RecursiveLeastSquares
     from fastreg._saving import load as load
@@ -24,6 +27,9 @@ _HOMES = {
     "Ridge": "fastreg._least_squares",
     "Status": "fastreg_kernels.status",
     "load": "fastreg._saving",
+    "fit_batch": "fastreg._many.functions",
+    "fit_groups": "fastreg._many.functions",
+    "fit_rolling": "fastreg._many.functions",
     "set_num_threads": "fastreg_kernels.threads",
 }
 _SUBMODULES = ("dask", "embed", "metrics", "plot", "scenarios")

@@ -1,0 +1,329 @@
+"""The three public functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastreg._frames import check_same_order
+from fastreg._inputs import (
+    Array,
+    Names,
+    Table,
+    blocks,
+    as_numbers,
+    check_training,
+    rows_of,
+)
+from fastreg._many import schedule
+from fastreg._many.fits import BatchFits, GroupFits, RollingFits
+from fastreg._many.frames import layout_of, named
+from fastreg._many.groups import Groups, find_groups
+from fastreg._many.labels import Labels, check_paired, read_labels
+from fastreg._many.members import Batch, Members, Runs, Windows
+from fastreg._many.methods import method_of
+from fastreg._many.times import (
+    half_life_ticks,
+    in_common_units,
+    read_times,
+    time_stops,
+    window_width,
+    without_rows,
+)
+from fastreg._settings import check_count, check_flag
+from fastreg_kernels.many.members import Results, Rule, Source
+from fastreg_kernels.matrix import Rows, absent, matrix, take, take_rows
+from fastreg_kernels.status import Status
+
+_NO_STEPS = (0, 0, 0)
+_BLOCK = 1 << 12
+
+
+def _find(table: Table, wrong: Any, axes: list[str], names: Names = None) -> str | None:
+    """Return the place of the first value that is `wrong`, if there is one."""
+    for start, block in blocks(table):
+        if (found := wrong(block)).any():
+            first, *rest = map(int, np.unravel_index(found.argmax(), found.shape))
+            index = [start + first, *(repr(names[j]) if names else j for j in rest)]
+            return ", ".join(f"{axis} {at}" for axis, at in zip(axes, index, strict=False))
+    return None
+
+
+class _Call:
+    """The checked arguments that the three functions share."""
+
+    def __init__(self, model: Any, d: int, min_rows: Any, missing: Any, stats: Any) -> None:
+        if not (isinstance(missing, str) and missing in ("drop", "raise")):
+            raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}")
+        self.method, self.strict = method_of(model, d), missing == "raise"
+        self.stats = check_flag("stats", stats)
+        least = self.method.min_rows if min_rows is None else check_count("min_rows", min_rows)
+        self.rule = Rule(min(least, np.iinfo(np.int64).max), 0)
+
+    def check_values(self, X: Table, y: Table, w: Array | None, names: Names) -> None:
+        """Refuse negative weights, and missing values if asked to."""
+        axes = ["fit", "row", "column"][3 - X.ndim :]
+        if w is not None and (place := _find(w, lambda block: block < 0, axes)):
+            raise ValueError(f"sample_weight has a negative value at {place}")
+        for argument, table, known in ("X", X, names), ("y", y, None), ("sample_weight", w, None):
+            if self.strict and table is not None and (place := _find(table, np.isnan, axes, known)):
+                raise ValueError(f"{argument} has a missing value (NaN, null or masked) at {place}")
+
+    def check_present(self, missing: Array, argument: str) -> None:
+        if self.strict:
+            raise ValueError(f"{argument} has a missing value at row {missing.argmax()}")
+
+    def groups_of(self, labels: list[Labels], n: int) -> Groups:
+        groups = find_groups(labels)
+        if groups.bounds[-1] < n:
+            self.check_present(groups.numbers(n) < 0, "groups")
+        return groups
+
+    def new_results(self, slots: int, rows: Rows) -> Results:
+        return schedule.new_results(slots, rows.X.d, rows.y.d, self.stats, self.method)
+
+    def run(self, source: Source, members: Members, results: Results) -> Results:
+        schedule.run(schedule.Job(self.method, source, members, self.rule, results))
+        return results
+
+
+def _timeless(rows: Rows, steps: tuple[int, int, int] = _NO_STEPS) -> Source:
+    return Source(rows, steps, absent(rows.X.n), math.inf)
+
+
+def _in_order(rows: Rows, groups: Groups) -> Rows:
+    return rows if groups.order is None else take_rows(rows, groups.order)
+
+
+def _check_stack(X: Array, y: Any, sample_weight: Any) -> tuple[Array, Array | None]:
+    """Return the targets and weights of a 3-D X, both (fits, n)."""
+    if X.shape[2] == 0:
+        raise ValueError(f"X has 0 features (shape={X.shape}) while a minimum of 1 is required")
+    targets = np.asarray(as_numbers(y, "y")[0])
+    if targets.shape != X.shape[:2]:
+        raise ValueError(f"y must have shape {X.shape[:2]}, as X is {X.shape}, not {targets.shape}")
+    if sample_weight is None:
+        return targets, None
+    weights = np.asarray(as_numbers(sample_weight, "sample_weight")[0])
+    if weights.shape not in ((), X.shape[1:2], X.shape[:2]):
+        raise ValueError(
+            f"sample_weight must have shape {X.shape[:2]} or {X.shape[1:2]}, not {weights.shape}"
+        )
+    return targets, np.broadcast_to(weights, X.shape[:2])
+
+
+def fit_batch(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    min_rows: int | None = None,
+    missing: str = "drop",
+    stats: bool = False,
+) -> BatchFits:
+    """Fit a model to each problem of a stack, or to each target of one design.
+
+    Parameters
+    ----------
+    model : LinearRegression, Ridge, RecursiveLeastSquares, PLSRegression or LADRegression
+        Only its settings are read. Each member equals this model fitted alone.
+    X : array-like, (fits, rows, features), or a table, (rows, features)
+    y : array-like, (fits, rows); with a 2-D X, (rows,) or (rows, targets)
+        Each target is its own fit, and drops its own missing rows.
+    sample_weight : array-like, (fits, rows) or (rows,), optional
+    min_rows : int, optional
+        The fewest kept rows of positive weight that make a fit. By default one for each
+        coefficient, 1 for ridge, and components + 1 for PLS.
+    missing : "drop" or "raise"
+        What to do with rows that have NaN or null.
+    stats : bool
+        Whether to add `r2`, `rmse` and, for `LinearRegression`, `std_err`.
+
+    Returns
+    -------
+    BatchFits
+        With `coef`, `intercept`, `n_rows` and `status`: one entry for each fit or target.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X = [[[0], [1], [2]], [[0], [1], [2]]]
+    >>> fr.fit_batch(fr.LinearRegression(), X, [[1, 3, 5], [0, -1, -2]]).coef.round(9)
+    array([[ 2.],
+           [-1.]])
+    """
+    stack, names = as_numbers(X, "X")
+    if stack.ndim != 3:
+        table, targets, w, _ = check_training(stack, y, sample_weight)
+        check_same_order(X=X, y=y, sample_weight=sample_weight)
+        source, members = _timeless(rows_of(table, targets, w)), Batch(1, table.shape[0])
+    else:
+        table = np.asarray(stack)
+        targets, w = _check_stack(table, y, sample_weight)
+        fits, n, _ = table.shape
+        first = [
+            None if a is None else a[0] if fits else np.empty(a.shape[1:])
+            for a in (table, targets, w)
+        ]
+        steps = table.strides[0], targets.strides[0], 0 if w is None else w.strides[0]
+        source, members = _timeless(rows_of(*first), steps), Batch(fits, n)
+    call = _Call(model, table.shape[-1], min_rows, missing, stats)
+    call.check_values(table, targets, w, names)
+    results = call.run(source, members, call.new_results(members.size, source.rows))
+    stacked = table.ndim == 3
+    layout = layout_of(
+        model, names, None if stacked else y, targets.ndim == 2 and not stacked, X, y
+    )
+    return BatchFits(results, layout, stacked)
+
+
+def fit_groups(
+    model: Any,
+    X: Any,
+    y: Any,
+    groups: Any,
+    sample_weight: Any = None,
+    *,
+    min_rows: int | None = None,
+    missing: str = "drop",
+    stats: bool = False,
+) -> GroupFits:
+    """Fit a model to the rows of each group.
+
+    Parameters
+    ----------
+    model, sample_weight, min_rows, missing, stats
+        As in `fit_batch`.
+    X : array-like or table, (rows, features)
+    y : array-like or table, (rows,) or (rows, targets)
+    groups : a column of labels, or a table or list of such columns
+        Numbers, text, dates or categories, in any order. A row without a label is missing.
+
+    Returns
+    -------
+    GroupFits
+        With one entry for each of its sorted `keys`.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [0], [1], [1]], [1, 0, 3, -1]
+    >>> fits = fr.fit_groups(fr.LinearRegression(), X, y, ["b", "a", "b", "a"])
+    >>> fits.keys.tolist(), fits.coef.round(9).tolist()
+    (['a', 'b'], [[-1.0], [2.0]])
+    """
+    table, targets, w, names = check_training(X, y, sample_weight)
+    n, d = table.shape
+    call, labels = _Call(model, d, min_rows, missing, stats), read_labels(groups, "groups", n)
+    check_paired(labels, X=X, y=y, sample_weight=sample_weight)
+    call.check_values(table, targets, w, names)
+    found = call.groups_of(labels, n)
+    rows, size = _in_order(rows_of(table, targets, w), found), len(found.bounds) - 1
+    results = call.run(_timeless(rows), Runs(size, found.bounds), call.new_results(size, rows))
+    layout = layout_of(
+        model, names, y, targets.ndim == 2, X, y, *(column.values for column in labels)
+    )
+    return GroupFits(results, layout, found.keys)
+
+
+def _share_fits(results: Results, groups: Groups, stops: Array) -> None:
+    """Copy the fit of the last row of each time to that time's other rows."""
+    for start in range(0, int(groups.bounds[-1]), _BLOCK):
+        places = np.arange(start, min(start + _BLOCK, groups.bounds[-1]))
+        lasts = stops[np.searchsorted(stops, places, side="right")] - 1
+        for array in results:
+            array[groups.rows(places)] = array[groups.rows(lasts)]
+
+
+def _leave_out(results: Results, groups: Groups) -> None:
+    """Conclude the rows that have no label or no time, and so no window."""
+    outside = np.ones(len(results.status), bool)
+    outside[groups.order] = False
+    for array, value in zip(results, (np.nan, Status.TOO_FEW_ROWS, 0, np.nan), strict=True):
+        array[outside] = value
+
+
+def fit_rolling(
+    model: Any,
+    X: Any,
+    y: Any,
+    window: Any,
+    sample_weight: Any = None,
+    *,
+    groups: Any = None,
+    times: Any = None,
+    half_life: Any = None,
+    min_rows: int | None = None,
+    missing: str = "drop",
+    stats: bool = False,
+) -> RollingFits:
+    """Fit a model to the window that ends at each row.
+
+    Parameters
+    ----------
+    model, sample_weight, missing, stats
+        As in `fit_batch`. A dropped row keeps its place in the window.
+    X : array-like or table, (rows, features)
+    y : array-like or table, (rows,) or (rows, targets)
+    window : int, duration or None
+        A number of rows, the row itself included. With `times`, a duration: the window is
+        (t − window, t]. None expands from the first row.
+    groups : labels, optional
+        As in `fit_groups`. A window then holds rows of one group only.
+    times : column of dates or numbers, optional
+        It must not go backwards within a group. Rows at one time share one fit.
+    half_life : number or duration, optional
+        The age, in rows or with `times` in time, at which a row's weight has halved.
+    min_rows : int, optional
+        As in `fit_batch`. Unless it is given, a window that is a number of rows must also be full.
+
+    Returns
+    -------
+    RollingFits
+        With one entry for each row.
+
+    Examples
+    --------
+    >>> import fastreg as fr
+    >>> X, y = [[0], [1], [2], [3]], [0, 1, 4, 9]
+    >>> fr.fit_rolling(fr.LinearRegression(), X, y, window=2).coef.round(9).ravel()
+    array([nan,  1.,  3.,  5.])
+    """
+    table, targets, w, names = check_training(X, y, sample_weight)
+    n, d = table.shape
+    call = _Call(model, d, min_rows, missing, stats)
+    labels = [] if groups is None else read_labels(groups, "groups", n)
+    dates = [] if times is None else read_labels(times, "times", n)
+    check_paired(labels + dates, X=X, y=y, sample_weight=sample_weight)
+    clock = in_common_units(read_times(dates), window, half_life) if dates else None
+    width, decay = window_width(window, clock), half_life_ticks(half_life, clock)
+    if clock is None and window is not None and min_rows is None:
+        call.rule = call.rule._replace(min_span=width.ticks)
+    call.check_values(table, targets, w, names)
+
+    found = call.groups_of(labels, n) if labels else Groups([], np.array([0, n]), None)
+    stops, ticks = None, absent(n)
+    if clock is not None:
+        if (untimed := clock != clock).any():
+            call.check_present(untimed, "times")
+            found = without_rows(found, untimed)
+        stops = time_stops(clock, found)
+        ticks = matrix(clock if clock.dtype.kind == "f" else clock.view(np.int64))
+    rows = _in_order(rows_of(table, targets, w), found)
+    source = Source(
+        rows, _NO_STEPS, ticks if found.order is None else take(ticks, found.order), decay
+    )
+    longest = int(np.diff(found.bounds).max(initial=1))
+    reach = 1 if window is None else None if dates else 1 if width.ticks >= longest else width.ticks
+    size = rows.X.n if stops is None else len(stops)
+    results = call.new_results(n, rows)
+    if rows.X.n < n:
+        _leave_out(results, found)
+    call.run(source, Windows(size, source, found.bounds, stops, width, reach), results)
+    if stops is not None:
+        _share_fits(results, found, stops)
+    layout = layout_of(
+        model, names, y, targets.ndim == 2, X, y, *(column.values for column in labels + dates)
+    )
+    return RollingFits(results, layout, found, stops, named(labels, "group") + named(dates, "time"))

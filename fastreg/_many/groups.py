@@ -1,0 +1,182 @@
+"""From labels of any kind to groups: runs of rows, in the order of their sorted keys."""
+
+from collections import defaultdict
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg._inputs import Array
+from fastreg._many.labels import Labels, is_missing
+from fastreg_kernels.many.labels import number_labels, place_rows
+from fastreg_kernels.scratch import Integers
+
+_BLOCK = 1 << 16
+_FIRST_ROOM = 1 << 10
+# Labels are first cut into runs of equal ones, if the runs are at least this long.
+_LEAST_RUN = 4
+
+
+class Groups(NamedTuple):
+    keys: list[Labels]
+    """For each column of labels, each group's."""
+    bounds: Integers
+    """Group g has the places from bounds[g] to bounds[g + 1]."""
+    order: Integers | None
+    """The row in each place; None if each row is in its own. Rows without a label have none."""
+
+    def rows(self, places: Any) -> Any:
+        return places if self.order is None else self.order[places]
+
+    def numbers(self, n: int) -> Integers:
+        """Return each row's group, or −1."""
+        numbers = np.full(n, -1)
+        each = np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+        numbers[self.rows(slice(None))] = each
+        return numbers
+
+
+def _words(values: Array) -> Array:
+    """Return fixed-width values as rows of 32-bit words, equal where the values are."""
+    if values.dtype.kind in "fc":
+        values = values + 0.0  # −0 is 0.
+    if values.itemsize % 4 or not values.itemsize:
+        width = values.itemsize // 4 * 4 + 4
+        values = values.astype(f"{values.dtype.kind.replace('b', 'u')}{width}")
+    words = np.require(values, requirements="CW").view(np.uint32)
+    return words.reshape(len(values), values.itemsize // 4)
+
+
+def _hash(values: Array) -> tuple[Integers, int]:
+    """Number values of a fixed width in the order in which they appear."""
+    codes, done, found = np.empty(len(values), np.int64), 0, 0
+    known = np.empty((0, _words(values[:1]).shape[1]), np.uint32)
+    while done < len(values):
+        if found == len(known):
+            old, known = known, np.empty((max(4 * found, _FIRST_ROOM), known.shape[1]), np.uint32)
+            table = np.full(2 * len(known), -1)
+            number_labels(old, table, known, 0, np.empty(found, np.int64))
+        words = _words(values[done : done + _BLOCK])
+        numbered, found = number_labels(words, table, known, found, codes[done:])
+        done += numbered
+    return codes, found
+
+
+def _number(values: Any) -> tuple[Integers, int]:
+    """Give equal labels the same number and missing ones −1. Also return a bound on the numbers."""
+    if not isinstance(values, np.ndarray):
+        if values.implementation.is_pandas_like():
+            codes, uniques = values.to_native().factorize()
+            return codes.astype(np.int64, copy=False), len(uniques)
+        import narwhals as nw
+
+        missing = values.is_null().to_numpy() if values.null_count() else None
+        if values.dtype in (nw.String, nw.Categorical, nw.Enum):
+            values = values.cast(nw.String).fill_null("")
+            known = values.unique().to_list()
+            values = values.replace_strict(known, list(range(len(known))), return_dtype=nw.Int64)
+        elif missing is not None and values.dtype.is_integer():
+            values = values.fill_null(0)  # As floats, large labels would run together.
+        codes, found = _number(values.to_numpy())
+    elif values.dtype.kind in "OT":
+        numbers: defaultdict[Any, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
+        absent, found = np.fromiter(map(is_missing, numbers), bool, len(numbers)), len(numbers)
+        missing = absent[codes] if absent.any() else None
+    else:
+        codes, found = _hash(values)
+        missing = values != values if values.dtype.kind in "fcmM" else None
+    if missing is not None:
+        codes[missing] = -1
+    return codes, found
+
+
+def _number_rows(columns: list[Labels]) -> tuple[Integers, int]:
+    codes, found = _number(columns[0].values)
+    for column in columns[1:]:
+        more, more_found = _number(column.values)
+        missing = (codes < 0) | (more < 0)
+        codes *= more_found
+        codes += more
+        del more
+        codes, found = _hash(codes)
+        codes[missing] = -1
+    return codes, found
+
+
+def _run_starts(columns: list[Labels], n: int) -> Integers | None:
+    """Return where labels change, unless that is nearly everywhere or hard to tell."""
+    changes = np.zeros(n, bool)
+    for _, values in columns:
+        if not isinstance(values, np.ndarray):
+            if values.null_count() or not (values.dtype.is_numeric() or values.dtype.is_temporal()):
+                return None
+            values = values.to_numpy()
+        if values.dtype.kind == "O":
+            return None
+        head = values[:_FIRST_ROOM]
+        if _LEAST_RUN * np.count_nonzero(head[1:] != head[:-1]) > _FIRST_ROOM * 3:
+            return None
+        changes[1:] |= values[1:] != values[:-1]
+    changes[0] = True
+    return np.flatnonzero(changes) if _LEAST_RUN * np.count_nonzero(changes) <= n else None
+
+
+def _sorting(keys: list[Labels]) -> Integers:
+    try:
+        arrays = [key.to_numpy() for key in reversed(keys)]
+        return np.lexsort([np.unique(a, return_inverse=True)[1] for a in arrays])
+    except TypeError as error:
+        raise TypeError(f"groups has labels that cannot be sorted together: {error}") from None
+
+
+def _sort_rows(columns: list[Labels]) -> Groups:
+    codes, found = _number_rows(columns)
+    sizes, samples = np.zeros(found + 1, np.int64), np.empty(found + 1, np.int64)
+    for start in range(0, len(codes), _BLOCK):
+        block = codes[start : start + _BLOCK]
+        np.add.at(sizes, block, 1)
+        samples[block] = np.arange(start, start + len(block))
+    used = np.flatnonzero(sizes[:found])
+    used = used[_sorting([column.take(samples[used]) for column in columns])]
+    bounds = np.concatenate([[0], np.cumsum(sizes[used])])
+    places, order = np.zeros(found + 1, np.int64), np.empty(bounds[-1], np.int64)
+    places[used] = bounds[:-1]
+    place_rows(codes, places, order)
+    in_place = len(order) == len(codes) and bool((order[1:] > order[:-1]).all())
+    keys = [column.take(samples[used]) for column in columns]
+    return Groups(keys, bounds, None if in_place else order)
+
+
+def find_groups(columns: list[Labels]) -> Groups:
+    """Group the rows. Within a group, they keep their order."""
+    n = len(columns[0].values)
+    if (starts := _run_starts(columns, n)) is not None:
+        heads = [column.take(starts) for column in columns]
+        first = heads[0].to_numpy()
+        if len(heads) == 1 and first[0] == first[0] and (first[1:] > first[:-1]).all():
+            return Groups(heads, np.append(starts, n), None)
+        runs = _sort_rows(heads)
+        if runs.order is None:
+            return Groups(runs.keys, np.append(starts, n)[runs.bounds], None)
+    return _sort_rows(columns)
+
+
+def match_keys(known: list[Labels], keys: list[Labels]) -> Integers:
+    """Return where each of the `keys` is among the `known` ones, or −1."""
+    if len(keys) != len(known):
+        raise ValueError(f"groups has {len(keys)} columns, but the fits had {len(known)}")
+    names, known_names = [key.name for key in keys], [key.name for key in known]
+    if len(keys) > 1 and names != known_names and set(names) == set(known_names):
+        raise ValueError(f"groups has its columns in another order, {names}, than {known_names}")
+    old, new = [], []
+    for pair in zip(known, keys, strict=True):
+        a, b = (key.to_numpy() for key in pair)
+        if "M" in (a.dtype.kind, b.dtype.kind) and {a.dtype.kind, b.dtype.kind} <= {"M", "O"}:
+            a, b = (x.astype("M8") if x.dtype.kind == "O" else x for x in (a, b))
+        if a.dtype.kind == b.dtype.kind in "mM":
+            a, b = (x.astype(np.result_type(a, b)) for x in (a, b))
+        old.append(a.tolist())
+        new.append(b.tolist())
+    places = {key: place for place, key in enumerate(zip(*old, strict=True))}
+    return np.array([places.get(key, -1) for key in zip(*new, strict=True)], np.int64)

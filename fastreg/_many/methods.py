@@ -1,0 +1,85 @@
+"""What the loops over members need to know of each model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import fastreg
+from fastreg_kernels.gram import gram_nanoseconds
+from fastreg_kernels.scratch import LINE
+
+# Python hears Ctrl-C only between calls of a kernel.
+_CALL_NANOSECONDS = 50e6
+
+
+class Method(NamedTuple):
+    loop: Any
+    """From `member_loop`."""
+    setting: Any
+    fit_space: Callable[[int, int, int, Any], int]
+    """The scratch for n rows or fewer, d features, t targets and the setting."""
+    min_rows: int
+    nanoseconds: tuple[float, float]
+    """The rough cost of a fit of one target, and of each of its rows."""
+    memory: int = 0
+    """The length of what one window hands to the next."""
+    in_lanes: bool = False
+    """Whether the setting is a least squares problem, whose targets share their factor."""
+    std_err: bool = False
+    resumes: bool = False
+    """Whether a window that extends the last one costs only its new rows."""
+
+
+def _least_squares(model: Any, d: int) -> Method:
+    from fastreg_kernels.many.least_squares import fit_space, loop
+
+    problem, plain = model._problem(), isinstance(model, fastreg.LinearRegression)
+    min_rows = d + problem.intercept if plain else 1
+    cost = 3000.0 + 0.2 * d**3, 5.0 * gram_nanoseconds(d, 1)
+    return Method(loop, problem, fit_space, min_rows, cost, in_lanes=True, std_err=plain)
+
+
+def _recursive(model: Any, d: int) -> Method:
+    from fastreg._rls import new_state
+    from fastreg_kernels.many.rls import Setting, fit_space, loop
+    from fastreg_kernels.rls.stream import row_nanoseconds
+
+    fresh = new_state(d, model._forgetting(), model.alpha, model.fit_intercept)
+    row = row_nanoseconds(d)
+    setting = Setting(fresh, max(1, int(_CALL_NANOSECONDS / row)))
+    min_rows, cost = d + bool(model.fit_intercept), (200.0 + row, row)
+    return Method(loop, setting, fit_space, min_rows, cost, LINE + len(fresh), resumes=True)
+
+
+def _partial(model: Any, d: int) -> Method:
+    from fastreg_kernels.many.pls import loop
+    from fastreg_kernels.pls.driver import fit_coef_space
+
+    setting = model._setting()
+    cost = 1000.0 + min(setting.n_components, d) * (300.0 + 0.2 * d * d), gram_nanoseconds(d, 1)
+    return Method(loop, setting, fit_coef_space, setting.n_components + 1, cost)
+
+
+def _least_absolute(model: Any, d: int) -> Method:
+    from fastreg_kernels.lad.problem import Problem
+    from fastreg_kernels.many.lad import fit_space, loop
+
+    problem, cost = Problem(*model._setting()), (3000.0 + 2.0 * d**3, 50.0 + 10.0 * d)
+    return Method(loop, problem, fit_space, d + problem.intercept, cost, memory=1 + d)
+
+
+_MAKERS = {
+    "LinearRegression": _least_squares,
+    "Ridge": _least_squares,
+    "RecursiveLeastSquares": _recursive,
+    "PLSRegression": _partial,
+    "LADRegression": _least_absolute,
+}
+
+
+def method_of(model: Any, d: int) -> Method:
+    """Check a model's settings, and return its method for d features."""
+    for kind in type(model).__mro__:
+        if kind.__name__ in _MAKERS and kind is getattr(fastreg, kind.__name__):
+            return _MAKERS[kind.__name__](model, d)
+    given = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
+    raise TypeError(f"model must be an instance of fastreg's {', '.join(_MAKERS)}, not {given}")

@@ -1,0 +1,203 @@
+"""The loop that fits members one at a time, by a method's own driver.
+
+Its table has two more columns: each entry is for the targets from `FIRST` to `LAST`, exclusive.
+Of those, it fits the ones that are `PENDING`. An entry for several targets fits together those that
+have all of their rows, and leaves the others for an entry of their own.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fastreg_kernels.jit import Kernel, jitable, kernel
+from fastreg_kernels.many.members import (
+    PENDING,
+    SLOT,
+    START,
+    STOP,
+    Results,
+    Rule,
+    Source,
+    leave_blank,
+    member_rows,
+)
+from fastreg_kernels.many.screening import (
+    FLAWS,
+    INFINITE,
+    MISSING,
+    WEIGHTS,
+    block_shape,
+    read_screened,
+)
+from fastreg_kernels.many.statistics import assess, assess_space
+from fastreg_kernels.many.windows import fade
+from fastreg_kernels.matrix import Rows, columns_between, matrix, take_rows
+from fastreg_kernels.reading import BLOCK, stored_row
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, space
+from fastreg_kernels.status import Status
+
+FIRST, LAST = 3, 4
+
+# The places in a work's `tally`: of the rows that were last screened, and last fitted.
+_SCREENED, _KEPT, _COUNT, _INFINITE, _FITTED, _TALLIES = 0, 3, 4, 5, 6, 9
+
+
+class Member(NamedTuple):
+    """What a method's `fit(member, setting, scratch)` gets. It returns a status."""
+
+    rows: Rows
+    """Without the missing ones. All are finite, and they are stored in rising order."""
+    coef: Floats
+    """(t, 1 + d), to fill."""
+    stats: Floats
+    """(t, ·). Any standard errors are to be filled, for noise of unit variance."""
+    memory: Floats
+    """As the last fit left it, or zeros."""
+    overlaps: bool
+    """Whether the last fit was of an earlier window with rows in common, for the same target."""
+    extends: bool
+    """Whether all rows of that window are the first of this one, with the same weights."""
+
+
+class Work(NamedTuple):
+    kept: Integers
+    """The stored rows that are not missing."""
+    weights: Floats
+    """Their weights, under decay."""
+    gaps: Floats
+    """For each target, 0 if it is finite in all of them."""
+    block: Floats
+    memory: Floats
+    tally: Integers
+
+
+def carve_work(source: Source, longest: int, memory: int, scratch: Floats) -> tuple[Work, Floats]:
+    kept, scratch = carve_integers(scratch, (longest,))
+    weights, scratch = carve(scratch, (longest if source.half_life < math.inf else 0,))
+    gaps, scratch = carve(scratch, (source.rows.y.d,))
+    block, scratch = carve(scratch, block_shape(source.rows))
+    carried, scratch = carve(scratch, (memory,))
+    tally, scratch = carve_integers(scratch, (_TALLIES,))
+    carried[:], tally[:] = 0.0, -1
+    return Work(kept, weights, gaps, block, carried, tally), scratch
+
+
+def work_space(source: Source, longest: int, memory: int) -> int:
+    lists = space(longest) * (2 if source.half_life < math.inf else 1)
+    rest = space(source.rows.y.d) + math.prod(block_shape(source.rows)) + space(memory)
+    return lists + rest + space(_TALLIES) + assess_space(source.rows.X.d)
+
+
+@jitable
+def _relate(
+    source: Source, last: Integers, start: int, stop: int, target: int
+) -> tuple[bool, bool]:
+    """Tell whether a member overlaps and extends the `last`, which it then replaces there."""
+    overlaps = source.steps == (0, 0, 0) and start < last[STOP] and target == last[2]
+    extends = overlaps and start == last[START] and source.half_life == math.inf
+    last[START], last[STOP], last[2] = start, stop, target
+    return overlaps, extends
+
+
+@kernel
+def _keep_rows(source: Source, rows: Rows, start: int, target: int, work: Work) -> None:
+    """List and tally the rows that are not missing, of a member whose first row is `start`."""
+    n, d, t, tally = rows.X.n, rows.X.d, rows.y.d, work.tally
+    block, done = work.block[: d + t + 2], tally[_SCREENED + STOP] - start
+    kept, count, infinite = tally[_KEPT], tally[_COUNT], tally[_INFINITE]
+    if not _relate(source, tally[_SCREENED:], start, start + n, target)[1]:
+        done = kept = count = infinite = 0
+        fill(work.gaps[:t], 0.0)
+    for first in range(done, n, BLOCK):
+        length = min(BLOCK, n - first)
+        read_screened(rows, first, length, block)
+        for i in range(length):
+            weight, flaw = block[WEIGHTS, i], block[FLAWS, i]
+            if flaw == MISSING:
+                continue
+            count, infinite = count + (weight > 0.0), infinite | (flaw == INFINITE)
+            for k in range(t if t > 1 else 0):
+                work.gaps[k] += 0.0 * block[d + k, i]
+            work.kept[kept] = stored_row(rows.X, first + i)
+            if len(work.weights):
+                left = fade(source.times, source.half_life, start + first + i, start + n - 1)
+                work.weights[kept] = weight * left
+            kept += 1
+    tally[_KEPT], tally[_COUNT], tally[_INFINITE] = kept, count, infinite
+
+
+@jitable
+def _kept_rows(rows: Rows, work: Work) -> Rows:
+    kept = work.tally[_KEPT]
+    X, y, w = rows if kept == rows.X.n else take_rows(rows, work.kept[:kept])
+    return Rows(X, y, matrix(work.weights[:kept]) if len(work.weights) else w)
+
+
+@jitable
+def _with_targets(rows: Rows, first: int, last: int) -> Rows:
+    return Rows(rows.X, columns_between(rows.y, first, last), rows.w)
+
+
+@jitable
+def _next_targets(status: Any, gaps: Floats, first: int, k: int, last: int) -> tuple[int, int]:
+    """Return the next run of pending targets without gaps, from target k on."""
+    while k < last and not (status[k] == PENDING and gaps[k - first] == 0.0):
+        k += 1
+    end = k
+    while end < last and status[end] == PENDING and gaps[end - first] == 0.0:
+        end += 1
+    return k, end
+
+
+@kernel
+def _record(
+    rows: Rows, status: int, count: int, at: tuple[int, int], results: Results, scratch: Floats
+) -> None:
+    """Conclude the fit of the targets from at[1] on, in slot at[0]."""
+    slot, first = at
+    if status == Status.NON_FINITE.value and rows.y.d > 1:
+        return  # One target may have overflowed, and must not take the others with it.
+    for k in range(first, first + rows.y.d):
+        results.status[slot, k], results.n_rows[slot, k] = status, count
+        if status == Status.NON_FINITE.value or status == Status.TOO_FEW_ROWS.value:
+            leave_blank(results, slot, k)
+        elif results.stats.shape[2]:
+            own = _with_targets(rows, k - first, k - first + 1)
+            assess(own, results.coef[slot, k], results.stats[slot, k], scratch)
+
+
+def member_loop(fit: Callable[[Member, Any, Floats], Status]) -> Any:
+    """Return the loop for a jitable `fit`, as a kernel. Its `py_func` runs the driver in Python."""
+
+    def loop(
+        source: Source,
+        rule: Rule,
+        setting: Any,
+        table: Integers,
+        results: Results,
+        work: Work,
+        scratch: Floats,
+    ) -> None:
+        for m in range(len(table)):
+            start, stop, slot = table[m, START], table[m, STOP], table[m, SLOT]
+            first, last = table[m, FIRST], table[m, LAST]
+            rows = _with_targets(member_rows(source, start, stop, slot), first, last)
+            _keep_rows(source, rows, start, first, work)
+            rows, count = _kept_rows(rows, work), work.tally[_COUNT]
+            too_few = count < rule.min_rows or stop - start < rule.min_span
+            k, end = _next_targets(results.status[slot], work.gaps, first, first, last)
+            while k < last:
+                shared = _with_targets(rows, k - first, end - first)
+                coef, stats = results.coef[slot][k:end], results.stats[slot][k:end]
+                if too_few or work.tally[_INFINITE]:
+                    status = Status.TOO_FEW_ROWS if too_few else Status.NON_FINITE
+                else:
+                    overlaps, extends = _relate(source, work.tally[_FITTED:], start, stop, k)
+                    member = Member(shared, coef, stats, work.memory, overlaps, extends)
+                    status = fit(member, setting, scratch)
+                _record(shared, status.value, count, (slot, k), results, scratch)
+                k, end = _next_targets(results.status[slot], work.gaps, first, end, last)
+
+    # The name keys the disk cache and the linker's symbols, so each loop needs its own.
+    loop.__qualname__ = f"{fit.__module__}.{fit.__name__}.loop"
+    return Kernel(loop)

@@ -1,0 +1,60 @@
+"""Reading a block of rows, and telling which of them count.
+
+A row is missing if its weight, one of its features or all of its targets are NaN. A block is
+(d + t + 2, BLOCK): the columns of [X y], then each row's `WEIGHTS` and `FLAWS`. A missing row has
+weight zero. The flaw of several rows is the largest of theirs.
+"""
+
+import math
+
+from fastreg_kernels.jit import inline, kernel
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.reading import BLOCK, read_block, read_column
+from fastreg_kernels.scratch import Floats
+from fastreg_kernels.simd import LANES, first_lanes, fma, load, select, splat, store
+
+WEIGHTS, FLAWS = -2, -1
+
+MISSING, SOUND = -1.0, 0.0
+TINY = 1.0
+"""A value so small that a sum of squares of zero no longer proves a column constant."""
+INFINITE_TARGET = 2.0
+"""An infinity in one of several targets."""
+INFINITE = 3.0
+
+# The square of an ulp of this, with a weight of this, is still far from underflow.
+_TINY_VALUE = 1e-60
+# With this factor no sum of finite values overflows.
+_SHRINK = 2.0**-32
+
+
+@inline
+def block_shape(rows: Rows) -> tuple[int, int]:
+    return rows.X.d + rows.y.d + 2, BLOCK
+
+
+@kernel
+def read_screened(rows: Rows, start: int, count: int, block: Floats) -> None:
+    """Fill the block with rows[start : start + count], then missing rows up to a whole vector."""
+    d, t, last = rows.X.d, rows.y.d, len(block)
+    read_block(rows.X, start, count, block)
+    read_block(rows.y, start, count, block[d:])
+    if rows.w.d:
+        read_column(rows.w, 0, start, count, block[WEIGHTS])
+    for i in range(0, count, LANES):
+        weight = load(block, (last + WEIGHTS, i)) if rows.w.d else splat(1.0)
+        size, tiny = weight * _SHRINK, (weight > 0.0) & (weight < _TINY_VALUE)
+        for j in range(d):
+            x = abs(load(block, (j, i)))
+            size, tiny = fma(x, _SHRINK, size), tiny | ((x > 0.0) & (x < _TINY_VALUE))
+        present = infinite = first_lanes(0)
+        for j in range(d, d + t):
+            y = abs(load(block, (j, i)))
+            present, infinite = present | (y >= 0.0), infinite | (y == math.inf)
+            tiny = tiny | ((y > 0.0) & (y < _TINY_VALUE))
+        present = present & (size >= 0.0) & first_lanes(count - i)
+        flaw = select(tiny, splat(TINY), SOUND)
+        flaw = select(infinite, INFINITE if t == 1 else INFINITE_TARGET, flaw)
+        flaw = select(size == math.inf, INFINITE, flaw)
+        store(block, (last + WEIGHTS, i), select(present, weight, 0.0))
+        store(block, (last + FLAWS, i), select(present, flaw, MISSING))

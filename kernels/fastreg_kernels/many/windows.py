@@ -1,0 +1,69 @@
+"""Time: which rows a window holds, and how much their weights have decayed."""
+
+import math
+from typing import NamedTuple
+
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.many.members import SLOT, START, STOP, Source
+from fastreg_kernels.matrix import FLOAT64, Matrix
+from fastreg_kernels.reading import cell, stored_row
+from fastreg_kernels.scratch import Integers, view
+
+
+class Width(NamedTuple):
+    """The length of a window, for row numbers and integer times, and for real times."""
+
+    ticks: int
+    real: float
+
+
+@inline
+def _ticks(times: Matrix, i: int) -> int:
+    """Return an integer time as it is stored: float64 would round nanoseconds."""
+    return view(0, times.address + stored_row(times, i) * times.row_step, (1,))[0] if times.d else i
+
+
+@inline
+def _is_real(times: Matrix) -> bool:
+    return times.d > 0 and times.kind == FLOAT64
+
+
+@jitable
+def fade(times: Matrix, half_life: float, then: int, now: int) -> float:
+    """Return what is left of row `then`'s weight at row `now`."""
+    if _is_real(times):
+        return math.exp2((cell(times, then, 0) - cell(times, now, 0)) / half_life)
+    return math.exp2((_ticks(times, then) - _ticks(times, now)) / half_life)
+
+
+@inline
+def _has_left(times: Matrix, width: Width, then: int, now: int) -> bool:
+    if _is_real(times):
+        early, late = cell(times, then, 0), cell(times, now, 0)
+        return early <= late - width.real and early < late
+    return _ticks(times, now) - _ticks(times, then) >= width.ticks
+
+
+@kernel
+def list_windows(source: Source, width: Width, bounds: Integers, table: Integers) -> None:
+    """Complete a table of windows that has its `STOP`s, in rising order.
+
+    `bounds` are where groups start, from the first window's group on, and then the last row's end.
+    A window's slot is its last row, as the user numbers it.
+    """
+    times, group, start = source.times, 0, bounds[0]
+    high = table[0, STOP] - 1
+    while start < high:
+        middle = (start + high) // 2
+        if _has_left(times, width, middle, table[0, STOP] - 1):
+            start = middle + 1
+        else:
+            high = middle
+    for m in range(len(table)):
+        last = table[m, STOP] - 1
+        while bounds[group + 1] <= last:
+            group += 1
+        start = max(start, bounds[group])
+        while _has_left(times, width, start, last):
+            start += 1
+        table[m, START], table[m, SLOT] = start, stored_row(source.rows.X, last)

@@ -1,0 +1,252 @@
+"""`fit_batch`, and what the three functions share: statuses, accuracy and statistics."""
+
+import pickle
+import tracemalloc
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import fastreg as fr
+from fastreg._many import schedule
+from fastreg_kernels.many.members import PENDING
+from tests.designs import LAYOUTS, conditioned
+from tests.naive.many import check_members
+from tests.naive.normal_equations import scaled_error, solve, solve_exactly
+
+OLS = fr.LinearRegression()
+MODELS = [
+    OLS,
+    fr.LinearRegression(fit_intercept=False),
+    fr.Ridge(2.0),
+    fr.Ridge(0.5, fit_intercept=False),
+    fr.RecursiveLeastSquares(0.97, alpha=0.1),
+    fr.PLSRegression(2),
+    fr.LADRegression(0.3),
+]
+
+
+def stack(rng, fits, n, d):
+    X = 2 + rng.standard_normal((fits, n, d))
+    return X, X @ rng.standard_normal(d) + rng.standard_normal((fits, n))
+
+
+def spoil(rng, X, y, w):
+    """Give each of the first members a fault of its own."""
+    X[1, :, 1] = 3 * X[1, :, 0]
+    X[2, :, 2] = 0.1
+    X[3, 4, 0] = np.inf
+    y[4] = np.nan
+    y[5, ::3], X[5, 1, 1], w[5, 2] = np.nan, np.nan, np.nan
+    w[6, 2:], y[6, 2:] = 0, 1e9
+    w[7, :7], y[7, :7] = 0, 1e9
+    y[8, 0], w[8, 0] = -np.inf, 0
+    X[9, :, 0] = 0
+    y[10] = 4
+    w[11] *= 1e-12
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_each_member_equals_the_model_fitted_alone(rng, model):
+    X, y = stack(rng, 19, 21, 3)
+    w = rng.uniform(0.5, 2, y.shape)
+    spoil(rng, X, y, w)
+    fits = fr.fit_batch(model, X, y, w)
+    check_members(fits, model, zip(range(19), X, y, w, strict=True))
+    assert fits.status[3] == fits.status[8] == fr.Status.NON_FINITE
+    assert fits.status[4] == fr.Status.TOO_FEW_ROWS
+    assert not hasattr(model, "coef_")
+
+
+@pytest.mark.parametrize("d", [1, 2, 4, 5, 7, 8, 9, 16, 23, 40, 100])
+def test_any_width_solves_the_normal_equations(rng, d):
+    X, y = stack(rng, 9, 3 * d + 130, d)
+    fits = fr.fit_batch(OLS, X, y)
+    truth = np.array([solve(*member) for member in zip(X, y, strict=True)])
+    np.testing.assert_allclose(np.c_[fits.intercept, fits.coef], truth, atol=1e-9)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1e-3])
+@pytest.mark.parametrize("offset", [0.0, 1e4])
+def test_members_of_any_condition_keep_ten_digits(rng, alpha, offset):
+    conditions = np.geomspace(1, 1e5 if offset else 1e9, 24)
+    X = np.array([conditioned(rng, 30, 4, c) for c in conditions]) * [1, 1e-3, 50, 1]
+    X += offset * np.array([1, 1e-3, 50, 0])
+    y = X @ [1, -2e3, 0.1, 3] + rng.standard_normal((24, 30)) * 10.0 ** rng.uniform(-8, 1, (24, 1))
+    model = fr.Ridge(alpha)
+    batch = fr.fit_batch(model, X, y)
+    rolling = fr.fit_rolling(model, X.reshape(-1, 4), y.ravel(), 30)
+    for m in range(24):
+        truth = solve_exactly(X[m], y[m], alpha=alpha)
+        for fits, at in ((batch, m), (rolling, 30 * m + 29)):
+            fit = SimpleNamespace(
+                intercept_=fits.intercept[at], coef_=fits.coef[at], fit_intercept=1
+            )
+            assert scaled_error(fit, truth, X[m]) < 1e-10
+
+
+def test_correlated_uncentred_data_stays_in_the_lanes(rng, monkeypatch):
+    monkeypatch.setattr(schedule, "_one_by_one", lambda *_: None)
+    X = 100 + 0.3 * rng.standard_normal((2000, 6)) + rng.standard_normal((2000, 1))
+    X[:, 4], X[:, 5] = 1.7e9 + 60 * np.arange(2000), np.arange(2000) % 500 == 0
+    y = X[:, :4] @ [1, -2, 3, 1] + rng.standard_normal(2000)
+    y[::50] = np.nan
+    for fits in (
+        fr.fit_batch(OLS, X.reshape(20, 100, 6), y.reshape(20, 100), stats=True),
+        fr.fit_rolling(OLS, X, y, 100, stats=True),
+    ):
+        assert np.mean(fits.status == PENDING) < 0.01
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_squares_may_leave_the_range_of_float64(rng, scale):
+    X = rng.standard_normal((12, 50, 3)) * scale
+    y = X @ [1, 2, 3]
+    np.testing.assert_allclose(fr.fit_batch(OLS, X, y).coef / [1, 2, 3], 1, rtol=1e-10)
+    np.testing.assert_allclose(fr.fit_rolling(OLS, X[0], y[0], 9).coef[8:] / [1, 2, 3], 1, 1e-10)
+
+
+def test_rounding_of_float32_is_lost_rank(rng):
+    X = rng.dirichlet([2, 2, 2], (10, 500)).astype("f4")
+    fits = fr.fit_batch(OLS, X, X @ [1, 2, 6] + 0.01 * rng.standard_normal((10, 500)))
+    assert (fits.status == fr.Status.RANK_DEFICIENT).all()
+    np.testing.assert_allclose(fits.coef - [-2, -1, 3], 0, atol=0.01)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+def test_layouts_and_dtypes_give_the_same_fits(rng, layout, dtype):
+    X, y = rng.integers(-99, 99, (11, 20, 3)).astype(float), rng.standard_normal((11, 20))
+    laid = LAYOUTS[layout](X.reshape(220, 3).astype(dtype))
+    laid.flags.writeable = False
+    truth = fr.fit_batch(OLS, X, y).coef
+    for stacked in (laid.reshape(11, 20, 3), np.asfortranarray(X.astype(dtype))):
+        np.testing.assert_array_equal(fr.fit_batch(OLS, stacked, np.asfortranarray(y)).coef, truth)
+    groups = np.repeat(np.arange(11), 20)
+    np.testing.assert_array_equal(fr.fit_groups(OLS, laid, y.ravel(), groups).coef, truth)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("collinear", [False, True])
+def test_targets_of_one_design_drop_their_own_rows(rng, model, collinear):
+    X, Y = rng.standard_normal((40, 3)), rng.standard_normal((40, 12))
+    X[:, 2] += 1e4 * X[:, 1] * collinear
+    X[3, 0] = Y[0] = Y[5:9, 1] = Y[:, 4] = Y[3, 5] = np.nan
+    Y[7, 2] = np.inf
+    fits = fr.fit_batch(model, X, Y)
+    assert fits.coef.shape == (12, 3)
+    check_members(fits, model, ((k, X, Y[:, k], None) for k in range(12)))
+    assert fits.predict(X).shape == Y.shape
+
+
+def test_many_targets_and_large_members_take_other_routes_to_the_same_fits(rng, monkeypatch):
+    X, Y = rng.standard_normal((300, 3)), rng.standard_normal((300, 270))
+    Y[5, ::20] = np.nan
+    fits = fr.fit_batch(OLS, X, Y, stats=True)
+    check_members(fits, OLS, ((k, X, Y[:, k], None) for k in range(0, 270, 10)))
+    monkeypatch.setattr(schedule, "_LARGE_NS", 1.0)
+    large = fr.fit_batch(OLS, X, Y, stats=True)
+    for name in ("coef", "n_rows", "status", "r2", "rmse", "std_err"):
+        np.testing.assert_allclose(getattr(large, name), getattr(fits, name), atol=1e-12)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("noise", [1.0, 1e-6])
+def test_statistics_agree_with_statsmodels(rng, intercept, noise):
+    X, w = 1 + rng.standard_normal((10, 30, 3)), rng.uniform(0.5, 2, (10, 30))
+    y = X @ [1, 2, 3] + noise * rng.standard_normal((10, 30))
+    w[:, :4] = 0
+    fits = fr.fit_batch(fr.LinearRegression(fit_intercept=intercept), X, y, w, stats=True)
+    for m in range(10):
+        design = sm.add_constant(X[m, 4:]) if intercept else X[m, 4:]
+        peer = sm.WLS(y[m, 4:], design, w[m, 4:]).fit(method="qr")
+        np.testing.assert_allclose(fits.std_err[m, 1 - intercept :], peer.bse, rtol=1e-8)
+        np.testing.assert_allclose(fits.r2[m], peer.rsquared, rtol=1e-12)
+        np.testing.assert_allclose(fits.rmse[m] ** 2, peer.ssr / w[m].sum(), rtol=1e-8)
+
+
+@pytest.mark.parametrize("model", MODELS[2:], ids=repr)
+def test_statistics_of_other_models_are_those_of_their_residuals(rng, model):
+    X, y = stack(rng, 3, 25, 3)
+    w = rng.uniform(0.5, 2, 25)
+    fits = fr.fit_batch(model, X, y, w, stats=True)
+    squares = fits.residuals(X, y) ** 2 @ w
+    spread = (y - np.average(y, axis=1, weights=w)[:, None]) ** 2 @ w
+    np.testing.assert_allclose(fits.rmse, np.sqrt(squares / w.sum()), rtol=1e-10)
+    np.testing.assert_allclose(fits.r2, 1 - squares / spread, rtol=1e-10)
+    assert not hasattr(fits, "std_err")
+
+
+def test_results_print_pickle_and_become_a_frame(rng):
+    X, y = stack(rng, 5, 9, 2)
+    y[0] = np.nan
+    fits = pickle.loads(pickle.dumps(fr.fit_batch(OLS, X, y)))
+    assert repr(fits) == "<BatchFits of LinearRegression(): 4 OK, 1 TOO_FEW_ROWS>"
+    frame = fits.to_frame()
+    assert list(frame) == ["intercept", "x0", "x1", "n_rows", "status"]
+    assert frame["status"].tolist() == ["TOO_FEW_ROWS"] + ["OK"] * 4
+    assert np.isnan(fits.predict(X)[0]).all()
+    with pytest.raises(AttributeError, match="stats=True"):
+        _ = fits.r2
+    Y = pd.DataFrame(y[1:3].T, columns=["a", "b"])
+    assert fr.fit_batch(OLS, X[1], Y).to_frame()["target"].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("model", [OLS, fr.LADRegression()], ids=repr)
+def test_batches_may_be_empty(model):
+    assert fr.fit_batch(model, np.empty((0, 5, 2)), np.empty((0, 5))).coef.shape == (0, 2)
+    fits = fr.fit_batch(model, np.empty((3, 0, 2)), np.empty((3, 0)))
+    assert (fits.status == fr.Status.TOO_FEW_ROWS).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"y": np.ones((4, 2))}, ValueError, r"y must have shape \(2, 4\)"),
+        ({"sample_weight": [1, 1]}, ValueError, "sample_weight must have shape"),
+        ({"sample_weight": [1, 1, -1, 1]}, ValueError, "sample_weight has a negative value"),
+        ({"y": np.full((2, 4), np.nan), "missing": "raise"}, ValueError, "y has a missing value"),
+        ({"missing": "skip"}, ValueError, "missing must be"),
+        ({"min_rows": 0}, ValueError, "min_rows must be"),
+        ({"model": fr.Ridge(-1)}, ValueError, "alpha must be"),
+        ({"model": fr.Ridge}, TypeError, "not the class Ridge"),
+    ],
+)
+def test_bad_arguments_are_named(change, error, message):
+    with pytest.raises(error, match=message):
+        fr.fit_batch(**{"model": OLS, "X": np.ones((2, 4, 1)), "y": np.ones((2, 4))} | change)
+
+
+@pytest.mark.parametrize("model", [OLS, fr.LADRegression()], ids=repr)
+def test_results_do_not_depend_on_the_threads(rng, model):
+    X, y = stack(rng, 400 if model is OLS else 40, 50, 4)
+    rows, results = (X.reshape(-1, 4), y.ravel()), []
+    try:
+        for threads in (1, 2):
+            fr.set_num_threads(threads)
+            fits = fr.fit_batch(model, X, y), fr.fit_rolling(model, *rows, 30)
+            results.append(np.concatenate([each.coef for each in fits]))
+    finally:
+        fr.set_num_threads(None)
+    np.testing.assert_array_equal(*results)
+
+
+def test_memory_is_the_output_and_little_more(rng):
+    n = 1_000_000
+    X, y, groups = rng.random((n, 3), "f4"), rng.random(n), rng.integers(0, 1000, n)
+    for call, budget in (
+        (lambda: fr.fit_batch(OLS, X.reshape(1000, -1, 3), y.reshape(1000, -1)), 0),
+        (lambda: fr.fit_groups(OLS, X, y, groups), 16 * n),
+        (lambda: fr.fit_rolling(OLS, X, y + X[:, 0], 200_000), (41 + 8) * n),
+    ):
+        fr.set_num_threads(1)
+        try:
+            call()
+            tracemalloc.start()
+            call()
+            assert tracemalloc.get_traced_memory()[1] < budget + 4e6
+        finally:
+            tracemalloc.stop()
+            fr.set_num_threads(None)

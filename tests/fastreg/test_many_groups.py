@@ -1,0 +1,176 @@
+"""`fit_groups`: labels of every kind, predictions and frames."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import statsmodels.api as sm
+
+import fastreg as fr
+from tests.fastreg.test_many_batches import MODELS, OLS
+from tests.naive.many import check_members
+
+WORDS = np.array(["", "ant", "bee", "été", "日本"])
+DAYS = np.datetime64("2020-01-01") + np.arange(5)
+KINDS = {
+    "int8": lambda g: g.astype("i1") - 2,
+    "large integers": lambda g: g + 2**62,
+    "floats": lambda g: np.where(np.arange(len(g)) % 2, -1.0, 1.0) * 0 + g * 0.5,
+    "text": lambda g: WORDS[g],
+    "bytes": lambda g: np.array([b"a", b"ab", b"abc", b"abcde", b"b"])[g],
+    "variable text": lambda g: WORDS[g].astype(np.dtypes.StringDType()),
+    "list": lambda g: WORDS[g].tolist(),
+    "dates": lambda g: DAYS[g],
+    "date objects": lambda g: DAYS[g].tolist(),
+    "pandas text": lambda g: pd.Series(WORDS[g]),
+    "pandas category": lambda g: pd.Categorical(WORDS[g], [*WORDS[::-1], "unused"]),
+    "pandas nullable": lambda g: pd.Series(g, dtype="Int64"),
+    "pandas zoned": lambda g: pd.DatetimeIndex(DAYS[g]).tz_localize("Asia/Tokyo"),
+    "polars text": lambda g: pl.Series(WORDS[g]),
+    "polars category": lambda g: pl.Series(WORDS[g]).cast(pl.Categorical),
+    "polars dates": lambda g: pl.Series(DAYS[g]),
+    "arrow text": lambda g: pa.array(WORDS[g]),
+    "two arrays": lambda g: [g // 2, WORDS[g % 2]],
+    "tuples": lambda g: [(int(k) // 2, str(WORDS[k % 2])) for k in g],
+    "polars table": lambda g: pl.DataFrame({"a": g // 2, "b": WORDS[g % 2]}),
+    "multi-index": lambda g: pd.MultiIndex.from_arrays([g // 2, DAYS[g % 2]]),
+}
+
+
+@pytest.fixture
+def data(rng):
+    g, X = rng.integers(0, 5, 90), rng.standard_normal((90, 2))
+    return X, X @ [1, 2] * g + rng.standard_normal(90), g
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_each_group_and_target_equals_the_model_fitted_alone(rng, model):
+    g = rng.permutation(np.repeat(np.arange(11), [1, 2, 3, 7, 8, 9, 30, 127, 128, 129, 400]))
+    X, Y, w = rng.standard_normal((844, 3)), rng.standard_normal((844, 3)), rng.random(844)
+    X[g == 5, 2] = X[g == 5, 1]
+    X[::37, 0] = Y[::11, 1] = np.nan
+    Y[np.flatnonzero(g == 6)[:3], 2] = np.inf
+    fits = fr.fit_groups(model, X, Y, g, w)
+    members = (((m, k), X[g == m], Y[g == m, k], w[g == m]) for m in range(11) for k in range(3))
+    check_members(fits, model, members)
+
+
+def test_a_bad_group_affects_no_other(rng):
+    g, X = np.repeat(np.arange(5), [30, 1, 30, 30, 30]), rng.standard_normal((121, 2))
+    X[g == 2, 1] = 3 * X[g == 2, 0]
+    y = X @ [1, 2]
+    y[g == 3] = np.nan
+    fits = fr.fit_groups(OLS, X, y, g)
+    assert fits.status.tolist() == [0, 2, 1, 2, 0]
+    np.testing.assert_allclose(fits.coef[[0, 2, 4]], [[1, 2], [0.7, 2.1], [1, 2]], rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("arrange", [np.array, np.sort, lambda g: np.sort(g)[::-1]])
+def test_labels_of_every_kind_give_sorted_keys(data, kind, arrange):
+    X, y, g = data
+    g = arrange(g)
+    fits = fr.fit_groups(OLS, X, y, KINDS[kind](g))
+    check_members(fits, OLS, ((m, X[g == m], y[g == m], None) for m in range(5)))
+    assert len(fits.to_frame()) == len(fits.keys) == 5
+    assert list(fits.keys) == sorted(fits.keys)
+    expected = (X * fits.coef[g]).sum(1) + fits.intercept[g]
+    np.testing.assert_allclose(fits.predict(X[:9], KINDS[kind](g[:9])), expected[:9], atol=1e-12)
+
+
+def test_thousands_of_shuffled_labels_keep_their_rows(rng):
+    g = rng.permutation(np.repeat(np.arange(20_000), 4))
+    X = rng.standard_normal((len(g), 1))
+    fits = fr.fit_groups(OLS, X, (g + 1) * X[:, 0], g * 1024.0)
+    np.testing.assert_allclose(fits.coef[:, 0], 1 + np.arange(20_000), rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda g: np.array(g, float),
+        lambda g: [k if k is None else f"g{k}" for k in g],
+        lambda g: [np.nan if k is None else f"g{k}" for k in g],
+        lambda g: np.array(g, "M8[D]"),
+        lambda g: np.ma.masked_invalid(np.array(g, float)),
+        lambda g: pd.Series(g, dtype="Int64"),
+        lambda g: pd.Series(g, dtype="category"),
+        lambda g: pl.Series([k if k is None else k + 2**60 for k in g]),
+        lambda g: pl.Series(g).cast(pl.String),
+        lambda g: [np.zeros(len(g)), pl.Series(g)],
+    ],
+)
+def test_a_missing_label_is_a_missing_row(data, make):
+    X, y, g = data
+    labels = make([None if k == 1 else int(k) for k in g])
+    fits = fr.fit_groups(OLS, X, y, labels)
+    check_members(fits, OLS, ((i, X[g == m], y[g == m], None) for i, m in enumerate([0, 2, 3, 4])))
+    assert np.array_equal(np.isnan(fits.residuals(X, y, labels)), g == 1)
+    with pytest.raises(ValueError, match=f"groups has a missing value at row {np.argmax(g == 1)}"):
+        fr.fit_groups(OLS, X, y, labels, missing="raise")
+
+
+def test_labels_may_all_be_missing(data):
+    X, y, _ = data
+    labels = np.full(90, np.nan)
+    fits = fr.fit_groups(OLS, X, y, labels)
+    assert fits.coef.shape == (0, 2)
+    assert np.isnan(fits.predict(X, labels)).all()
+    assert np.isnan(fr.fit_rolling(OLS, X, y, 5, groups=labels).predict(X, 1)).all()
+
+
+def test_predictions_match_keys_by_value(data):
+    X, y, g = data
+    fits = fr.fit_groups(OLS, X, y, pd.Series(DAYS[g]))
+    expected = fits.predict(X, DAYS[g].astype("M8[ns]"))
+    assert np.isfinite(expected).all()
+    np.testing.assert_array_equal(fits.predict(X, DAYS[g].tolist()), expected)
+    assert np.isnan(fits.predict(X[:1], [datetime.date(1999, 1, 1)])).all()
+    assert np.isnan(fr.fit_groups(OLS, X, y, g).predict(X, g.astype(str))).all()
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_frames_keep_the_library_keys_and_names(data, make):
+    X, y, g = data
+    features = make({"size": X[:, 0], "status": X[:, 1]})
+    fits = fr.fit_groups(
+        OLS, features, make({"p": y, "q": -y}), make({"firm": WORDS[g]}), stats=True
+    )
+    frame = fits.to_frame()
+    assert type(frame) is type(features)
+    columns = pa.table(frame).to_pydict()
+    assert list(columns) == [
+        *["firm", "target", "intercept", "size", "status", "n_rows", "status_", "r2", "rmse"],
+        *["std_err_intercept", "std_err_size", "std_err_status"],
+    ]
+    assert columns["firm"] == np.repeat(WORDS, 2).tolist()
+    assert columns["target"] == ["p", "q"] * 5
+    assert columns["status"] == fits.coef[..., 1].ravel().tolist()
+    with pytest.raises(ValueError, match="another order"):
+        fits.predict(make({"status": X[:, 1], "size": X[:, 0]}), WORDS[g])
+
+
+def test_labels_that_do_not_pair_with_the_rows_are_refused(data):
+    X, y, g = data
+    with pytest.raises(ValueError, match="X has 90 rows, but groups has 89"):
+        fr.fit_groups(OLS, X, y, g[1:])
+    with pytest.raises(ValueError, match="groups must have a value for each row, not 'firm'"):
+        fr.fit_groups(OLS, X, y, "firm")
+    with pytest.raises(ValueError, match="another order"):
+        fr.fit_groups(OLS, pd.DataFrame(X), y, pd.Series(g)[::-1])
+    with pytest.raises(TypeError, match="cannot be sorted"):
+        fr.fit_groups(OLS, X, y, [1, "1"] * 45)
+
+
+def test_grunfeld_firms_agree_with_statsmodels(reference_data):
+    table = pd.read_csv(reference_data / "series/grunfeld.csv")
+    features = ["value", "capital"]
+    fits = fr.fit_groups(OLS, table[features], table["invest"], table["firm"], stats=True)
+    for m, (firm, rows) in enumerate(table.groupby("firm")):
+        peer = sm.OLS(rows["invest"], sm.add_constant(rows[features])).fit()
+        assert fits.keys[m] == firm
+        np.testing.assert_allclose(np.r_[fits.intercept[m], fits.coef[m]], peer.params, rtol=1e-9)
+        np.testing.assert_allclose(fits.std_err[m], peer.bse, rtol=1e-9)
