@@ -5,6 +5,7 @@ import threading
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
+from numpy import ndarray
 
 from fastreg._inputs import (
     FLOAT64,
@@ -72,14 +73,16 @@ def _as_row(x: Any) -> tuple[Array, Names]:
     return row[None], labels if labels and all(type(name) is str for name in labels) else None
 
 
-def _as_floats(x: Any) -> Any:
-    """Return a row of plain numbers as float64, and anything else as it is."""
-    if type(x) in (list, tuple) and all(isinstance(value, _REALS) for value in x[:1]):
+def _plain_row(x: Any) -> Floats | None:
+    """Return a list, tuple or array of plain numbers as one float64 row, and otherwise None."""
+    if type(x) is list or type(x) is tuple:
         try:
             x = np.array(x)
         except ValueError:
-            return x
-    return x.astype(FLOAT64, copy=False) if type(x) is np.ndarray and x.dtype.kind in "fiub" else x
+            return None
+    if type(x) is not ndarray or x.ndim != 1:
+        return None
+    return x if x.dtype is FLOAT64 else x.astype(FLOAT64) if x.dtype.kind in "fiub" else None
 
 
 def _refuse_row(X: Table, y: Table, w: Array | None, names: Names, row: int) -> NoReturn:
@@ -121,8 +124,10 @@ class RecursiveLeastSquares(Model):
     21.0
     """
 
-    # One state for a 1-D y, and otherwise (targets, length). It is changed in place.
-    _state: Floats | None = None
+    _state: Floats | None
+    """One state for a 1-D y, and otherwise (targets, length). Rows change it in place."""
+    _single: Floats | None
+    """The same array if it is one state, which spares the calls of a microsecond a check."""
 
     def __init__(
         self,
@@ -136,6 +141,7 @@ class RecursiveLeastSquares(Model):
         self.half_life = half_life
         self.alpha = alpha
         self.fit_intercept = fit_intercept
+        self._state = self._single = None
         self._lock = threading.RLock()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -181,15 +187,13 @@ class RecursiveLeastSquares(Model):
         y : float, or (targets,)
         weight : float
         """
-        state = self._state
-        row = x if type(x) is np.ndarray and x.dtype is FLOAT64 else _as_floats(x)
+        state = self._single
+        row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else _plain_row(x)
         if (
             state is not None
-            and type(row) is np.ndarray
-            and row.dtype is FLOAT64
-            and row.ndim == 1 == state.ndim
-            and isinstance(y, _REALS)
-            and isinstance(weight, _REALS)
+            and row is not None
+            and (type(y) is float or isinstance(y, _REALS))
+            and (type(weight) is float or isinstance(weight, _REALS))
         ):
             try:
                 with self._lock:
@@ -207,20 +211,15 @@ class RecursiveLeastSquares(Model):
 
     def predict_one(self, x: Any) -> Any:
         """Return the prediction for one row, (features,). Before any row is learnt, it is 0."""
-        state = self._state
-        row = x if type(x) is np.ndarray and x.dtype is FLOAT64 else _as_floats(x)
-        if (
-            state is not None
-            and type(row) is np.ndarray
-            and row.dtype is FLOAT64
-            and row.ndim == 1 == state.ndim
-        ):
+        state = self._single
+        row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else _plain_row(x)
+        if state is not None and row is not None:
             prediction = predict_row()(state, row)
             if math.isfinite(prediction):
                 return prediction
         X, names = _as_row(x)
         check_finite(X, "x", names)
-        if state is None:
+        if (state := self._state) is None:
             return 0.0
         self._check_columns(X.shape[1], names)
         with self._lock:
@@ -274,13 +273,20 @@ class RecursiveLeastSquares(Model):
         with self._lock:
             return packing.covariance(np.atleast_2d(self.state_)[0])
 
+    @property
+    def _totals(self) -> tuple[int, float] | None:
+        """The number of rows seen and their weight, unless forgetting has discounted it."""
+        head = np.atleast_2d(self.state_)[0]
+        totals = int(head[layout.ROWS]), float(head[layout.WEIGHT])
+        return totals if head[layout.FORGETTING] == 1.0 else None
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
             state = None if self._state is None else self._state.copy()
-            return {**vars(self), "_state": state, "_lock": None}
+            return {**vars(self), "_state": state, "_single": None, "_lock": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes, _lock=threading.RLock())
@@ -311,6 +317,7 @@ class RecursiveLeastSquares(Model):
         state = new_scratch(math.prod(shape))[: math.prod(shape)].reshape(shape)
         state[...] = states[0] if one_target else states
         self.n_features_in_, self._state = int(states[0][layout.FEATURES]), state
+        self._single = state if one_target else None
 
     def _starting_states(self, X: Table, y: Table, names: Names, restart: bool) -> list[Floats]:
         """Return a state for each target, to work on apart, so that a failure changes nothing."""

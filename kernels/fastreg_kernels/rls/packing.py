@@ -10,13 +10,14 @@ from fastreg_kernels.rls.state import (
     FADE,
     FEATURES,
     FORGETTING,
-    HEAD,
     INTERCEPT,
     MEMORY,
     NOISE,
     OFFSET,
     ORIGIN,
     ROUNDING,
+    ROWS,
+    SCALARS,
     VECTORS,
     WEIGHT,
     column_at,
@@ -28,7 +29,7 @@ from fastreg_kernels.scratch import LINE, Floats, Integers, new_scratch
 
 class Parts(NamedTuple):
     head: Floats
-    """(HEAD,)"""
+    """The `SCALARS`."""
     vectors: Floats
     """(VECTORS, d)"""
     upper: Floats
@@ -51,13 +52,13 @@ def _places(d: int) -> tuple[Integers, Integers]:
 
 def unpack(state: Floats) -> Parts:
     vectors, upper = _places(int(state[FEATURES]))
-    return Parts(state[:HEAD].copy(), state[vectors], state[upper])
+    return Parts(state[SCALARS], state[vectors], state[upper])
 
 
 def pack(parts: Parts) -> Floats:
     d = parts.vectors.shape[1]
     state, (vectors, upper) = blank(d), _places(d)
-    state[:HEAD], state[vectors], state[upper] = parts
+    state[SCALARS], state[vectors], state[upper] = parts
     return state
 
 
@@ -69,7 +70,7 @@ def is_sound(parts: Parts) -> bool:
         and head[FEATURES] == vectors.shape[1]
         and 0.0 < head[FORGETTING] <= 1.0
         and head[INTERCEPT] in (0.0, 1.0)
-        and (head[[ALPHA, WEIGHT, MEMORY]] >= 0.0).all()
+        and (head[[ALPHA, ROWS, WEIGHT, MEMORY]] >= 0.0).all()
         and (vectors[[DIAGONAL, NOISE, FADE, ROUNDING]] >= 0.0).all()
     )
 

@@ -27,6 +27,7 @@ from fastreg_kernels.rls.state import (
     OFFSET,
     ORIGIN,
     ROUNDING,
+    ROWS,
     THETA,
     WEIGHT,
     Y_OFFSET,
@@ -35,11 +36,12 @@ from fastreg_kernels.rls.state import (
     solve_slopes,
     vector_at,
 )
-from fastreg_kernels.scratch import LINE, Floats
+from fastreg_kernels.scratch import LINE, Floats, view
 from fastreg_kernels.simd import (
     LANES,
     VECTOR,
     Vector,
+    address,
     bits,
     first_lanes,
     fma,
@@ -58,8 +60,10 @@ LARGEST_VALUE = 1e130
 """Values past this, or a column's first below its reciprocal, leave no room for their squares."""
 # Forgetting stops here, short of underflow.
 _FLOOR = 1e-290
-# Smaller numbers become zero, since subnormal arithmetic is slow.
-_FLUSH = 1e-300
+# Every so many rows, numbers on their way to subnormal become zero: such arithmetic is slow.
+_FLUSH, _FLUSH_ROWS = 1e-295, 64
+# Squares this far above a column's own rounding are above what other columns pass on, too.
+_CLEAR = 1e12
 # Each row adds about this rounding to U, and the memory tells how many rows add up.
 _DRIFT = 4 * EPSILON
 # A column with only rounding to offer for this much forgetting has its rounding ignored.
@@ -67,7 +71,7 @@ _FADED = 0.5
 # After this much, it is no longer identified: its slope is pinned, and its D is held.
 _LOST = 1e-20
 
-Z, NOISE_OF_Z, COSINE, SINE, NEW_DIAGONAL, NEW_FADE, WORK_ROWS = range(7)
+Z, NEW_NOISE, COSINE, SINE, NEW_DIAGONAL, NEW_FADE, WORK_ROWS = range(7)
 """The rows of `work`, which is (`WORK_ROWS`, space(d))."""
 
 
@@ -78,10 +82,10 @@ def _sums_before(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     def shifted(value: Any, by: int) -> Any:
         return shuffle(builder, VECTOR(None), value, list(range(LANES - by, 2 * LANES - by)))
 
-    sums = shifted(args[0], 1)
-    for power in range(LANES.bit_length() - 1):
-        sums = builder.fadd(sums, shifted(sums, 1 << power))
-    return sums
+    # Four shifts side by side, then one more, wait less than a shift for each power of two.
+    terms = [shifted(args[0], min(by, LANES)) for by in (1, 2, 3, 4)]
+    sums = builder.fadd(builder.fadd(*terms[:2]), builder.fadd(*terms[2:]))
+    return builder.fadd(sums, shifted(sums, 4)) if LANES > 4 else sums
 
 
 @primitive(types.int64)
@@ -90,11 +94,6 @@ def stack_room(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     room = builder.alloca(VECTOR.element, size=args[0])
     room.align = 8 * LINE
     return builder.ptrtoint(room, args[0].type)
-
-
-@inline
-def _flushed(v: Vector) -> Vector:
-    return select(abs(v) > _FLUSH, v, 0.0)
 
 
 @inline
@@ -110,71 +109,93 @@ def _centred(state: Floats, x: Floats, j: int) -> Vector:
 
 
 @inline
-def substitute(state: Floats, x: Floats, work: Floats) -> float:
-    """Fill `Z`, and `NOISE_OF_Z` with what earlier columns pass on. Return z·θ."""
-    d, fitted = len(x), splat(0.0)
-    noises = vector_at(NOISE, d)
-    for j in range(0, d, LANES):
-        z, noise, panel = _centred(state, x, j), splat(0.0), column_at(j, d)
-        for i in range(j):
-            u = load(state, panel + LINE * i)
-            z, noise = fma(u, -work[Z, i], z), fma(u * state[noises + i], u, noise)
-        for k in range(LANES - 1):
-            if j + k + 1 < d:
-                u = load(state, panel + LINE * (j + k))
-                z, noise = fma(-u, lane(z, k), z), fma(u * state[noises + j + k], u, noise)
-        store(work, (Z, j), z)
-        store(work, (NOISE_OF_Z, j), noise)
-        fitted = fma(z, load(state, vector_at(THETA, d) + j), fitted)
-    return total(fitted)
+def _substitute(state: Floats, x: Floats, j: int, work: Floats) -> Vector:
+    """Fill one vector of `Z`, from column j on, and return it."""
+    d, panel = len(x), column_at(j, len(x))
+    z, odd = _centred(state, x, j), splat(0.0)
+    for pair in range(j >> 1):  # Two sums, since each waits on its own last term.
+        i = 2 * pair
+        z = fma(-load(state, panel + LINE * i), work[Z, i], z)
+        odd = fma(-load(state, panel + LINE * (i + 1)), work[Z, i + 1], odd)
+    z += odd
+    for k in range(LANES - 1):
+        if j + k + 1 < d:
+            z = fma(-load(state, panel + LINE * (j + k)), lane(z, k), z)
+    store(work, (Z, j), z)
+    return z
 
 
 @inline
-def _row_weights(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
-    """Return wₖ, the lanes whose wₖzₖ² exceeds `bar`, and 1 / w after the last lane.
+def _inherited_noise(state: Floats, d: int, j: int) -> Vector:
+    """Return Σᵢ noiseᵢ Uᵢₖ²: the rounding that earlier columns pass on to those from j on."""
+    noises, noise = view(0.0, address(state, vector_at(NOISE, d)), (d,)), splat(0.0)
+    for i in range(min(j + LANES, d) - 1):
+        u = load(state, column_at(j, d) + LINE * i)
+        noise += u * noises[i] * u
+    return noise
 
-    The other lanes are not rotated, and take no weight from the row. A lane whose D is zero takes
-    all of it: that is the exact start.
-    """
+
+@inline
+def _careful_rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
+    """Like `_rotations`, where a lane takes all of the row, or leaves another below `bar`."""
     kept, shares = z * z > bar * resistance, z * z / D
-    kept = kept | (bar < 0.0)
     while True:
         taken = select(kept, shares, 0.0)
-        resistances = resistance + _sums_before(taken)
-        w = 1.0 / resistances
-        wrong = kept & (w * z * z <= bar)
+        before = resistance + _sums_before(taken)
+        news = z / before * z
+        wrong = kept & (news <= bar)
         if not bits(wrong):
-            return w, kept, lane(resistances + taken, LANES - 1)
+            c, s = select(kept, D / (D + news), 1.0), select(kept, z / before / (D + news), 0.0)
+            return c, s, select(kept, news, 0.0), lane(before + taken, LANES - 1)
         kept = kept & ~(wrong & (_sums_before(select(wrong, splat(1.0), 0.0)) == 0.0))
 
 
 @inline
-def _plan(state: Floats, x: Floats, weight: float, resistance: float, work: Floats) -> bool:
-    """Fill the rest of `work`, with the new `NOISE` in `NOISE_OF_Z`. Tell whether all is in range."""
+def _rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
+    """Return c, s, wₖzₖ² and the last 1/wₖ, from the first 1/wₖ, which is `resistance`.
+
+    A lane whose wₖzₖ² is not above `bar` is not rotated. One whose D is zero takes all the weight
+    that the row has left: that is the exact start.
+    """
+    kept, ratio = z * z > bar * resistance, z * (1.0 / D)
+    taken = select(kept, z * ratio, 0.0)
+    before = resistance + _sums_before(taken)
+    after = before + taken
+    if bits((kept & (z * z <= bar * before)) | ~(after < math.inf)):
+        return _careful_rotations(resistance, z, D, bar)
+    s, news = select(kept, ratio, 0.0) / after, select(kept, z, 0.0) / before * z
+    return before / after, s, news, lane(after, LANES - 1)
+
+
+@inline
+def _plan(state: Floats, x: Floats, weight: float, resistance: float, work: Floats) -> float:
+    """Fill `work`, and return z·θ, or NaN if the row is out of range."""
     d, forgetting, drift = len(x), state[FORGETTING], (_DRIFT * state[MEMORY]) ** 2
-    refused = 0
+    fitted, refused = splat(0.0), 0
     for j in range(0, d, LANES):
-        size, z = abs(load(x, j, d - j)), load(work, (Z, j))
+        z = _substitute(state, x, j, work)
+        fitted = fma(z, load(state, vector_at(THETA, d) + j), fitted)
         D, fade = load(state, vector_at(DIAGONAL, d) + j), load(state, vector_at(FADE, d) + j)
         noise = _forgotten(load(state, vector_at(NOISE, d) + j), forgetting)
+        size = abs(load(x, j, d - j))
         too_small = (D + noise == 0.0) & (size > 0.0) & (size < 1.0 / LARGEST_VALUE)
         squares = weight * size * size
         rounding = squares * (load(state, vector_at(ROUNDING, d) + j) + drift)
         noise = select(rounding > noise, rounding, noise)
-        level = noise + load(work, (NOISE_OF_Z, j)) + _FLOOR
-        D = select(fade > _LOST, _forgotten(D, forgetting), D)
+        D, level = select(fade > _LOST, _forgotten(D, forgetting), D), noise + _FLOOR
+        clear = (z * z > level * resistance * _CLEAR) & (level * _CLEAR < D) & (fade >= _FADED)
+        if bits(first_lanes(d - j) & ~clear):
+            level += _inherited_noise(state, d, j)
         bar = select((fade < _FADED) | (level >= D), level, -1.0)
-        w, kept, resistance = _row_weights(resistance, z, D, bar)
-        news = w * z * z
-        grown = select(kept, D + news, D)
-        store(work, (NOISE_OF_Z, j), noise)
-        store(work, (COSINE, j), select(kept, D / grown, 1.0))
-        store(work, (SINE, j), select(kept, w * z / grown, 0.0))
-        store(work, (NEW_DIAGONAL, j), grown)
+        c, s, news, resistance = _rotations(resistance, z, D, bar)
+        store(work, (COSINE, j), c)
+        store(work, (SINE, j), s)
+        store(work, (NEW_DIAGONAL, j), D + news)
+        store(work, (NEW_NOISE, j), noise)
         store(work, (NEW_FADE, j), select(news > level, 1.0, _forgotten(fade, forgetting)))
         in_range = (size < LARGEST_VALUE) & (squares < LARGEST_VALUE**2) & (D + news < math.inf)
         refused |= bits(too_small | ~in_range)
-    return not refused
+    return math.nan if refused else total(fitted)
 
 
 @inline
@@ -186,39 +207,43 @@ def _moved(origin: Vector, offset: Vector, value: Vector, c: float, s: float) ->
     gap = (value - origin) - offset
     base, step = (value, -c * gap) if s > c else (origin, fma(s, gap, offset))
     rounded = base + step
-    return _flushed(rounded), _flushed((base - rounded) + step)
+    return rounded, (base - rounded) + step
 
 
 @inline
-def _rotated(state: Floats, at: int, work: Floats, i: int, rest: Vector, above: Vector) -> Vector:
-    """Rotate row i of U in the lanes `above` its diagonal, and return the row less pivot i."""
-    u = load(state, at)
-    new = fma(u, work[COSINE, i], rest * work[SINE, i])
-    store(state, at, select(above & (abs(new) > _FLUSH), new, 0.0))
-    return fma(u, -work[Z, i], rest)
+def _rotate(state: Floats, at: int, work: Floats, i: int, rest: Vector, above: Vector) -> None:
+    """Rotate row i of U, in the lanes `above` its diagonal, with what is left of the row."""
+    new = fma(load(state, at), work[COSINE, i], rest * work[SINE, i])
+    store(state, at, select(above, new, 0.0))
 
 
 @inline
 def _apply(state: Floats, x: Floats, y: float, c: float, s: float, work: Floats) -> bool:
     """Apply the plan to a centred y, and move X's means. Tell whether a column is newly lost."""
-    d, lost = len(x), 0
+    d, lost, every = len(x), 0, first_lanes(LANES)
     for j in range(0, d, LANES):
         rest, panel = _centred(state, x, j), column_at(j, d)
-        for i in range(j):
-            rest = _rotated(state, panel + LINE * i, work, i, rest, first_lanes(LANES))
+        for pair in range(j >> 1):
+            i, at = 2 * pair, panel + 2 * LINE * pair
+            first = load(state, at) * work[Z, i]
+            both = fma(load(state, at + LINE), work[Z, i + 1], first)
+            _rotate(state, at, work, i, rest, every)
+            _rotate(state, at + LINE, work, i + 1, rest - first, every)
+            rest -= both
         for k in range(LANES - 1):
             if j + k + 1 < d:
-                at = panel + LINE * (j + k)
-                rest = _rotated(state, at, work, j + k, rest, ~first_lanes(k + 1))
+                u = load(state, panel + LINE * (j + k))
+                _rotate(state, panel + LINE * (j + k), work, j + k, rest, ~first_lanes(k + 1))
+                rest = fma(-u, work[Z, j + k], rest)
         theta, fade = load(state, vector_at(THETA, d) + j), load(work, (NEW_FADE, j))
         fitted = load(work, (Z, j)) * theta
         step = load(work, (SINE, j)) * (y - _sums_before(fitted))
         y -= total(fitted)
-        store(state, vector_at(THETA, d) + j, _flushed(fma(load(work, (COSINE, j)), theta, step)))
+        store(state, vector_at(THETA, d) + j, fma(load(work, (COSINE, j)), theta, step))
         lost |= bits((fade <= _LOST) & (load(state, vector_at(FADE, d) + j) > _LOST))
         store(state, vector_at(FADE, d) + j, fade)
         store(state, vector_at(DIAGONAL, d) + j, load(work, (NEW_DIAGONAL, j)))
-        store(state, vector_at(NOISE, d) + j, load(work, (NOISE_OF_Z, j)))
+        store(state, vector_at(NOISE, d) + j, load(work, (NEW_NOISE, j)))
         origins, offsets = vector_at(ORIGIN, d) + j, vector_at(OFFSET, d) + j
         moved = _moved(load(state, origins), load(state, offsets), load(x, j, d - j), c, s)
         store(state, origins, moved[0])
@@ -238,40 +263,69 @@ def _pin_lost(state: Floats, slopes: Floats) -> None:
                 state[column_at(j, d) + LINE * i] = 0.0
 
 
+@jitable
+def fitted_value(state: Floats, x: Floats, work: Floats) -> float:
+    """Return z·θ: the prediction for a contiguous x, less y's mean."""
+    fitted = splat(0.0)
+    for j in range(0, len(x), LANES):
+        theta = load(state, vector_at(THETA, len(x)) + j)
+        fitted = fma(_substitute(state, x, j, work), theta, fitted)
+    return total(fitted)
+
+
 @inline
 def prediction_from(state: Floats, fitted: float) -> float:
-    """Return the prediction that goes with the result of `substitute`."""
     return state[Y_ORIGIN] + (state[Y_OFFSET] + fitted)
 
 
+@inline
+def _count_row(state: Floats) -> None:
+    state[ROWS], state[MEMORY] = state[ROWS] + 1.0, state[FORGETTING] * state[MEMORY] + 1.0
+    if int(state[ROWS]) % _FLUSH_ROWS == 0:
+        for at in range(LINE, len(state), LANES):
+            values = load(state, at)
+            store(state, at, select(abs(values) > _FLUSH, values, 0.0))
+
+
 @jitable
+def _pass_over(state: Floats, x: Floats, y: float, work: Floats) -> tuple[float, float]:
+    """Like `learn`, for a row without weight, which only ages the others."""
+    d, forgetting, fitted = len(x), state[FORGETTING], fitted_value(state, x, work)
+    error = ((y - state[Y_ORIGIN]) - state[Y_OFFSET]) - fitted
+    if not math.isfinite(error):
+        return math.nan, math.nan
+    for j in range(0, d, LANES):
+        for at in (vector_at(DIAGONAL, d) + j, vector_at(NOISE, d) + j):
+            store(state, at, _forgotten(load(state, at), forgetting))
+    state[WEIGHT] = lane(_forgotten(splat(state[WEIGHT]), forgetting), 0)
+    _count_row(state)
+    return prediction_from(state, fitted), error
+
+
+@inline
 def learn(state: Floats, x: Floats, y: float, weight: float, work: Floats) -> tuple[float, float]:
     """Learn one row, and return the prediction and the error from before it.
 
     The error is NaN, and the state untouched, if the row is not finite or is out of range, or its
     weight is negative. x is contiguous, with the state's length.
     """
-    d, forgetting = len(x), state[FORGETTING]
-    fitted, centred = substitute(state, x, work), (y - state[Y_ORIGIN]) - state[Y_OFFSET]
-    prediction, error = prediction_from(state, fitted), centred - fitted
-    if not (math.isfinite(error) and 0.0 <= weight < LARGEST_VALUE**2):
-        return math.nan, math.nan
+    if not _FLOOR < weight < LARGEST_VALUE**2:
+        return _pass_over(state, x, y, work) if 0.0 <= weight <= _FLOOR else (math.nan, math.nan)
+    forgetting = state[FORGETTING]
     past = state[WEIGHT] * forgetting if state[WEIGHT] * forgetting > _FLOOR else state[WEIGHT]
-    if weight <= _FLOOR:
-        for j in range(0, d, LANES):
-            for at in (vector_at(DIAGONAL, d) + j, vector_at(NOISE, d) + j):
-                store(state, at, _forgotten(load(state, at), forgetting))
-        state[WEIGHT] = past
-        return prediction, error
     c, s, resistance = 1.0, 0.0, 1.0 / weight
     if state[INTERCEPT]:
         c, s, resistance = past / (past + weight), weight / (past + weight), resistance + 1.0 / past
-    if not (weight * y * y < LARGEST_VALUE**2 and _plan(state, x, weight, resistance, work)):
+    fitted = _plan(state, x, weight, resistance, work)
+    centred = (y - state[Y_ORIGIN]) - state[Y_OFFSET]
+    prediction, error = prediction_from(state, fitted), centred - fitted
+    if not (math.isfinite(error) and weight * y * y < LARGEST_VALUE**2):
         return math.nan, math.nan
     lost = _apply(state, x, centred, c, s, work)
     origin, offset = _moved(splat(state[Y_ORIGIN]), splat(state[Y_OFFSET]), splat(y), c, s)
     state[Y_ORIGIN], state[Y_OFFSET] = lane(origin, 0), lane(offset, 0)
-    state[WEIGHT], state[MEMORY] = past + weight, forgetting * state[MEMORY] + 1.0
+    state[WEIGHT] = past + weight
+    _count_row(state)
     if lost:
         _pin_lost(state, work[Z])
     return prediction, error

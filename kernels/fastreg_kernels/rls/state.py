@@ -20,8 +20,11 @@ from fastreg_kernels.moments import FLOAT64_ROUNDING
 from fastreg_kernels.scratch import LINE, Floats, fill, space
 from fastreg_kernels.simd import LANES, fma, load, splat, total
 
-FEATURES, FORGETTING, ALPHA, INTERCEPT, WEIGHT, MEMORY, Y_ORIGIN, Y_OFFSET, HEAD = range(9)
-"""`WEIGHT` is Σ λ^(t−i) wᵢ, and `MEMORY` is Σ λ^(t−i)."""
+FEATURES, FORGETTING, ALPHA, INTERCEPT, ROWS, WEIGHT, MEMORY = range(7)
+"""The first line of scalars. `WEIGHT` is Σ λ^(t−i) wᵢ, and `MEMORY` is Σ λ^(t−i)."""
+Y_ORIGIN, Y_OFFSET, HEAD = LINE, LINE + 1, 2 * LINE
+SCALARS = [*range(MEMORY + 1), Y_ORIGIN, Y_OFFSET]
+"""The entries of the head that are in use."""
 ORIGIN, OFFSET, DIAGONAL, THETA, NOISE, FADE, ROUNDING, VECTORS = range(8)
 
 MOST_FEATURES = 4096

@@ -9,8 +9,8 @@ from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, re
 from fastreg_kernels.matrix import FLOAT32, Matrix, Rows
 from fastreg_kernels.moments import FLOAT32_ROUNDING
 from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.rls.rotation import WORK_ROWS, learn, prediction_from, stack_room, substitute
-from fastreg_kernels.rls.state import MEMORY, ROUNDING, features_of, solve_slopes, vector_at
+from fastreg_kernels.rls.rotation import WORK_ROWS, fitted_value, learn, prediction_from, stack_room
+from fastreg_kernels.rls.state import ROUNDING, ROWS, features_of, solve_slopes, vector_at
 from fastreg_kernels.scratch import Floats, carve, space, view
 from fastreg_kernels.simd import LANES, address, prefetch, store
 
@@ -58,7 +58,7 @@ def predict(state: Floats, x: Floats) -> float:
     if d == 0 or len(x) != d:
         return math.nan
     row, work = _stage(x, stack_room(_room_for(d)))
-    return prediction_from(state, substitute(state, row, work))
+    return prediction_from(state, fitted_value(state, row, work))
 
 
 update_row = entry(update, types.float64[::1], readonly(1), types.float64, types.float64)
@@ -89,7 +89,7 @@ def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
     X, scratch = carve(scratch, (min(n, BLOCK), space(d)))
     y, scratch = carve(scratch, (BLOCK,))
     w, scratch = carve(scratch, (BLOCK,))
-    for j in range(d if state[MEMORY] == 0.0 else 0):
+    for j in range(d if state[ROWS] == 0.0 else 0):
         if column(rows.X, j)[2] == FLOAT32:
             state[vector_at(ROUNDING, d) + j] = FLOAT32_ROUNDING**2 * d
     for start in range(0, n, BLOCK):
@@ -99,7 +99,8 @@ def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
         if rows.w.d:
             read_column(rows.w, 0, start, count, w)
         for i in range(count):
-            prediction, error = learn(state, X[i][:d], y[i], w[i] if rows.w.d else 1.0, work)
+            x = view(0.0, address(X, (i, 0)), (d,))
+            prediction, error = learn(state, x, y[i], w[i] if rows.w.d else 1.0, work)
             if math.isnan(error):
                 return start + i
             if len(record.outputs):
