@@ -89,22 +89,19 @@ class Cells:
 
         head = table.head
         plain = head.select(_trimmed(pl.all().cast(pl.String), self._missing))
-        stray = plain.select((pl.all().is_not_null() & _floats(pl.all()).is_null()).any())
+        simple = plain.select(_floats(pl.all()).count()).row(0)
         self.numeric = {
             key
-            for key, column in zip(table.names, plain, strict=True)
-            if head[key].dtype.is_numeric()
-            or (looks_numeric(column) if stray[key][0] else column.count() > 0)
+            for (key, dtype), column, count in zip(head.schema.items(), plain, simple, strict=True)
+            if dtype.is_numeric() or 0 < count == column.count() or looks_numeric(column)
         }
         """The columns that hold numbers, going by the first rows."""
         written = [plain[key] for key in self.numeric if head[key].dtype == pl.String]
         self._file_marks = set(_votes(pl.concat(written))) if written else set()
 
-    def reads_points(self) -> bool:
-        """Tell whether a cell such as 1.234 can be taken as it stands, in any column."""
-        if self._reading.decimal or self._file_marks:
-            return (self._reading.decimal or "".join(self._file_marks)) == "."
-        return self._table.separator != ";"
+        usual = "" if table.separator == ";" else "."
+        self.mark = reading.decimal or "".join(self._file_marks) or usual
+        """The file's decimal mark, if it is one character. Other marks are looked into."""
 
     def labels(self, column: pl.Series) -> pl.Series:
         """Return text, in which 3, 3.0 and " 3" are one label."""
@@ -116,7 +113,9 @@ class Cells:
 
     def numbers(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
         """Return the frame with those columns as finite floats and nulls."""
-        rows, schema = frame[ROW], frame.schema
+        rows = frame[ROW]
+        frame = frame.with_columns(self._simple_numbers(frame, keys))
+        schema = frame.schema
         frame = frame.with_columns(
             self._from_text(frame[key], rows)
             if schema[key] == pl.String
@@ -170,14 +169,24 @@ class Cells:
     def _text(self, column: pl.Series) -> pl.Series:
         return column.to_frame().select(_trimmed(pl.all(), self._missing)).to_series()
 
+    def _simple_numbers(self, frame: pl.DataFrame, keys: Collection[str]) -> list[pl.Series]:
+        """Parse, all at once, the columns of text whose only mark is the file's decimal mark."""
+        schema = frame.schema
+        keys = [
+            key
+            for key in keys
+            if schema[key] == pl.String and self._marks.get(key, self.mark) == self.mark
+        ]
+        if not keys or self.mark not in _OTHER_MARK:
+            return []
+        text = frame.select(_trimmed(pl.col(keys), self._missing))
+        simple = ~pl.all().str.contains(_OTHER_MARK[self.mark], literal=True)
+        values = text.select(pl.when(simple).then(_floats(pl.all())))
+        return [new for new, old in zip(values, text, strict=True) if new.count() == old.count()]
+
     def _from_text(self, column: pl.Series, rows: pl.Series) -> pl.Series:
         text = self._text(column)
         mark = self._reading.decimal or self._marks.get(text.name) or self._choose_mark(text, rows)
-        # Most columns need no more than this, and it is several times faster than patterns.
-        if not text.str.contains(_OTHER_MARK[mark], literal=True).any():
-            values = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-            if values.null_count() == text.null_count():
-                return values
         values = _parsed(text, mark)
         stray = values.is_null() & text.is_not_null()
         self._refuse(
@@ -190,8 +199,7 @@ class Cells:
         return values
 
     def _choose_mark(self, text: pl.Series, rows: pl.Series) -> str:
-        has_comma = text.str.contains(",", literal=True).any()
-        if not has_comma and self.reads_points():
+        if self.mark == "." and not text.str.contains(",", literal=True).any():
             return "."
         if votes := _votes(text):
             self._marks[text.name] = max(votes, key=votes.__getitem__)
@@ -236,7 +244,7 @@ def refuse_any(
 
 
 def _floats(text: pl.Expr) -> pl.Expr:
-    return text.cast(pl.Float64, strict=False)
+    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
 
 
 def _trimmed(text: pl.Expr, missing: list[str]) -> pl.Expr:

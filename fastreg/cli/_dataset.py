@@ -170,7 +170,7 @@ class Dataset:
         return list(dict.fromkeys([*self._special, *self._features]))
 
     def _read(self) -> Iterator[pl.DataFrame]:
-        floats = set(self._numeric) if self._cells.reads_points() else set()
+        floats = set(self._numeric) if self._cells.mark == "." else set()
         target_sum, count = 0.0, 0
         for raw in map(_without_empty_rows, self.table.chunks(floats)):
             if raw.is_empty():

@@ -48,12 +48,10 @@ class DelimitedTable(Table):
         csv.field_size_limit(MAX_LINE_BYTES)
         self._stream, self._na, self._started = stream, [*MISSING, *reading.na], False
         self._top = stream.read(TOP_BYTES)
-        self._encoding = self._choose_encoding(reading.encoding)
-        if self._encoding == "cp1252" and reading.encoding is None:
-            notice("reading the text as Western European (cp1252); --encoding names another")
+        self._encoding = None if reading.encoding is None else _codec_name(reading.encoding)
 
         complete = len(self._top) < TOP_BYTES
-        top = next(self._as_utf8([self._top]))
+        top = next(self._as_utf8(iter([self._top])))
         _check_line_lengths(top, 0)
         text = self._decoded(top if complete else top[: top.rfind(b"\n") + 1])
         unmarked = text.removeprefix("\ufeff")
@@ -87,26 +85,20 @@ class DelimitedTable(Table):
                 row += frame.height
                 block = upcoming.result()
 
-    def _choose_encoding(self, given: str | None) -> str:
-        if given is None:
-            # A line end is the one place where a cut cannot split a character.
-            sample = self._top if len(self._top) < TOP_BYTES else self._top.rpartition(b"\n")[0]
-            match = _detect(sample).best()
-            if match is None:
-                raise ValueError(f"the file is not readable as text; if it is, {_ENCODING_ADVICE}")
-            given = match.encoding
-        try:
-            "".encode(given)
-        except LookupError:
-            raise ValueError(f"--encoding {given} is not a known text encoding") from None
-        return codecs.lookup(given).name
-
-    def _as_utf8(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    def _as_utf8(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         # Polars reads UTF-8 itself, but knows no line that ends in a carriage return alone.
-        if self._encoding == "utf-8" and not re.search(rb"\r[^\n]", self._top):
-            yield from pieces
-            return
-        decoder = codecs.getincrementaldecoder(self._encoding)()
+        native = not re.search(rb"\r[^\n]", self._top)
+        for piece in pieces:
+            # ASCII reads alike in every encoding, so the first other byte decides.
+            if self._encoding is None and not piece.isascii():
+                self._encoding = _encoding_of(piece)
+            if not (native and self._encoding in (None, "utf-8")):
+                yield from self._transcoded(chain([piece], pieces))
+                return
+            yield piece
+
+    def _transcoded(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        decoder = codecs.getincrementaldecoder(self._encoding or "utf-8")()
         lines = io.IncrementalNewlineDecoder(decoder, translate=True)
         try:
             for piece in pieces:
@@ -122,7 +114,7 @@ class DelimitedTable(Table):
             raise self._misencoded() from None
 
     def _misencoded(self) -> ValueError:
-        return ValueError(f"the file is not all {self._encoding} text; {_ENCODING_ADVICE}")
+        return ValueError(f"the file is not all {self._encoding or 'ASCII'}; {_ENCODING_ADVICE}")
 
     def _blocks(self) -> Iterator[bytes]:
         """Yield whole rows under a header of keys, which fixes the width for Polars."""
@@ -179,6 +171,24 @@ class DelimitedTable(Table):
                 f"row {first_row + len(cells)} cannot be read ({error}); check its quotation marks"
             ) from None
         return pl.DataFrame(cells, schema=dict.fromkeys(self.names, pl.String), orient="row")
+
+
+def _codec_name(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
+    return codecs.lookup(encoding).name
+
+
+def _encoding_of(piece: bytes) -> str:
+    # A line end is the one place where a cut cannot split a character.
+    match = _detect(piece if len(piece) < TOP_BYTES else piece.rpartition(b"\n")[0]).best()
+    if match is None:
+        raise ValueError(f"the file is not readable as text; if it is, {_ENCODING_ADVICE}")
+    if match.encoding == "cp1252":
+        notice("reading the text as Western European (cp1252); --encoding names another")
+    return _codec_name(match.encoding)
 
 
 def _separator_of(text: str, given: str | None, expected: Collection[str]) -> str:

@@ -1,5 +1,6 @@
 """Opening a file of any format as a table."""
 
+import csv
 import gzip
 import io
 import os
@@ -50,6 +51,10 @@ def open_table(reading: Reading, expected: Collection[str]) -> Iterator[Table]:
                 table = DelimitedTable(cast(io.BufferedIOBase, text), size, reading, expected)
                 table.rereadable = regular
             yield table
+        except csv.Error as error:
+            raise ValueError(
+                f"the first rows cannot be read ({error}); check their quotation marks"
+            ) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{reading.file} is a damaged gzip file: {error}") from None
 

@@ -107,6 +107,13 @@ def test_valid_utf8_is_never_taken_for_a_code_page(command, word):
     assert word in command.fit(table(header=(word, "b", "kind", "y")))["coef"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(command, small_blocks, encoding):
+    data = ("kind,y\n" + "flat,1\n" * 500 + "été,3\n").encode(encoding)
+    assert command.fit(data)["coef"] == pytest.approx({"kind=été": 2})
+    assert command.fit(data, "--memory", 0)["coef"] == pytest.approx({"kind=été": 2})
+
+
 def test_the_encoding_can_be_named(command):
     data = table(header=("Цена", "b", "kind", "y")).replace("été", "дом").encode("cp1251")
     assert "--encoding" in command.fit(data)["notices"]
@@ -125,6 +132,11 @@ def test_a_mark_before_three_digits_is_not_guessed(command, text):
 
 def test_another_column_settles_the_decimal_mark(command):
     assert command.fit("x;y\n1.000;0,5\n3.000;1,5\n")["coef"]["x"] == pytest.approx(0.0005)
+
+
+def test_each_column_may_have_its_own_decimal_mark(command):
+    assert command.fit("x;y\n1,5;2.5\n2,500;4.500\n")["coef"]["x"] == pytest.approx(2)
+    assert "row 3, column 'x': '2.5'" in command.refusal("x;y\n1,5;2\n2.5;4\n3,5;6\n")
 
 
 def test_a_workbook_keeps_every_digit(command):
@@ -154,6 +166,7 @@ def test_inch_marks_and_line_breaks_stay_in_their_cells(command, small_blocks):
         ("x,y\n", "no rows"),
         ("x,y\n1,2\n2,3,4\n3,5\n", "row 3 has 3 cells"),
         ('x,y\n1,2\n2,"3\n3,5\n', "row 3"),
+        ('x,y\n1,"2\n' + "3,4\n" * 300_000, "quotation marks"),
         ("x,x,y\n1,2,3\n", "more than one column is named 'x'"),
         (gzip.compress(CLEAN.encode())[:-20], "damaged gzip"),
         (FRAME.to_parquet()[:-20], "cannot read"),
