@@ -57,7 +57,7 @@ def progress(work: str, hidden: bool = False) -> Iterator[Callable[[str], None]]
         SpinnerColumn(),
         TextColumn("{task.description}", markup=False),
         TimeElapsedColumn(),
-        console=Console(stderr=True),
+        console=Console(stderr=True, markup=False, soft_wrap=True),
         transient=True,
         redirect_stdout=False,
     ) as display:
