@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from fastreg._many.functions import fit_groups as fit_groups
     from fastreg._many.functions import fit_rolling as fit_rolling
     from fastreg._pls import PLSRegression as PLSRegression
+    from fastreg._pls_cv import PLSRegressionCV as PLSRegressionCV
+    from fastreg._ridge_cv import RidgeCV as RidgeCV
     from fastreg._rls import RecursiveLeastSquares as RecursiveLeastSquares
     from fastreg._saving import load as load
     from fastreg_kernels.status import Status as Status
@@ -24,7 +26,9 @@ _HOMES = {
     "LinearRegression": "fastreg._least_squares",
     "RecursiveLeastSquares": "fastreg._rls",
     "PLSRegression": "fastreg._pls",
+    "PLSRegressionCV": "fastreg._pls_cv",
     "Ridge": "fastreg._least_squares",
+    "RidgeCV": "fastreg._ridge_cv",
     "Status": "fastreg_kernels.status",
     "load": "fastreg._saving",
     "fit_batch": "fastreg._many.functions",

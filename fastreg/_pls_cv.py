@@ -1,0 +1,117 @@
+"""Partial least squares with the number of components chosen by cross-validation."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._cross_validation import Candidates, CoarseProducts, Validation
+from fastreg._inputs import rows_of
+from fastreg._latent import Latent
+from fastreg._pls import calibrate, calibrate_moments, check_setting
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.pls.driver import Setting, most_components
+from fastreg_kernels.scratch import Floats, check_memory
+
+_DEFAULT_MOST = 30
+# Once the fit has converged, errors differ only by rounding, which must not pick a larger model.
+_TIE = 1e-12
+
+
+def _errors(validation: Validation, setting: Setting) -> tuple[Floats, int]:
+    """Return the errors of 1, 2, … components, and the most that any fold supported."""
+    shape = setting.n_components, validation.rows.y.d, 1 + validation.rows.X.d
+    check_memory(4 * shape[0] * shape[1] * shape[2])
+    supported = {1}
+
+    def from_moments(moments: Floats) -> Floats:
+        path = np.empty(shape)
+        _, found = calibrate_moments(moments, setting, path) or validation.refuse()
+        if not found.accurate:
+            raise CoarseProducts
+        supported.add(found.components)
+        return path
+
+    def from_rows(rows: Rows) -> Floats:
+        path = np.empty(shape)
+        _, found = calibrate(rows, setting, path) or validation.refuse()
+        supported.add(found.components)
+        return path
+
+    squares = validation.squares(validation.folds, Candidates(True, from_moments, from_rows))
+    errors = validation.mean_squares(squares)
+    errors[errors <= errors.min() * (1.0 + _TIE)] = errors.min()
+    return errors, max(supported)
+
+
+class PLSRegressionCV(Latent):
+    """`PLSRegression` with the number of components that has the least cross-validated error.
+
+    Centring and scaling are learnt inside each fold. Of equal errors, the fewest components win.
+
+    Parameters
+    ----------
+    max_components : int, optional
+        The most to try. None tries up to 30, or as many as the data supports. There is a warning
+        if the last one wins and more could have been tried.
+    scale : bool
+        Whether to divide each column of X and y by its standard deviation.
+    cv : None, int, splitter, or iterable of (train, test)
+        None is leave-one-out, and a number gives that many contiguous folds.
+
+    Attributes
+    ----------
+    cv_errors_ : ndarray
+        The mean squared error of 1, 2, … components, over all held-out rows and the targets.
+    n_components_ : int
+        The choice. The other attributes are those of `PLSRegression` with that many, on all rows.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> factors = rng.standard_normal((100, 2))
+    >>> X = factors @ rng.standard_normal((2, 40))
+    >>> PLSRegressionCV().fit(X, factors @ [1, 3]).n_components_
+    2
+    """
+
+    cv_errors_: Floats
+
+    def __init__(
+        self, max_components: int | None = None, *, scale: bool = True, cv: Any = 10
+    ) -> None:
+        self.max_components = max_components
+        self.scale = scale
+        self.cv = cv
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose the number of components, and fit it on all rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `PLSRegression`. The weights count in the errors too.
+        groups : array-like, (rows,), optional
+            Passed to a splitter.
+        """
+        by_default = self.max_components is None
+        cap = _DEFAULT_MOST if by_default else self.max_components
+        setting = check_setting("max_components", cap, self.scale)
+        validation = Validation(self.cv, X, y, sample_weight, groups)
+        X, y, w, names = validation.data
+        n, d = validation.folds.most_training_rows(), X.shape[1]
+        tried = max(most_components(n, d, setting), 1)
+        errors, supported = _errors(validation, Setting(tried, setting.scale))
+        errors = errors[:supported] if by_default else errors
+        best = Setting(int(np.argmin(errors)) + 1, setting.scale)
+        if best.n_components == setting.n_components < min(n - 1, d):
+            warnings.warn(
+                f"the least error is at {cap} components, the most that were tried, so more may "
+                "predict better; raise max_components",
+                stacklevel=2,
+            )
+        path = np.empty((1, validation.rows.y.d, 1 + d))
+        fitted = calibrate(rows_of(X, y, w), best, path, survey=True) or validation.refuse()
+        self._keep_components(*fitted, best, path[0], y.ndim == 1, names)
+        self.cv_errors_ = validation.in_units_of_y(errors)
+        return self

@@ -1,0 +1,193 @@
+"""Ridge regression with the penalty chosen by cross-validation."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg._cross_validation import Candidates, CoarseProducts, Validation
+from fastreg._folds import Folds
+from fastreg._inputs import as_numbers, check_finite
+from fastreg._least_squares import Ridge
+from fastreg._model import Model
+from fastreg._settings import check_flag
+from fastreg._spectrum import Dual, Primal, dual, inverses, primal
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
+from fastreg_kernels.householder import factor_rows
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import WEIGHT
+from fastreg_kernels.passes import count_parts, part_of
+from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory, new_scratch, padded
+from fastreg_kernels.threads import one_blas_thread, run_parts
+from fastreg_kernels.validation.leave_one_out import (
+    Smoothers,
+    leave_one_out_space,
+    leave_one_out_squares,
+)
+
+# The default grid runs from shrinking no direction by more than a millionth to leaving none
+# more than a thousandth.
+_LEAST_SHRINKAGE, _MOST_SHRINKAGE = 1e-6, 1e3
+_LEAST_CANDIDATES, _CANDIDATES_A_DECADE = 50, 5
+# In the dual, a row's 1 − h is summed from entries of U. Below this share of the largest
+# possible, their rounding tells, and the row is refitted.
+_LEAST_DUAL_FREEDOM = 1e-8
+
+
+def _check_alphas(value: Any) -> Floats:
+    alphas = np.array(as_numbers(value, "alphas")[0], dtype=float, ndmin=1)
+    if alphas.ndim != 1 or not alphas.size:
+        raise ValueError(f"alphas must be a list of penalties, but has shape {alphas.shape}")
+    check_finite(alphas, "alphas", signed=False)
+    return alphas
+
+
+def _default_alphas(spectrum: Primal | Dual) -> Floats:
+    values = spectrum.values[spectrum.values > 0.0] if spectrum.values.any() else np.ones(1)
+    low, high = _LEAST_SHRINKAGE * float(values.min()), _MOST_SHRINKAGE * float(values.max())
+    size = spectrum.frame.size
+    if not 0.0 < low * size * size < high * size * size < math.inf:
+        raise ValueError("the penalties that suit X leave float64's range; rescale X")
+    count = max(_LEAST_CANDIDATES, math.ceil(_CANDIDATES_A_DECADE * math.log10(high / low)))
+    return np.geomspace(low, high, count) * size * size
+
+
+def _decompose(validation: Validation, rows: Rows, intercept: bool, alpha: float) -> Primal | Dual:
+    """Decompose rows of positive weight, well enough for penalties from `alpha` up."""
+    wide = intercept < rows.X.n <= rows.X.d + intercept
+    moments = validation.measure(rows, intercept, products=not wide)
+    if wide:
+        return dual(rows, moments, intercept, alpha)
+    try:
+        return primal(moments, alpha)
+    except CoarseProducts:
+        factor_rows(rows, moments, NO_SCRATCH)
+        return primal(moments, alpha)
+
+
+def _primal_squares(
+    rows: Rows, spectrum: Primal, intercept: bool, alphas: Floats
+) -> tuple[Floats, Any]:
+    """Return the leave-one-out sums of squares, and a mask of the rows that they leave out."""
+    (frame, values, V, _), (n, d), t, c = spectrum, rows.X[:2], rows.y.d, len(alphas)
+    basis, tables = np.zeros((d, padded(d))), np.zeros((1 + t, d, padded(c)))
+    basis[:, :d] = V * frame.units[:, None]
+    tables[0, :, :c] = inverses(values, frame.penalties(alphas))
+    tables[1:, :, :c] = spectrum.slopes_on_basis(alphas)
+    share, least = intercept / frame.moments[WEIGHT], int(np.argmin(alphas))
+    smoothers = Smoothers(frame.moments, basis, tables[0], tables[1:], share, least)
+    count = count_parts(rows, 0.02 * d * (d + c * (1 + t)) + c)
+    squares, doubtful = np.empty((count, c)), np.zeros(n)
+
+    def task(k: int) -> None:
+        part, scratch = part_of(rows, k, count), new_scratch(leave_one_out_space(d, t, c))
+        marks = doubtful[part.X.first - rows.X.first :]
+        leave_one_out_squares(part, smoothers, squares[k], marks, scratch)
+
+    run_parts(task, count)
+    return squares.sum(axis=0), doubtful > 0.0
+
+
+def _dual_squares(spectrum: Dual, alphas: Floats) -> tuple[Floats, Any]:
+    """Like `_primal_squares`. With G = (XXᵀ + αI)⁻¹, row i's error is (Gy)ᵢ / Gᵢᵢ."""
+    frame, values, U, targets, _ = spectrum
+    sums = values[:, None] + frame.penalties(alphas)
+    least = sums.min(axis=0)
+    shares = np.divide(least, sums, out=np.ones_like(sums), where=sums > least)
+    freedoms = (U * U) @ shares
+    sound = freedoms.min(axis=1) > _LEAST_DUAL_FREEDOM
+    targets = targets / frame.moments[SCALE, len(frame.units) :]
+    errors = U[sound] @ (targets.T[:, :, None] * shares) / freedoms[sound]
+    return np.sum(errors**2, axis=(0, 1)), ~sound
+
+
+def _errors(
+    validation: Validation, alphas: Floats | None, intercept: bool, leave_one_out: bool
+) -> tuple[Floats, Floats]:
+    """Return the penalties, and the mean squared error of each."""
+    folds = validation.folds
+    least = 0.0 if alphas is None else float(alphas.min())
+    rows = validation.select(folds.order)
+    if leave_one_out or alphas is None:
+        spectrum = _decompose(validation, rows, intercept, least)
+    grid = _default_alphas(spectrum) if alphas is None else alphas
+    check_memory(4 * len(grid) * rows.y.d * (1 + rows.X.d))
+    candidates = Candidates(
+        intercept,
+        lambda moments: primal(moments, least).path(grid),
+        lambda train: _decompose(validation, train, intercept, least).path(grid),
+    )
+    if not leave_one_out:
+        return grid, validation.mean_squares(validation.squares(folds, candidates))
+    if isinstance(spectrum, Primal):
+        squares, doubtful = _primal_squares(rows, spectrum, intercept, grid)
+    else:
+        squares, doubtful = _dual_squares(spectrum, grid)
+    squares *= validation.weight_scale / spectrum.frame.moments[WEIGHT_SCALE]
+    if count := np.count_nonzero(doubtful):
+        order = np.concatenate([folds.order[doubtful], folds.order[~doubtful]])
+        squares += validation.squares(Folds(order, np.arange(count + 1), []), candidates)
+    return grid, validation.mean_squares(squares)
+
+
+class RidgeCV(Model):
+    """`Ridge` with the penalty that has the least cross-validated error.
+
+    One decomposition serves every penalty, and for leave-one-out every row too.
+
+    Parameters
+    ----------
+    alphas : array-like, optional
+        The penalties to try, each at least 0. None takes 50 or more from the eigenvalues of XᵀX,
+        so that the fit does not depend on the unit of X.
+    fit_intercept : bool
+        If False, b₀ is 0.
+    cv : None, int, splitter, or iterable of (train, test)
+        None is leave-one-out, and a number gives that many contiguous folds.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The choice, one for all targets.
+    alphas_, cv_errors_ : ndarray, (candidates,)
+        The penalties, and their mean squared errors over all held-out rows and the targets.
+    coef_, intercept_
+        Those of ``Ridge(alpha_)`` on all rows.
+
+    Examples
+    --------
+    >>> model = RidgeCV([0.1, 1, 10]).fit([[0], [1], [2], [3]], [1, 3, 4, 8])
+    >>> model.alpha_, model.cv_errors_.round(2)
+    (0.1, array([ 2.42,  3.48,  8.81]))
+    """
+
+    alpha_: float
+    alphas_: Floats
+    cv_errors_: Floats
+
+    def __init__(self, alphas: Any = None, *, fit_intercept: bool = True, cv: Any = None) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose the penalty, and fit it on all rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `Ridge`. The weights count in the errors too.
+        groups : array-like, (rows,), optional
+            Passed to a splitter.
+        """
+        intercept = check_flag("fit_intercept", self.fit_intercept)
+        alphas = None if self.alphas is None else _check_alphas(self.alphas)
+        validation = Validation(self.cv, X, y, sample_weight, groups)
+        with one_blas_thread():
+            alphas, errors = _errors(validation, alphas, intercept, self.cv is None)
+        alpha = float(alphas[np.argmin(errors)])
+        ridge = Ridge(alpha, fit_intercept=intercept).fit(X, y, sample_weight)
+        self.coef_, self.intercept_ = ridge.coef_, ridge.intercept_
+        self.n_features_in_, self._names = ridge.n_features_in_, ridge._names
+        self.alpha_, self.alphas_, self.cv_errors_ = alpha, alphas, validation.in_units_of_y(errors)
+        return self

@@ -1,0 +1,168 @@
+"""One decomposition of the centred, weighted X, which gives ridge fits for any penalty.
+
+X is taken in the user's units over the norm of its longest column, `size`, so that its squares are
+in range. y stays in working units. LAPACK runs on one thread, under the caller's limit.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._cross_validation import CoarseProducts
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
+from fastreg_kernels.least_squares.dual import read_wide
+from fastreg_kernels.matrix import Rows, absent, matrix
+from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT, measure
+from fastreg_kernels.scratch import NO_SCRATCH, Floats, padded
+
+# Eigenvalues of cross-products are off by the rounding of the largest. This leaves ten digits.
+_MOST_CONDITION = 1e5
+# The ordinary SVD's error is relative to the longest column; Jacobi's is relative to each one.
+_MOST_GRADING = 1e3
+_SVD_ROUNDING = 1e-14
+_PIVOT_ROWS_AND_COLUMNS = 2
+
+
+class Frame(NamedTuple):
+    """The units of a decomposition."""
+
+    moments: Floats
+    units: Floats
+    """(d,): the factors from working units; 0 for a constant column."""
+    norms: Floats
+    floors: Floats
+    size: float
+
+    def penalties(self, alphas: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return (np.sqrt(alphas) / self.size) ** 2
+
+    def path(self, slopes: Floats) -> Floats:
+        """Return coefficients, (c, t, 1 + d) in the user's units, from slopes of (c, t, d)."""
+        d, moments = len(self.units), self.moments
+        means, slopes = moments[ORIGIN] + moments[OFFSET], slopes * self.units
+        path = np.empty((*slopes.shape[:2], 1 + d))
+        path[..., 0], path[..., 1:] = means[d:] - slopes @ means[:d], slopes * moments[SCALE, :d]
+        return path / moments[SCALE, d:, None]
+
+
+def _frame(moments: Floats, d: int) -> Frame:
+    head = moments[:HEAD, :d]
+    uncentred = head[SQUARES] + moments[WEIGHT] * (head[ORIGIN] + head[OFFSET]) ** 2
+    norms, floors = np.sqrt(head[SQUARES]), head[ROUNDING] * np.sqrt(uncentred)
+    varies = norms > floors
+    longest = float(np.max(varies * norms / head[SCALE])) or 1.0
+    units = varies / head[SCALE] / longest
+    size = longest / math.sqrt(moments[WEIGHT_SCALE])
+    return Frame(moments, units, norms * units, floors * units, size)
+
+
+def _eigen(upper: Floats, penalty: float) -> tuple[Floats, Floats]:
+    """Return the eigenvalues and vectors of cross-products, if they are sound with that penalty."""
+    values, vectors = np.linalg.eigh(upper, UPLO="U")
+    if not values[-1] < _MOST_CONDITION * (values[0] + penalty):
+        raise CoarseProducts
+    return np.maximum(values, 0.0), vectors
+
+
+def _svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
+    """Return V, s, U with A = V diag(s) Uᵀ, for Xᵀ or the like, (d, m ≤ d). Rounding has s = 0."""
+    from scipy.linalg import lapack, svd
+
+    if np.min(frame.norms, where=frame.norms > 0.0, initial=1.0) * _MOST_GRADING >= 1.0:
+        V, s, Ut = svd(A, full_matrices=False, check_finite=False)
+        U, least = Ut.T, _SVD_ROUNDING * s[0]
+    else:
+        # It does best when X's columns are its columns, but takes no matrix that is wide.
+        square = A.shape[0] == A.shape[1]
+        s, left, right, work, _, failed = lapack.dgejsv(
+            A.T if square else A, joba=_PIVOT_ROWS_AND_COLUMNS, jobr=0, jobp=0
+        )
+        V, U = (right, left) if square else (left, right)
+        if failed:
+            raise np.linalg.LinAlgError("the singular value decomposition did not converge")
+        s, least = s * (work[0] / work[1]), 0.0
+    rounding = np.maximum(np.linalg.norm(V * frame.floors[:, None], axis=0), least)
+    return V, np.where((s > rounding) & (np.arange(len(s)) < np.sum(frame.norms > 0)), s, 0.0), U
+
+
+def inverses(values: Floats, penalties: Floats) -> Floats:
+    """Return 1 / (λ + α), (values, penalties), with 0 for a direction that X does not have."""
+    sums = values[:, None] + penalties
+    return np.divide(1.0, sums, out=np.zeros_like(sums), where=values[:, None] > 0.0)
+
+
+class Primal(NamedTuple):
+    """XᵀX = V diag(values) Vᵀ, and `targets` = VᵀXᵀy."""
+
+    frame: Frame
+    values: Floats
+    V: Floats
+    targets: Floats
+
+    def slopes_on_basis(self, alphas: Floats) -> Floats:
+        """Return (t, d, c): the slopes along each column of V."""
+        return self.targets.T[:, :, None] * inverses(self.values, self.frame.penalties(alphas))
+
+    def path(self, alphas: Floats) -> Floats:
+        return self.frame.path((self.V @ self.slopes_on_basis(alphas)).transpose(2, 0, 1))
+
+
+def primal(moments: Floats, least_alpha: float) -> Primal:
+    """Decompose moments of either form. Products may raise `CoarseProducts`."""
+    d = len(moments) - HEAD
+    frame = _frame(moments, d)
+    upper, targets = moments[HEAD:, :d] * frame.units, moments[HEAD:, d:]
+    if moments[FORM] == FACTOR:
+        V, s, U = _svd(upper.T, frame)
+        return Primal(frame, s * s, V, s[:, None] * (U.T @ targets))
+    units = frame.units[:, None]
+    values, V = _eigen(upper * units, float(frame.penalties(np.array(least_alpha))))
+    return Primal(frame, values, V, V.T @ (targets * units))
+
+
+class Dual(NamedTuple):
+    """XXᵀ = U diag(values) Uᵀ, and `targets` = Uᵀy. U spans all that is orthogonal to √w."""
+
+    frame: Frame
+    values: Floats
+    U: Floats
+    targets: Floats
+    factors: tuple[Floats, Floats]
+    """Their product is XᵀU."""
+
+    def path(self, alphas: Floats) -> Floats:
+        duals = self.targets.T[:, :, None] * inverses(self.values, self.frame.penalties(alphas))
+        return self.frame.path((self.factors[0] @ (self.factors[1] @ duals)).transpose(2, 0, 1))
+
+
+def _reflect(A: Floats, v: Floats) -> Floats:
+    """Return A (I − vvᵀ)."""
+    return A - np.outer(A @ v, v)
+
+
+def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float) -> Dual:
+    """Decompose n measured rows of positive weight, where 1 ≤ n − intercept ≤ d."""
+    n, d = rows.X.n, rows.X.d
+    frame, m = _frame(moments, d), n - intercept
+    roots, A = np.empty(padded(n)), np.empty((d + rows.y.d, padded(n)))
+    read_wide(rows, moments, roots, A)
+    A[:d] *= frame.units[:, None]
+    # The reflection takes √w to the last axis, along which centred columns are then zero.
+    v = roots[:n] / np.linalg.norm(roots[:n])
+    v[-1] += 1.0
+    v *= intercept / math.sqrt(v[-1])
+    A = _reflect(A[:, :n], v)
+    X, y = A[:d, :m], A[d:, :m].T
+    products = np.empty((HEAD + m, m + 1))
+    measure(Rows(matrix(X), matrix(X[:, 0]), absent(d)), False, 0.0, products, NO_SCRATCH)
+    try:
+        upper = products[HEAD:, :m] / products[SCALE, :m] / products[SCALE, :m, None]
+        values, U = _eigen(upper, float(frame.penalties(np.array(least_alpha))))
+        factors = X, U
+    except CoarseProducts:
+        V, s, U = _svd(X, frame)
+        values, factors = s * s, (V, np.diag(s))
+    whole = _reflect(np.pad(U.T, ((0, 0), (0, n - m))), v).T
+    return Dual(frame, values, whole, U.T @ y, factors)

@@ -1,0 +1,1 @@
+"""The errors of many candidate models on rows that they have not seen."""

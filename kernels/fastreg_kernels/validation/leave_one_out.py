@@ -1,0 +1,99 @@
+"""Ridge's leave-one-out errors for many penalties, in one read of tall rows.
+
+With XᵀX = V Λ Vᵀ for the centred, weighted X, and u = Vᵀx, a row's leverage is
+h = w / Σw + Σₖ uₖ² / (λₖ + α), and its error when left out is its residual over 1 − h.
+"""
+
+from typing import NamedTuple
+
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, read_root_weights
+from fastreg_kernels.householder import read_centred
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.product import multiply
+from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.scratch import Floats, carve, fill, padded, space
+from fastreg_kernels.simd import LANES, bits, fma, load, select, splat, store, total
+
+# The quotient loses the digits of 1 − h. Rows with less of it are marked, to be refitted.
+_LEAST_FREEDOM = 1e-4
+# An odd number of vectors, which spreads a block's rows over the cache.
+_WIDTH = BLOCK + LANES
+
+
+class Smoothers(NamedTuple):
+    """The ridge fits of c penalties, on r directions, in working units."""
+
+    moments: Floats
+    V: Floats
+    """(d, padded(r))."""
+    inverses: Floats
+    """(r, padded(c)): 1 / (λ + α)."""
+    slopes: Floats
+    """(t, r, padded(c)): each target's slopes on u."""
+    intercept_share: float
+    """1 / Σw, or 0 without an intercept."""
+    least: int
+    """Which penalty is the smallest."""
+
+
+@inline
+def _set_freedoms(
+    smoothers: Smoothers, roots: Floats, count: int, freedoms: Floats, doubtful: Floats
+) -> None:
+    """Turn leverages into 1 / (1 − h), or into 0 for rows that are then marked as doubtful."""
+    for i in range(0, count, LANES):
+        free = 1.0 - smoothers.intercept_share * load(roots, i) * load(roots, i)
+        sound = free - load(freedoms, (smoothers.least, i)) > _LEAST_FREEDOM
+        if bits(~sound):
+            store(doubtful, i, select(sound, splat(0.0), 1.0), count - i)
+        for a in range(len(freedoms)):
+            store(freedoms, (a, i), select(sound, 1.0 / (free - load(freedoms, (a, i))), 0.0))
+
+
+@kernel
+def leave_one_out_squares(
+    rows: Rows, smoothers: Smoothers, squares: Floats, doubtful: Floats, scratch: Floats
+) -> None:
+    """Fill squares, (c,), with Σ w e² in the units of y and the working units of w.
+
+    Rows of leverage near 1 are left out of it, and set to 1 in `doubtful`, which comes as zeros.
+    """
+    (X, y, w), (moments, V, inverses, slopes, _, _) = rows, smoothers
+    block, scratch = carve(scratch, (X.d + y.d, _WIDTH))
+    U, scratch = carve(scratch, (V.shape[1], _WIDTH))
+    squared, scratch = carve(scratch, (len(inverses), _WIDTH))
+    freedoms, scratch = carve(scratch, (inverses.shape[1], _WIDTH))
+    fitted, scratch = carve(scratch, (inverses.shape[1], _WIDTH))
+    roots, scratch = carve(scratch, (BLOCK,))
+    fill(squares, 0.0)
+    for start in range(0, X.n, BLOCK):
+        count = min(BLOCK, X.n - start)
+        read_root_weights(w, start, count, moments[WEIGHT_SCALE], roots)
+        read_centred(X, 0, start, roots[:count], moments, block)
+        read_centred(y, X.d, start, roots[:count], moments, block[X.d :])
+        multiply(V, block, count, U)
+        for k in range(len(squared)):
+            for i in range(0, count, LANES):
+                store(squared, (k, i), load(U, (k, i)) * load(U, (k, i)))
+        multiply(inverses, squared, count, freedoms)
+        _set_freedoms(smoothers, roots, count, freedoms[: len(squares)], doubtful[start:])
+        for k in range(y.d):
+            multiply(slopes[k], U, count, fitted)
+            for a in range(len(squares)):
+                sums = splat(0.0)
+                for i in range(0, count, LANES):
+                    residual = load(block, (X.d + k, i)) - load(fitted, (a, i))
+                    error = residual * load(freedoms, (a, i))
+                    sums = fma(error, error, sums)
+                squares[a] += total(sums) / moments[SCALE, X.d + k] / moments[SCALE, X.d + k]
+
+
+@jitable
+def leave_one_out_space(d: int, t: int, c: int) -> int:
+    return (
+        space((d + t) * _WIDTH)
+        + 2 * space(padded(d) * _WIDTH)
+        + 2 * space(padded(c) * _WIDTH)
+        + BLOCK
+    )
