@@ -1,5 +1,6 @@
 """Seeded data for a workload, and the objects in which it is handed over."""
 
+import logging
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -179,9 +180,10 @@ class Data(ExitStack):
     def _client(self) -> Any:
         from distributed import Client, LocalCluster
 
-        cluster = LocalCluster(
-            threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs="error"
-        )
+        from fastreg_kernels.threads import thread_count
+
+        options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+        cluster = LocalCluster(thread_count(), threads_per_worker=1, **options)
         return self.enter_context(Client(self.enter_context(cluster)))
 
     def on_cluster(self, array: np.ndarray) -> Any:

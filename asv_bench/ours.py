@@ -60,7 +60,9 @@ def _predict(data: Data) -> Entry:
     return predicting(fit(data).run(), data)
 
 
-def streaming(update: Callable[[Any, Any], Any], X: Any, y: Any, answer: Callable[[], Any]) -> Entry:
+def streaming(
+    update: Callable[[Any, Any], Any], X: Any, y: Any, answer: Callable[[], Any]
+) -> Entry:
     """Feed rows one by one. Each run feeds them again, which leaves the right answer as it is."""
     rows = list(zip(X, y, strict=True))
 

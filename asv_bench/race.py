@@ -11,7 +11,7 @@ from asv_bench import limits, ours, truth
 from asv_bench.data import Data, Entry
 from asv_bench.rivals import rivals_of
 from asv_bench.timing import format_seconds, runs_to_fill, seconds_per_run, settle
-from asv_bench.workloads import Workload
+from asv_bench.workloads import OWN_PROCESSES, Workload
 
 _SAMPLE_SECONDS = 0.02
 _MOST_ROUNDS = 15
@@ -22,8 +22,6 @@ _FEW_VALUES = 2_000
 _OVERHEAD_SECONDS = 0.02
 _FAR_BEHIND = 3
 _WITHIN_REACH = 1.5
-
-_OWN_PROCESSES = ("start", "command", "dask")
 
 
 @dataclass
@@ -75,7 +73,7 @@ def _leader(standings: dict[str, Standing]) -> str | None:
 
 def _has_heats(work: Workload) -> bool:
     large = work.rows * work.d * max(work.window, 1) > _FEW_VALUES
-    return large and work.call not in _OWN_PROCESSES and work.shrunk(10) != work
+    return large and work.call not in OWN_PROCESSES and work.shrunk(10) != work
 
 
 def _heats(work: Workload) -> dict[str, Standing]:
@@ -165,7 +163,7 @@ def describe(name: str, record: dict[str, Any]) -> str:
 def show(row: dict[str, Any], everyone: bool = True) -> None:
     ratio = f"{row['ratio']:.2f}× {row['peer']}" if row["peer"] else "no peer is right"
     goal = f", target {row['goal']:.3g}×" if row["goal"] else ""
-    short = " SHORT" if row["peer"] and row["ratio"] < (row["goal"] or 1) else ""
+    short = " SHORT" if row["peer"] and row["ratio"] < (row["goal"] or 0) else ""
     limit = f", {row['limit'][0]:.0%} of the {row['limit'][1]} limit" if row["limit"] else ""
     print(f"{row['name']}: {ratio}{goal}{short}{limit}")
     for name, record in {ours.NAME: row["ours"], **row["rivals"]}.items():

@@ -41,12 +41,18 @@ def environment(threads: int | None = None, avx2: bool = False) -> dict[str, str
     return env | (dict.fromkeys(counts, str(threads)) if threads else {}) | (_AVX2 if avx2 else {})
 
 
-def restart_in(threads: int | None = None, avx2: bool = False) -> None:
+def restart_in(threads: int | None = None, avx2: bool = False, pin: bool = True) -> None:
     """Hand over to a new process unless the variables are right: libraries read them at import."""
     if (env := environment(threads, avx2)) != dict(os.environ):
         sys.exit(subprocess.run([sys.executable, *sys.orig_argv[1:]], env=env).returncode)
-    if threads and hasattr(os, "sched_setaffinity"):  # Intel's thread pool reads no variable.
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
+    if pin:  # Intel's thread pool reads no variable.
+        pin_to_cores(0, threads)
+
+
+def pin_to_cores(process: int, cores: int | None) -> None:
+    """Hold a process, or 0 for this one, to so many cores, where the system allows that."""
+    if cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(process, sorted(os.sched_getaffinity(0))[-cores:])
 
 
 def machine() -> str:

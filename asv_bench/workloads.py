@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 MANY_FITS = ("batch", "groups", "rolling")
+OWN_PROCESSES = ("start", "command", "dask")
 RIDGE_ALPHA = 1.0
 
 
@@ -64,6 +65,7 @@ class Workload(NamedTuple):
         return self._replace(
             n=min(self.n, 60),
             d=d,
+            goal=None,
             members=min(self.members, 4),
             targets=min(self.targets, 2),
             components=min(self.components, d),

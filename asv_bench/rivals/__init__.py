@@ -1,4 +1,4 @@
-"""The one table of rivals. A library with several settings enters with each, and its best counts."""
+"""The one table of rivals. A library with several settings enters with each: its best counts."""
 
 from collections.abc import Callable
 from functools import partial
@@ -53,9 +53,7 @@ RIVALS = (
     Rival("pandas and scikit-learn", ("command",), OLS, estimators.pandas_script),
     Rival("scikit-learn-intelex", FIT, OLS, partial(estimators.linear, "sklearnex"), BOTH),
     Rival("scikit-learn-intelex", FIT, RIDGE, partial(estimators.ridge, "sklearnex"), BOTH),
-    *_variants(
-        "statsmodels", ("pinv", "qr"), (*FIT, "summary"), OLS, estimators.wls, ("weights",)
-    ),
+    *_variants("statsmodels", ("pinv", "qr"), (*FIT, "summary"), OLS, estimators.wls, ("weights",)),
     Rival("statsmodels", LOOP, LAD, estimators.quant_reg),
     Rival("statsmodels", ("rolling",), OLS, estimators.rolling_wls, ("weights",)),
     *_variants("ikpls", (1, 2), LOOP, PLS, estimators.ikpls, BOTH),

@@ -23,7 +23,9 @@ def _table(data: Data) -> Callable[[], Any]:
             X = pl.from_numpy(X, column_names(work.d), orient="row")
         target = pl.Series(y, nan_to_null="missing" in work.traits)
         columns = {"y": target, "w": data.w, "group": data.groups if work.members > 1 else None}
-        return pl.DataFrame(X).hstack([pl.Series(k, v) for k, v in columns.items() if v is not None])
+        return pl.DataFrame(X).hstack(
+            [pl.Series(k, v) for k, v in columns.items() if v is not None]
+        )
 
     return data.feed(convert)
 
@@ -35,7 +37,9 @@ def _evaluated(data: Data, expression: Any, unpack: Callable[[Any], Any]) -> Ent
     def answer(result: Any) -> np.ndarray:
         fits = (result.sort("group") if call == "groups" else result)["fit"]
         chosen = fits.gather(data.checked) if call in ("groups", "rolling") else fits.tail(1)
-        return np.roll([np.ravel(unpack(fit)) for fit in chosen.to_list()], 1, axis=-1)
+        return np.roll(
+            [np.array(unpack(fit), float).ravel() for fit in chosen.to_list()], 1, axis=-1
+        )
 
     if call == "groups":
         return Entry(lambda: table().group_by("group").agg(expression), answer)
@@ -78,7 +82,7 @@ def ds_path(data: Data) -> Entry:
 def ds_online(data: Data) -> Entry:
     from polars_ds.linear_models import OnlineLR
 
-    model = OnlineLR(has_bias=True).fit(data.X, data.y)
+    model = OnlineLR(has_bias=True).fit(data.X, data.y[:, None])
     return ours.streaming(
         model.update, data.X, data.y[:, None], lambda: joined(model.bias(), model.coeffs())
     )

@@ -13,6 +13,15 @@ read_members <- function(path, columns) {
   })
 }
 
+# OpenBLAS's threads spin after a call, and would slow the next contestant.
+settle <- function() {
+  for (nap in 1:30) {
+    before <- sum(proc.time()[1:2])
+    Sys.sleep(0.01)
+    if (sum(proc.time()[1:2]) - before < 0.003) break
+  }
+}
+
 serve <- function(words) {
   if (words[1] == "answer") return(sprintf("%.17g", unlist(fits)))
   if (words[2] != loaded) {
@@ -25,7 +34,9 @@ serve <- function(words) {
   for (run in seq_len(as.integer(words[5]))) {
     fits <<- lapply(members, function(member) method(member$x, member$y, tau = 0.5)$coefficients)
   }
-  as.numeric(Sys.time() - start, units = "secs")
+  seconds <- as.numeric(Sys.time() - start, units = "secs")
+  settle()
+  seconds
 }
 
 cat("ready\n")
