@@ -1,8 +1,10 @@
 """What every model shares: scikit-learn's estimator protocol, column names and prediction."""
 
+import functools
 import inspect
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -47,6 +49,14 @@ def check_same_columns(owner: str, expected: int, known: Names, count: int, name
         raise ValueError(
             f"X has {count} features, but {owner} is expecting {expected} features as input"
         )
+
+
+@functools.cache
+def _summariser() -> Callable[..., "Summary"]:
+    """Import late, since summaries are built on the models, and once, since that takes time."""
+    from fastreg._summary.methods import summarise
+
+    return summarise
 
 
 class Model:
@@ -113,9 +123,7 @@ class Model:
         >>> LinearRegression().fit(X, y).summary(X, y).std_err.round(3)
         array([0.794, 0.424])
         """
-        import fastreg._summary.methods as methods
-
-        return methods.summarise(self, X, y, sample_weight, cov_type, lags)
+        return _summariser()(self, X, y, sample_weight, cov_type, lags)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as JSON, exactly and atomically. `fastreg.load` reads it."""

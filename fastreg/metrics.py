@@ -29,6 +29,10 @@ class _Sample(NamedTuple):
     def mean(self, terms: Floats) -> Floats:
         return np.average(terms, axis=1, weights=self.weights)
 
+    def in_squared_units(self, figures: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return figures * self.unit * self.unit
+
     def variance(self, terms: Floats) -> Floats:
         """Return the mean squared deviation, which is exactly zero for a constant."""
         shifted = terms - terms[:, :1]
@@ -90,7 +94,7 @@ def mse(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool 
     3.0
     """
     r = _errors(y, prediction, sample_weight)
-    return _result(r.mean(r.values**2) * r.unit * r.unit, per_target)
+    return _result(r.in_squared_units(r.mean(r.values**2)), per_target)
 
 
 def rmse(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
@@ -176,7 +180,7 @@ def squared_error_std(
     24.0
     """
     r = _errors(y, prediction, sample_weight)
-    return _result(r.spread(r.values**2) * r.unit * r.unit, per_target)
+    return _result(r.in_squared_units(r.spread(r.values**2)), per_target)
 
 
 def cohens_d(a: Any, b: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:

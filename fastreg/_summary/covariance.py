@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from fastreg._summary.design import Design
 from fastreg._summary.sample import Sample, coefficients, norms
+from fastreg_kernels.inference import row_norms
 from fastreg_kernels.scratch import Floats
 
 COV_TYPES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
@@ -30,8 +31,11 @@ class Covariance:
 
     def std_err(self, points: Floats) -> Floats:
         """Return (targets, m): the standard errors of m combinations given as coordinates."""
-        shaped = points if self.shape is None else points @ self.shape
-        return self.scale[:, None] * np.hypot.reduce(shaped, axis=-1)
+        errors = np.empty((len(self.scale), len(points)))
+        for k in range(len(errors)):
+            shaped = points if self.shape is None else points @ self.shape[k]
+            row_norms(shaped, self.scale[k], errors[k])
+        return errors
 
     @cached_property
     def f_statistic(self) -> Floats:
@@ -43,7 +47,7 @@ class Covariance:
         for k in np.flatnonzero(np.isfinite(self.scale) & (rank > 0)):
             effect, spanned = effects[:, k], rank
             if self.shape is not None:
-                effect, _, spanned, _ = np.linalg.lstsq(self.shape[k, 1:], effect, _ROUNDING**0.5)
+                effect, _, spanned, _ = linalg.lstsq(self.shape[k, 1:], effect, _ROUNDING**0.5)
             if spanned == rank:
                 with np.errstate(all="ignore"):
                     statistics[k] = (np.hypot.reduce(effect) / self.scale[k]) ** 2 / rank
@@ -83,7 +87,7 @@ def _newey_west(design: Design, errors: Floats, lags: int) -> Floats:
 def of_least_squares(design: Design, cov_type: str, lags: int | None) -> Covariance:
     """Return the covariance of a least squares fit, whose scale is the residual standard error."""
     n, df, errors = design.sample.n, design.df_resid, design.sample.errors
-    scale = norms(errors) / (math.sqrt(df) if df > 0 else math.nan)
+    scale = norms(errors, df**-0.5 if df > 0 else math.nan)
     if cov_type == "classical" or df <= 0:
         return Covariance(design, cov_type, scale, None)
     errors = errors / np.where(scale > 0.0, scale, 1.0)[:, None]

@@ -14,6 +14,7 @@ from fastreg._summary.results import Summary
 from fastreg._summary.sample import Sample, coefficients, norms
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
 from fastreg_kernels.moments import COUNT, OFFSET, SQUARES, WEIGHT
+from fastreg_kernels.rls import state as stream
 from fastreg_kernels.scratch import Floats
 
 # Two passes over the same rows agree to this share, whatever their order, chunks or precision.
@@ -59,15 +60,22 @@ def _same_moments(old: Floats, new: Floats) -> bool:
     )
 
 
+def _totals(model: Any) -> Any:
+    """Return the count and the weight of the rows, for a model that keeps them but no moments."""
+    if hasattr(model, "forgetting"):
+        return np.ravel(model.state_)[[stream.MEMORY, stream.WEIGHT]].tolist()
+    return getattr(model, "_totals", None)
+
+
 def _was_fitted_on(model: Any, twin: Any, sample: Sample) -> bool:
     """Tell whether what the model remembers of its rows, and its fit, are those of the twin."""
     old, new = getattr(model, "_moments", None), getattr(twin, "_moments", None)
     if old is not None and new is not None and not _same_moments(old, new):
         return False
-    if totals := getattr(model, "_totals", None):
-        rows = sample.X.shape[0]
-        weight = rows if sample.weights is None else sample.weights.sum()
-        if totals[0] != rows or abs(totals[1] - weight) > _SAME * weight:
+    if (totals := _totals(model)) is not None:
+        rows, w = sample.X.shape[0], sample.weights
+        given = _totals(twin) or (rows, rows if w is None else w.sum())
+        if not np.allclose(totals, given, rtol=_SAME**1.5, atol=0.0):
             return False
     if model.coef_.tobytes() == twin.coef_.tobytes():
         same = model.intercept_ == twin.intercept_

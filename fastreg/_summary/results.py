@@ -61,7 +61,7 @@ class Summary(Printable):
     def __init__(self, model: Any, sample: Sample, names: Names, given: Any) -> None:
         # A shallow copy holds the name, settings and columns still, whatever becomes of the model.
         self._model = object.__new__(type(model))
-        self._model.__dict__.update(model.__dict__)
+        self._model.__dict__ = model.__dict__.copy()
         self._sample, self._names, self.n_rows = sample, model._names or names, sample.n
         self._library = library_of(given) if names else None
         self._intercept = bool(getattr(model, "fit_intercept", True))
@@ -83,7 +83,7 @@ class Summary(Printable):
     def estimate(self) -> Floats:
         return self._sample.coef[self._terms].copy()
 
-    @cached_property
+    @property
     def std_err(self) -> Floats:
         if self._covariance is None:
             return np.full_like(self.estimate, np.nan)
@@ -160,8 +160,7 @@ class Summary(Printable):
 
     @cached_property
     def mse(self) -> Any:
-        with np.errstate(over="ignore"):
-            return self.rmse**2
+        return self._error(metrics.mse)
 
     @cached_property
     def rmse(self) -> Any:

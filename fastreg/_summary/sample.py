@@ -25,9 +25,9 @@ def coefficients(model: Model) -> Floats:
     return coef
 
 
-def norms(rows: Floats) -> Floats:
-    """Return the norm of each row, even where its squares leave float64's range."""
-    return np.array([dnrm2(rows[k]) for k in range(len(rows))])
+def norms(rows: Floats, factor: float = 1.0) -> Floats:
+    """Return the norm of each row times a factor, even where its squares leave float64's range."""
+    return np.array([dnrm2(rows[k]) * factor for k in range(len(rows))])
 
 
 class Sample:
@@ -80,4 +80,4 @@ class Sample:
     @cached_property
     def rounding(self) -> Floats:
         """For each target, the norm of `errors` that rounding y and the intercept may explain."""
-        return FLOAT64_ROUNDING * norms(self.weigh(np.abs(self.y) + np.abs(self.coef[:, :1])))
+        return norms(self.weigh(np.abs(self.y) + np.abs(self.coef[:, :1])), FLOAT64_ROUNDING)

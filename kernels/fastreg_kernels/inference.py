@@ -17,7 +17,7 @@ from fastreg_kernels.triangular import cholesky, solve_upper
 
 
 @kernel
-def _subtract(X: Matrix, coef: Floats, intercept: float, r: Floats, scratch: Floats) -> bool:
+def subtract(X: Matrix, coef: Floats, intercept: float, r: Floats, scratch: Floats) -> bool:
     """r −= intercept + X·coef in double-double. Return whether the result is finite."""
     block, _ = carve(scratch, (X.d, BLOCK))
     zero = poison = splat(0.0)
@@ -45,9 +45,7 @@ def subtract_fit(X: Matrix, coef: Floats, r: Floats) -> bool:
     def task(k: int) -> None:
         start, stop, scratch = X.n * k // count, X.n * (k + 1) // count, new_scratch(X.d * BLOCK)
         for b, values in zip(coef, r, strict=True):
-            finite[k] &= _subtract(
-                between(X, start, stop), b[1:], b[0], values[start:stop], scratch
-            )
+            finite[k] &= subtract(between(X, start, stop), b[1:], b[0], values[start:stop], scratch)
 
     run_parts(task, count)
     return all(finite)
@@ -57,7 +55,7 @@ def subtract_fit(X: Matrix, coef: Floats, r: Floats) -> bool:
 def _subtract_few(X: Floats, coef: Floats, r: Floats, scratch: Floats) -> bool:
     finite = True
     for k in range(len(r)):
-        finite &= _subtract(matrix(X), coef[k][1:], coef[k, 0], r[k], scratch)
+        finite &= subtract(matrix(X), coef[k][1:], coef[k, 0], r[k], scratch)
     return finite
 
 
@@ -103,3 +101,15 @@ def covariance_root(moments: Floats, inverse: Floats, intercept: bool, root: Flo
         for k in range(root.shape[1] - 1):
             root[0, 1 + k] -= mean(moments, j) * inverse[j, k] * unit
             root[1 + j, 1 + k] = inverse[j, k] * unit * moments[SCALE, j]
+
+
+@kernel
+def row_norms(A: Floats, factor: float, out: Floats) -> None:
+    """out[i] = factor · ‖A[i]‖, even where the squares of A leave float64's range."""
+    for i in range(len(A)):
+        largest = squares = 0.0
+        for value in A[i]:
+            largest = max(largest, abs(value))
+        for value in A[i]:
+            squares += (value / largest) ** 2 if value else 0.0
+        out[i] = factor * largest * math.sqrt(squares)

@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -8,9 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-
-NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
-NIST += [f"Wampler{k}" for k in range(1, 6)]
+from tests.designs import NIST, nist
 
 
 def summary(X, y, w=None, *, intercept=True, **options):
@@ -25,9 +25,8 @@ def noisy(rng, n=60, d=3):
 @pytest.mark.parametrize("name", NIST)
 def test_standard_errors_match_nist(reference_data, name):
     certified = json.loads((reference_data / "nist/certified.json").read_text())[name]
-    table = np.loadtxt(reference_data / f"nist/{name}.csv", delimiter=",", skiprows=1)
-    X = table[:, 1:] if name == "Longley" else table[:, 1:] ** np.arange(1, certified["degree"] + 1)
-    s = summary(X, table[:, 0], intercept=certified["intercept"])
+    X, y, intercept, _ = nist(reference_data, name)
+    s = summary(X, y, intercept=intercept)
     truth = np.array(certified["standard_errors"], float)
     rtol, atol = 1e-6 if name == "Filip" else 1e-10, 0 if truth.any() else 1e-10
     assert_allclose(s.std_err, truth, rtol, atol)
@@ -209,3 +208,73 @@ def test_bad_arguments_are_named(rng):
             model.summary(*arguments)
     with pytest.raises(ValueError, match="for least squares"):
         fr.Ridge().fit(X, y).summary(X, y, cov_type="HC3")
+
+
+def test_lad_standard_errors_match_engel(reference_data):
+    published = json.loads((reference_data / "lad/published.json").read_text())["engel"]
+    table = pd.read_csv(reference_data / "lad/engel.csv")
+    X, y = table[["income"]], table.foodexp
+    truth = np.array(published["median_nid_standard_errors_p5"], float)
+    assert_allclose(fr.LADRegression().fit(X, y).summary(X, y).std_err, truth, atol=5e-6)
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+def test_weighted_quantile_standard_errors_match_quantreg(rng, tmp_path):
+    (X, y), w = noisy(rng, 200), rng.uniform(0.5, 3, 200)
+    np.savetxt(tmp_path / "rows", np.c_[y, w, X])
+    script = """
+        if (!requireNamespace("quantreg")) quit(status = 77)
+        fit <- quantreg::rq(V1 ~ V3 + V4 + V5, 0.3, read.table("rows"), weights = V2)
+        cat(sprintf("%.15g", summary(fit, se = "nid")$coefficients[, c(2, 4)]))
+    """
+    r = subprocess.run(["Rscript", "-"], input=script, cwd=tmp_path, capture_output=True, text=True)
+    if r.returncode == 77:
+        pytest.skip("R's quantreg is not installed")
+    s = fr.LADRegression(0.3).fit(X, y, w).summary(X, y, w)
+    assert_allclose(np.r_[s.std_err, s.p], np.array(r.stdout.split(), float), 1e-6)
+
+
+def test_lad_intervals_cover_at_their_stated_rate(rng):
+    X = rng.standard_normal((500, 1))
+    Y = 1 + 2 * X + rng.standard_t(3, (500, 1000))
+    limits = fr.LADRegression().fit(X, Y).summary(X, Y).conf_int()
+    covered = (limits[..., 0] < [1, 2]) & (limits[..., 1] > [1, 2])
+    assert_allclose(covered.mean(axis=0), 0.95, atol=0.025)
+
+
+def test_lad_on_tied_rows_says_why_it_has_no_standard_errors(rng):
+    X, y = noisy(rng, 400)
+    y[:350] = 0
+    s = fr.LADRegression().fit(X, y).summary(X, y)
+    assert np.isnan(s.std_err).all()
+    assert "tie" in s.notes[0]
+
+
+def test_a_stream_that_keeps_everything_is_least_squares(rng):
+    X, y = noisy(rng)
+    s = fr.RecursiveLeastSquares().fit(X, y).summary(X, y, cov_type="HC1")
+    assert_allclose(s.std_err, summary(X, y, cov_type="HC1").std_err, 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "infers"),
+    [
+        ("LADRegression", {}, True),
+        ("RecursiveLeastSquares", {}, True),
+        ("RecursiveLeastSquares", {"half_life": 20}, False),
+        ("RecursiveLeastSquares", {"alpha": 1.0}, False),
+        ("PLSRegression", {}, False),
+        ("PLSRegressionCV", {}, False),
+        ("RidgeCV", {}, False),
+    ],
+)
+def test_every_model_knows_its_training_rows(rng, kind, settings, infers):
+    X, y = noisy(rng)
+    model = getattr(fr, kind)(**settings).fit(X, y)
+    s = model.summary(X, y)
+    assert s.r2 == pytest.approx(model.score(X, y))
+    assert np.isfinite(s.p).all() == infers
+    assert ("No p-values" in str(s)) != infers
+    assert "Linearity" in str(s.diagnostics)
+    for other in (noisy(rng), (X[:1], y[:1]), (np.r_[X, X], np.r_[y, y]), (X, y, 2.0)):
+        assert not model.summary(*other).on_training_rows

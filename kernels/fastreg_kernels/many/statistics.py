@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.inference import _subtract, covariance_root, invert_factor
+from fastreg_kernels.inference import covariance_root, invert_factor, subtract
 from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR
 from fastreg_kernels.matrix import Rows, between
@@ -56,7 +56,7 @@ def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
     for start in range(0, n, BLOCK):
         length = min(BLOCK, n - start)
         read_column(rows.y, 0, start, length, r)
-        _subtract(between(rows.X, start, start + length), coef[1:], coef[0], r, scratch)
+        subtract(between(rows.X, start, start + length), coef[1:], coef[0], r, scratch)
         for i in range(length):
             w, y = _weight(rows, start + i) / heaviest, (cell(rows.y, start + i, 0) - origin) / unit
             if w > 0.0:
