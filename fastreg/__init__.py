@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastreg._compare.run import compare as compare
     from fastreg._lad import LADRegression as LADRegression
     from fastreg._least_squares import LinearRegression as LinearRegression
     from fastreg._least_squares import Ridge as Ridge
@@ -34,6 +35,7 @@ _HOMES = {
     "fit_batch": "fastreg._many.functions",
     "fit_groups": "fastreg._many.functions",
     "fit_rolling": "fastreg._many.functions",
+    "compare": "fastreg._compare.run",
     "set_num_threads": "fastreg_kernels.threads",
 }
 _SUBMODULES = ("dask", "embed", "metrics", "plot", "scenarios")

@@ -1,0 +1,1 @@
+"""`compare`, the study of the standard scenarios, and their HTML reports."""
