@@ -139,7 +139,7 @@ def _doubling(first: int) -> tuple[int, ...]:
 
 
 # Every sweep runs on one thread. Those in n are bound by arithmetic, so no cache's edge shows.
-_ROWS, _COLUMNS, _RLS_COLUMNS = _doubling(25_000), (48, 96, 144, 192), (48, 72, 108, 162)
+_ROWS, _COLUMNS, _RLS_COLUMNS = _doubling(25_000), (128, 192, 288, 432), (96, 144, 216, 324)
 _AGES, _LAD_ROWS = (10**3, 10**5, 10**7), (10**3, 10**4, 10**5, 10**6)
 _ANY = (-math.inf, math.inf)
 
@@ -148,7 +148,7 @@ def _least_squares(model: str) -> tuple[Law, ...]:
     bound, fit = "O(nd² + d³)", partial(_call, "fit", model)
     return (
         Law(f"{model} in n", bound, LINEAR, _ROWS, lambda n: fit(n, 64)),
-        Law(f"{model} in d", bound, at_most(2), _COLUMNS, lambda d: fit(20_000, d)),
+        Law(f"{model} in d", bound, at_most(2), _COLUMNS, lambda d: fit(10_000, d)),
         Law(f"{model} in d, n = 4d", bound, at_most(3), _doubling(100), lambda d: fit(4 * d, d)),
     )
 
@@ -163,17 +163,17 @@ _RLS = "O(d²) a row"
 LAWS = (
     *_least_squares("ols"),
     *_least_squares("ridge"),
-    Law("rls in d", _RLS, at_most(2), _RLS_COLUMNS, lambda d: _call("filter", "rls", 2_000, d)),
+    Law("rls in d", _RLS, at_most(2), _RLS_COLUMNS, lambda d: _call("filter", "rls", 1_500, d)),
     Law("rls time in rows seen", "O(1)", CONSTANT, _AGES, _stream_time),
     Law("rls memory in rows seen", "O(1)", CONSTANT, _AGES, _stream_bytes, "bytes"),
     Law("tall pls in n", _TALL, LINEAR, _ROWS, lambda n: _pls(n, 64, 8)),
-    Law("tall pls in d", _TALL, at_most(2), _COLUMNS, lambda d: _pls(20_000, d, 8)),
+    Law("tall pls in d", _TALL, at_most(2), _COLUMNS, lambda d: _pls(10_000, d, 8)),
     Law("tall pls in k", _TALL, (-0.1, 0.25), _doubling(2), lambda k: _pls(50_000, 64, k)),
     Law("wide pls in n", _WIDE, at_most(1), _doubling(48), lambda n: _pls(n, 4_000, 8)),
     Law("wide pls in d", _WIDE, LINEAR, _doubling(2_000), lambda d: _pls(100, d, 8)),
     Law("wide pls in k", _WIDE, at_most(1), _doubling(4), lambda k: _pls(200, 4_000, k)),
     Law("lad round in n", "O(nd²)", LINEAR, _ROWS, lambda n: _irls_round(n, 64)),
-    Law("lad round in d", "O(nd²)", at_most(2), _COLUMNS, lambda d: _irls_round(20_000, d)),
+    Law("lad round in d", "O(nd²)", at_most(2), _COLUMNS, lambda d: _irls_round(10_000, d)),
     Law("lad rounds in n", "tracked", _ANY, _LAD_ROWS, partial(_count, 0), "rounds"),
     Law("lad exchanges in n", "tracked", _ANY, _LAD_ROWS, partial(_count, 1), "exchanges"),
     Law("control: rls that inverts", _RLS, at_most(2), _RLS_COLUMNS, _inverting, control=True),

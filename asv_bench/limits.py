@@ -87,7 +87,7 @@ def share(work: Workload, seconds: float) -> tuple[float, str] | None:
     if work.call in ("start", "command", "predict_row"):
         return None
     size = work.rows * (work.d + work.targets) * (4 if work.interface == "float32" else 8)
-    bandwidth = bytes_per_second(min(max(2 ** size.bit_length() // 2, 2**14), _BEYOND_CACHE))
+    bandwidth = bytes_per_second(min(max(size, 2**14), _BEYOND_CACHE))
     least, limit = max(
         (size / bandwidth, "memory"), (_multiply_adds(work) / multiply_adds_per_second(), "FMA")
     )

@@ -16,9 +16,10 @@ from asv_bench.workloads import OWN_PROCESSES, Workload
 _SAMPLE_SECONDS = 0.02
 _MOST_ROUNDS = 15
 
-# A rival is first tried on a tenth of the rows, and so on down to this many values. It goes no
+# A rival is first tried on a tenth of the data, and so on down to this many values. It goes no
 # further once it takes longer than any fixed overhead explains and is far behind the leader.
 _FEW_VALUES = 2_000
+_MANY_COLUMNS = 100
 _OVERHEAD_SECONDS = 0.02
 _FAR_BEHIND = 3
 _WITHIN_REACH = 1.5
@@ -71,16 +72,18 @@ def _leader(standings: dict[str, Standing]) -> str | None:
     return min(right, key=lambda name: standings[name].seconds, default=None)
 
 
-def _has_heats(work: Workload) -> bool:
-    large = work.rows * work.d * max(work.window, 1) > _FEW_VALUES
-    return large and work.call not in OWN_PROCESSES and work.shrunk(10) != work
+def _smaller(work: Workload) -> Workload:
+    small = work.shrunk(10)
+    if work.d > _MANY_COLUMNS and 3 * small.rows > work.rows:
+        return small._replace(d=work.d // 3)
+    return small
 
 
 def _heats(work: Workload) -> dict[str, Standing]:
-    """Return the rivals that lose clearly on fewer rows. The others have then been warmed."""
-    if not _has_heats(work) or len(rivals_of(work)) == 1:
+    """Return the rivals that lose clearly on less data. The others have then been warmed."""
+    small, few = _smaller(work), work.rows * work.d * max(work.window, 1) <= _FEW_VALUES
+    if few or small == work or work.call in OWN_PROCESSES or len(rivals_of(work)) == 1:
         return {}
-    small = work.shrunk(10)
     with Data(small) as data:
         standings = _try_rivals(data, truth.judges(data), out := _heats(small))
         if leader := _leader(standings):
@@ -91,7 +94,7 @@ def _heats(work: Workload) -> dict[str, Standing]:
                 settle()
                 if (seconds := seconds_per_run(standing.entry)) > limit:
                     behind = seconds / standings[leader].seconds
-                    out[name] = Standing(note=f"{behind:.0f}× behind on {small.rows:,} rows")
+                    out[name] = Standing(note=f"{behind:.0f}× behind at {small.rows}x{small.d}")
     return out
 
 
@@ -164,7 +167,7 @@ def show(row: dict[str, Any], everyone: bool = True) -> None:
     ratio = f"{row['ratio']:.2f}× {row['peer']}" if row["peer"] else "no peer is right"
     goal = f", target {row['goal']:.3g}×" if row["goal"] else ""
     short = " SHORT" if row["peer"] and row["ratio"] < (row["goal"] or 0) else ""
-    limit = f", {row['limit'][0]:.0%} of the {row['limit'][1]} limit" if row["limit"] else ""
+    limit = f", {row['limit'][0]:.1%} of the {row['limit'][1]} limit" if row["limit"] else ""
     print(f"{row['name']}: {ratio}{goal}{short}{limit}")
     for name, record in {ours.NAME: row["ours"], **row["rivals"]}.items():
         if everyone or name in (ours.NAME, row["peer"]) or record["note"] == "missing":

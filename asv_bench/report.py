@@ -63,7 +63,7 @@ def _race_cells(row: dict[str, Any]) -> list[str]:
         f"{row['goal']:.3g}×" if row["goal"] else "",
         _verdict(row),
         " / ".join(f"{side['error']:.0e}" for side in (us, peer) if side),
-        "{:.0%} {}".format(*row["limit"]) if row["limit"] else "",
+        "{:.1%} {}".format(*row["limit"]) if row["limit"] else "",
     ]
 
 

@@ -16,8 +16,8 @@ def measure(law: Law, rounds: int = ROUNDS) -> dict[str, Any]:
     """Measure the sizes in turn, and fit a Theil–Sen slope, which a burst of noise cannot move."""
     meters = [law.meter(size) for size in law.sizes]
     samples = np.array([[meter() for meter in meters] for _ in range(rounds)])
-    fit = stats.theilslopes(np.log(samples).ravel(), np.log(np.tile(law.sizes, rounds)))
-    # Equal counts leave the interval undefined.
+    with np.errstate(invalid="ignore"):  # Equal counts leave the interval undefined.
+        fit = stats.theilslopes(np.log(samples).ravel(), np.log(np.tile(law.sizes, rounds)))
     low, high = np.nan_to_num([fit.low_slope, fit.high_slope], nan=fit.slope).tolist()
     return {
         "name": law.name,

@@ -76,7 +76,9 @@ def _draw(call: str, model: str, rng: np.random.Generator) -> Workload:
     traits = ["correlated", "offset", "dummies", "ties"]
     traits += ["weights"] * (call in ("fit", "summary", *MANY_FITS))
     traits += ["shuffled", "strings"] * (call == "groups")
-    several = call in ("fit", "predict", "cv") and model != "lad" and rng.random() < 0.25
+    several = (
+        call in ("fit", "predict", "cv") and model not in ("lad", "rls") and rng.random() < 0.25
+    )
     interfaces = _ARRAYS if call == "batch" else ("",) if call in _OWN_INPUT else _ARRAYS + _TABLES
     d = between(1, 5_000)
     return Workload(

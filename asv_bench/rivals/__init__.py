@@ -38,9 +38,9 @@ def _variants(library: str, settings: tuple, calls: tuple, models: tuple, enter:
 
 
 RIVALS = (
-    Rival("bare", FIT, LINEAR + RLS, arrays.bare, BOTH, intercept=False),
+    Rival("bare", FIT, LINEAR, arrays.bare, BOTH, intercept=False),
     Rival("stacked bare", ("batch",), LINEAR, arrays.stacked_bare, BOTH, intercept=False),
-    Rival("lstsq", FIT, OLS + RLS, arrays.lstsq, BOTH),
+    Rival("lstsq", FIT, OLS, arrays.lstsq, BOTH),
     Rival("dask lstsq", ("dask",), OLS, arrays.dask_lstsq),
     Rival("one fastreg fit", ("chunks",), LINEAR + PLS, ours.fit, ("targets",)),
     Rival("scikit-learn", FIT, OLS, partial(estimators.linear, "sklearn"), BOTH),
@@ -62,12 +62,14 @@ RIVALS = (
     Rival("polars-ds", (*FIT, "groups"), OLS, frames.ds_fit, ("weights", "missing")),
     Rival("polars-ds", (*FIT, "groups"), RIDGE, frames.ds_fit, ("missing",)),
     Rival("polars-ds", ("groups",), OLS, frames.ds_fit, ("stats",)),
-    Rival("polars-ds", ("rolling", "filter"), LINEAR + RLS, frames.ds_path),
+    Rival("polars-ds", ("rolling",), LINEAR, frames.ds_path),
+    Rival("polars-ds", ("fit", "filter"), RLS, frames.ds_path),
     Rival("polars-ds", ("update",), RLS, frames.ds_online),
     Rival("polars-ols", (*FIT, "groups"), LINEAR, frames.ols_fit, ("weights", "missing")),
-    Rival("polars-ols", ("rolling", "filter"), LINEAR + RLS, frames.ols_path, ("weights",)),
+    Rival("polars-ols", ("rolling",), LINEAR, frames.ols_path, ("weights",)),
+    Rival("polars-ols", ("fit", "filter"), RLS, frames.ols_path, ("weights",)),
     Rival("river", ("update",), RLS, estimators.river),
-    Rival("padasip", ("update", "filter"), RLS, estimators.padasip),
+    Rival("padasip", ("update", "fit", "filter"), RLS, estimators.padasip),
     *_variants("R quantreg", ("br", "fn", "pfn"), LOOP, LAD, quantreg.enter, ("weights",)),
 )
 

@@ -158,7 +158,7 @@ def padasip(data: Data) -> Entry:
     def new() -> Any:
         return FilterRLS(1 + data.work.d, mu=1, eps=WEAK_PRIOR, w="zeros")
 
-    if data.work.call == "filter":
+    if data.work.call != "update":
         arrays = data.feed(lambda X, y: (y, with_ones(X, "C")))
 
         def run() -> np.ndarray:
