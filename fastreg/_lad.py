@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._chunks import WORKING_COPIES
-from fastreg._inputs import check_training, refuse_values, rows_of
+from fastreg._inputs import Array, check_training, refuse_values, rows_of
 from fastreg._model import Model
 from fastreg._settings import check_count, check_flag, check_number
 from fastreg_kernels.lad import driver, quick
-from fastreg_kernels.lad.folding import suits_exchange
+from fastreg_kernels.lad.levels import suits_exchange, suits_sample
 from fastreg_kernels.lad.problem import NO_LIMIT, NO_ROW, VERTEX, Problem
 from fastreg_kernels.matrix import KINDS
 from fastreg_kernels.scratch import NO_SCRATCH, Integers, check_memory
@@ -27,8 +27,8 @@ _BRIEF_WORK = 1e8
 def _quick_length(n: int, d: int, t: int) -> int:
     """Return the scratch for a quick fit, or 0 if the shape suits none."""
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
-    suits = n > d and suits_exchange(n, d) and t * n * d * d <= _BRIEF_WORK
-    return quick.small_space(n, d, t) if suits else 0
+    small = suits_exchange(n, d) and not suits_sample(n, d) and t * n * d * d <= _BRIEF_WORK
+    return quick.small_space(n, d, t) if small and n > d else 0
 
 
 class LADRegression(Model):
@@ -114,13 +114,13 @@ class LADRegression(Model):
             iterations = count_iterations(status, record)
         self._keep(coef, one_target, names)
         self.n_iter_ = iterations
-        self._totals = n, float(n if w is None else _sum(w))
+        self._totals = n, float(n) if w is None else sum_weights(w)
         return self
 
 
 @np.errstate(over="ignore")
-def _sum(weights: Any) -> Any:
-    return np.add.reduce(weights, dtype=np.float64)
+def sum_weights(weights: Array) -> float:
+    return float(np.add.reduce(weights, dtype=np.float64))
 
 
 def count_iterations(status: Status, record: Integers) -> int:

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 import dask
 
 from fastreg._chunks import Chunk, Chunked, combine, summarise_chunk
+from fastreg._lad import LADRegression
 from fastreg._model import Model
+from fastreg.dask._lad import fit_lad
 from fastreg.dask._partitions import Partition, in_worker, reduce_in_tree, with_partitions
 
 __all__ = ["fit"]
@@ -50,6 +52,8 @@ def fit(model: M, X: Any, y: Any, sample_weight: Any = None) -> M:
 def _fitter(model: Any) -> Any:
     if isinstance(model, Chunked):
         return _fit_moments
+    if isinstance(model, LADRegression):
+        return fit_lad
     if isinstance(model, Model) and hasattr(model, "filter"):
         return _fit_stream
     raise TypeError(f"fastreg.dask.fit takes one of the five basic models, not {model!r}")

@@ -11,7 +11,9 @@ from fastreg_kernels.lad.problem import (
     residuals_at,
 )
 from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, Tableau
+from fastreg_kernels.lad.survey import magnitude
 from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import EPSILON
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, carve, fill, space
 from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
@@ -55,7 +57,7 @@ def _add_block(block: Floats, count: int, duals: Floats, sums: Floats) -> None:
 def certify(
     rows: Rows, frame: Floats, tableau: Tableau, progress: Progress, scratch: Floats
 ) -> float:
-    """Put the plane through the vertex, and return by how much the duals fail to prove it best.
+    """Put the plane through the vertex. Return by how much the duals fail to prove it optimal.
 
     They prove it if each has its residual's sign and they are orthogonal to the columns. The result
     is the larger miss, relative to the terms that make it: a change of the data that small
@@ -77,7 +79,8 @@ def certify(
         for i in range(0, count, LANES):
             loss = load(duals, i) * residuals_at(block, i, plane)
             gap -= select(loss > 0.0, 0.0, loss)
-    worst = fitted = 0.0
+    # A coefficient that should be 0 is left with the others' rounding, squared.
+    worst, fitted = 0.0, EPSILON * magnitude(frame, plane) * total(load(sums, (0, 1, 0)))
     for k in range(0 if tableau.by_slot[COLUMN_NORM, 0] else 1, 1 + d):
         signed, size = total(load(sums, (k, 0, 0))), total(load(sums, (k, 1, 0)))
         for j in range(1 + d):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from fastreg_kernels.gram import SCALE
 from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.lad.folding import solve, solve_space
+from fastreg_kernels.lad.levels import solve, solve_space
 from fastreg_kernels.lad.problem import (
     EXCHANGES,
     FRAME_HEIGHT,

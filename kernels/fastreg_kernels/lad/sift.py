@@ -124,7 +124,8 @@ def _sift_part(rows: Rows, sieve: Sieve, harvest: Floats, scratch: Floats) -> No
 
 
 @kernel
-def _merge(harvest: Floats, part: Floats, scratch: Floats) -> None:
+def merge_harvests(harvest: Floats, part: Floats, scratch: Floats) -> None:
+    """Add the harvest of later rows."""
     head = int(harvest[_HEAD_LENGTH])
     place = head + int(harvest[KEPT])
     for k in range(min(int(part[KEPT]), len(harvest) - place)):
@@ -143,7 +144,7 @@ def _nanoseconds(d: int, t: int) -> float:
     return 2.0 + 0.6 * d
 
 
-sift = row_pass(_sift_part, _merge, _nanoseconds, _part_space)
+sift = row_pass(_sift_part, merge_harvests, _nanoseconds, _part_space)
 """``sift(rows, sieve, harvest, scratch)``."""
 
 

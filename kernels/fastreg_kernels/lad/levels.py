@@ -1,0 +1,199 @@
+"""The choice of method by size: exchange alone, or under one or two levels of folding.
+
+With very many rows, the first level folds around the exact fit of a sample. The sample and the kept
+rows are problems of the second level, which folds around the plane of IRLS and leaves its own kept
+rows to the exchange method.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
+from fastreg_kernels.lad.irls import approach, irls_space
+from fastreg_kernels.lad.problem import (
+    NO_ROW,
+    SPREAD,
+    Problem,
+    Progress,
+    forget,
+    frame_space,
+    gather,
+    gather_space,
+    iterations_left,
+    noise,
+    plain_frame,
+    rows_of_table,
+)
+from fastreg_kernels.lad.sift import MOST_PLANES, Sieve, reduce_rows, reduce_space
+from fastreg_kernels.lad.survey import (
+    TIE,
+    carve_survey,
+    magnitude,
+    survey_space,
+    take_survey,
+    width_holding,
+)
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, reserve, space
+from fastreg_kernels.status import Status
+
+from fastreg_kernels.lad.folding import Band, fold_and_verify, folding_space, is_foldable
+
+# The band around a sample's plane, in standard errors of a fitted value.
+_STANDARD_ERRORS = 3.5
+# The band around the plane of IRLS holds this many rows for each coefficient, and this many √n.
+_BAND_ROWS, _BAND_ROOTS = 8.0, 3.0
+# Far above the rounding of a residual, and far below real ones; as a share of the magnitude.
+_JITTER = 2.0**-32
+# Up to this n·(1 + d)², the exchange method alone is faster than IRLS and folding.
+_EXCHANGE_WORK = 1e6
+# A sample pays if it has at most this share of the rows, and they have more values than this.
+_LARGEST_SAMPLE, _SAMPLE_VALUES = 0.19, 100_000
+
+_fold_for_exchange = fold_and_verify(reduce_rows, solve_by_exchange)
+
+
+@inline
+def _irls_share(n: int, d: int) -> float:
+    return (_BAND_ROWS * (1 + d) + _BAND_ROOTS * math.sqrt(n)) / n
+
+
+@inline
+def suits_exchange(n: int, d: int) -> bool:
+    """Tell whether a problem is too small, or too wide, to fold."""
+    return n * (1.0 + d) ** 2 <= _EXCHANGE_WORK or not is_foldable(_irls_share(n, d))
+
+
+@inline
+def _is_warm(vertex: Integers, n: int) -> bool:
+    known = 0
+    for row in vertex:
+        known += 0 <= row < n
+    return 2 * known > len(vertex)
+
+
+@jitable
+def solve_by_irls(
+    rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
+) -> Status:
+    """The second level. Like `solve_by_exchange`."""
+    n, d = rows.X.n, rows.X.d
+    if not suits_exchange(n, d):
+        survey, rest = carve_survey(n, reserve(scratch, survey_space(n, d)))
+        take_survey(rows, frame, progress.plane, survey, rest)
+        approach(rows, frame, problem, survey, progress, rest)
+        band = Band(n, rows.X.first, _irls_share(n, d), 0.0, survey)
+        status = _fold_for_exchange(rows, frame, problem, band, progress, rest)
+        if status != Status.TOO_FEW_ROWS:
+            return status
+    return solve_by_exchange(rows, frame, problem, progress, scratch)
+
+
+@inline
+def sample_size(n: int, d: int) -> int:
+    """Return the size of sample that makes it and its band about equal."""
+    return int((0.8 * _STANDARD_ERRORS * n * math.sqrt(1.0 + d)) ** (2 / 3))
+
+
+@inline
+def suits_sample(n: int, d: int) -> bool:
+    """Tell whether a problem has enough rows for the first level."""
+    return n * (1 + d) > _SAMPLE_VALUES and sample_size(n, d) <= _LARGEST_SAMPLE * n
+
+
+@kernel
+def draw_sample(n: int, picks: Integers) -> None:
+    """Pick one row at random from each of len(picks) ≤ n equal runs of the n rows."""
+    for k in range(len(picks)):
+        start, stop = k * n // len(picks), (k + 1) * n // len(picks)
+        picks[k] = min(start + int(abs(noise(-2 - k)) * (stop - start)), stop - 1)
+
+
+@kernel
+def _effective_size(table: Floats) -> float:
+    """Return how many rows of equal weight would estimate as well as the table's."""
+    weight = squares = 0.0
+    for i in range(len(table)):
+        weight, squares = weight + table[i, -1], squares + table[i, -1] ** 2
+    return weight * weight / squares if squares else 0.0
+
+
+@kernel
+def _shake(table: Floats, jitter: float) -> None:
+    for i in range(len(table)):
+        table[i, -2] += jitter * noise(i)
+
+
+@jitable
+def band_of_sample(
+    table: Floats,
+    frame: Floats,
+    problem: Problem,
+    survey: Floats,
+    progress: Progress,
+    scratch: Floats,
+) -> tuple[float, float]:
+    """Fit a table of sampled rows, survey it, and return the share and the jitter of a `Band`.
+
+    If rows tie with its plane, it is fitted again with jitter, so that they too can be folded.
+    """
+    sample, d = rows_of_table(table), table.shape[1] - 2
+    plain, scratch = plain_frame(frame, reserve(scratch, frame_space(d) + gather_space(d)))
+    jitter = 0.0
+    while True:
+        forget(progress.vertex)
+        solve_by_irls(sample, plain, problem, progress, scratch)
+        take_survey(sample, plain, progress.plane, survey, scratch)
+        size, effective = magnitude(frame, progress.plane), max(_effective_size(table), 1.0)
+        if jitter or width_holding(survey, 2.0 * (2 + d) / effective, True) > TIE * size:
+            return _STANDARD_ERRORS * math.sqrt((1 + d) / effective), jitter
+        jitter = _JITTER * (size or frame[SPREAD, d] or 1.0)
+        _shake(table, jitter)
+
+
+_fold_for_irls = fold_and_verify(reduce_rows, solve_by_irls)
+
+
+@inline
+def _sample_space(m: int, d: int) -> int:
+    return space(m) + space(m * (d + 2)) + frame_space(d) + gather_space(d)
+
+
+@jitable
+def _survey_sample(
+    rows: Rows, frame: Floats, problem: Problem, survey: Floats, progress: Progress, scratch: Floats
+) -> tuple[float, float]:
+    d, m = rows.X.d, sample_size(rows.X.n, rows.X.d)
+    picks, scratch = carve_integers(reserve(scratch, _sample_space(m, d)), (m,))
+    table, scratch = carve(scratch, (m, d + 2))
+    draw_sample(rows.X.n, picks)
+    gather(rows, frame, picks, table, scratch)
+    return band_of_sample(table, frame, problem, survey, progress, scratch)
+
+
+@jitable
+def solve(
+    rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
+) -> Status:
+    """The first level. Like `solve_by_exchange`."""
+    n, d = rows.X.n, rows.X.d
+    if suits_sample(n, d):
+        m = sample_size(n, d)
+        survey, rest = carve_survey(m, reserve(scratch, survey_space(m, d)))
+        share, jitter = _survey_sample(rows, frame, problem, survey, progress, rest)
+        band = Band(n, rows.X.first, share, jitter, survey)
+        status = _fold_for_irls(rows, frame, problem, band, progress, rest)
+        if status != Status.TOO_FEW_ROWS:
+            return status
+    elif _is_warm(progress.vertex, n):
+        return solve_by_exchange(rows, frame, problem, progress, scratch)
+    return solve_by_irls(rows, frame, problem, progress, scratch)
+
+
+@jitable
+def solve_space(n: int, d: int) -> int:
+    """Return scratch that is enough for n rows or fewer, even if every band fails."""
+    level = survey_space(n, d) + folding_space(n, d)  # A sample takes less than a widest band.
+    return exchange_space(n + 2, d) + 2 * level + irls_space(n + 2, d)
