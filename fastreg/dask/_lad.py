@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,7 +28,8 @@ from fastreg_kernels.lad.sift import KEPT, STRAYS, Sieve, head_length, merge_har
 from fastreg_kernels.lad.span import find_span, lift, pick_columns
 from fastreg_kernels.lad.survey import carve_survey, survey_space
 from fastreg_kernels.least_squares.problem import Problem as LeastSquares
-from fastreg_kernels.matrix import Matrix, Rows, absent, columns_between
+from fastreg_kernels.matrix import Matrix, Rows, columns_between
+from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, Integers, check_memory, new_scratch
 from fastreg_kernels.status import Status
 
@@ -63,11 +65,13 @@ def _narrow(rows: Rows, basic: Integers, k: int) -> Rows:
 
 
 def _draw(X: Any, y: Any, w: Any, count: int) -> Floats:
-    """Return that many of a partition's rows, as a table of [X y w]."""
+    """Return that many of a partition's rows, as a table of [X y w] that stands for them all."""
     X, y, w, _ = check_training(X, y, w)
-    picks = np.empty(count, np.int64)
-    levels.draw_sample(X.shape[0], picks)
-    weights = np.ones(count) if w is None else w[picks]
+    picks, weights = np.arange(count), np.ones(count) if w is None else w
+    if count < X.shape[0]:
+        unit = 1.0 if w is None else max(float(w.max()), sys.float_info.min)
+        weight = levels.draw_sample(rows_of(X, y, w).w, 1.0 / unit, picks, new_scratch(BLOCK))
+        weights = np.full(count, weight * unit)
     return np.column_stack([X[picks], y[picks], weights]).astype(np.float64, copy=False)
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 from fastreg.dask import _lad
+from fastreg_kernels.lad import folding
 from tests.naive.irls import least_loss, least_loss_near, pinball
 
 N = 100_000
@@ -48,7 +49,11 @@ def test_worker_processes_give_the_fit_in_memory(data):
     rows, model = (0, 1, 29_999, 0, *[7000] * 10), fr.LADRegression(0.3)
     with (
         LocalCluster(
-            n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
+            n_workers=1,
+            threads_per_worker=2,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
         dask.config.set(scheduler=client),
@@ -78,12 +83,21 @@ def test_sorted_rows_with_a_rare_dummy_and_lost_rank_and_two_targets(data):
     assert_allclose(fitted.coef_, fr.LADRegression(0.7).fit(X, Y).coef_, atol=1e-10)
 
 
-def test_all_rows_travel_if_no_band_will_do(data, rows_sent):
-    X, y, _ = data
-    w = np.arange(N) % 2000 == 1
+def test_all_rows_travel_if_no_band_will_do(data, rows_sent, monkeypatch):
+    X, y, w = data
+    expected = fr.LADRegression().fit(X, y, w)
+    monkeypatch.setattr(folding, "is_foldable", lambda share: False)
     fitted = fr.dask.fit(fr.LADRegression(), da.from_array(X, (N // 3, 3)), y, w)
-    assert pinball(y[w] - fitted.predict(X[w])) == pytest.approx(least_loss(X[w], y[w]), rel=1e-11)
+    assert_allclose(fitted.coef_, expected.coef_, rtol=1e-12)
     assert sum(rows_sent) > N
+
+
+def test_one_very_heavy_row_pins_the_plane(data):
+    X, y, _ = data
+    w = np.r_[1e15, np.ones(N - 1)]
+    fitted = fr.dask.fit(fr.LADRegression(), da.from_array(X, (N // 3, 3)), y, w)
+    through = fr.LADRegression(fit_intercept=False).fit(X - X[0], y - y[0])
+    assert_allclose(fitted.coef_, through.coef_, rtol=1e-10)
 
 
 @pytest.mark.parametrize("n", [2, 500, N])

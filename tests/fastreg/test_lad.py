@@ -158,6 +158,22 @@ def test_awkward_problems_of_every_shape_have_the_loss_of_an_exact_lp(d):
         assert_optimal(X, y, rng.choice([0.02, 0.3, 0.5, 0.999]), w, bool(rng.integers(4)))
 
 
+def test_perfect_fits_of_few_binary_rows_are_certified(rng):
+    for _ in range(3000):
+        X = rng.random((14, 10)) < 0.35
+        y = X @ rng.integers(-3, 4, 10)
+        assert abs(LAD(0.02).fit(X, y).predict(X) - y).max() < 1e-12
+
+
+@pytest.mark.parametrize("shape", SHAPES[1:])
+@pytest.mark.parametrize("noise", [1e-11, 1e-9])
+def test_tiny_noise_is_fitted_and_not_taken_for_ties(rng, shape, noise):
+    X, e = np.round(2**6 * rng.standard_normal(shape)) / 2**6, rng.standard_normal(shape[0])
+    y = X.sum(axis=1) + noise * e
+    expected = LAD().fit(X, y - X.sum(axis=1)).coef_
+    assert_allclose(LAD().fit(X, y).coef_ - 1, expected, rtol=0, atol=noise / 1000)
+
+
 @pytest.mark.parametrize("shape", SHAPES[1:])
 @pytest.mark.parametrize("quantile", [0.001, 0.5, 0.9])
 def test_large_weighted_problems_with_uneven_noise_are_optimal(rng, shape, quantile):
@@ -225,9 +241,10 @@ def test_weights_repeat_rows_and_zero_leaves_wild_ones_out(rng, shape):
     assert_allclose(coefficients(LAD(0.37).fit(X, y, w)), expected, rtol=1e-11)
 
 
-def test_a_very_heavy_row_pins_the_plane_and_hides_no_other(rng):
-    X, y = heavy_tailed(rng, 200, 3)
-    pinned = LAD().fit(X, y, np.r_[1e15, np.ones(199)])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_very_heavy_row_pins_the_plane_and_hides_no_other(rng, shape):
+    X, y = heavy_tailed(rng, *shape)
+    pinned = LAD().fit(X, y, np.r_[1e22, np.ones(len(y) - 1)])
     through = LAD(fit_intercept=False).fit(X - X[0], y - y[0])
     assert_allclose(pinned.coef_, through.coef_, rtol=1e-11)
 
@@ -304,17 +321,17 @@ def test_bad_settings_are_refused_by_name(setting):
         LAD(**setting).fit([[0], [1]], [0, 1])
 
 
-@pytest.mark.parametrize(
-    ("n", "d", "tied"),
-    [(200_000, 1, False), (300_000, 4, True), (100_000, 20, False), (20_000, 100, False)],
-)
-def test_a_large_fit_takes_half_of_x_or_40_bytes_a_row(rng, n, d, tied):
+@pytest.mark.parametrize(("n", "d"), [(200_000, 1), (200_000, 8), (100_000, 20), (20_000, 100)])
+@pytest.mark.parametrize("kind", ["plain", "zeros", "wild", "skewed weights"])
+def test_a_large_fit_takes_half_of_x_or_40_bytes_a_row(rng, n, d, kind):
     X, y = heavy_tailed(rng, n, d)
-    y *= rng.random(n) > 0.7 * tied
-    LAD().fit(X, y)
+    y *= np.where(rng.random(n) < 0.7, kind != "zeros", 1)
+    y += np.where(rng.random(n) < 0.2, 1e15 * (kind == "wild"), 0)
+    w = np.exp(2 * rng.standard_normal(n)) if kind == "skewed weights" else None
+    LAD().fit(X, y, w)
     tracemalloc.start()
     try:
-        LAD().fit(X, y)
+        LAD().fit(X, y, w)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -37,10 +37,10 @@ def least_loss_near(X, y, residuals, quantile=0.5, w=1.0, count=2000):
     """Return a lower bound of the least loss, which equals it if `residuals` are optimal.
 
     It is the dual's optimum with all but `count` rows fixed at the bound of their residual's sign.
-    Rows with no residual share one dual value in each orthant of X.
+    If many rows have no residual, they share one dual value in each orthant of X.
     """
     A, w, size = np.c_[np.ones(len(X)), X], np.ones(len(X)) * w, abs(residuals)
-    tied = size < 1e-11
+    tied = (size < 1e-11) & (np.sum(size < 1e-11) > count // 2)
     group = np.where(residuals > 0, 0, 1)
     near = np.argsort(np.where(tied, np.inf, size))[:count]
     group[near] = 2 + np.arange(count)

@@ -10,8 +10,8 @@ from fastreg_kernels.lad.problem import (
     read_working,
     residuals_at,
 )
-from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, Tableau
 from fastreg_kernels.lad.survey import magnitude
+from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, Tableau
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import EPSILON
 from fastreg_kernels.reading import BLOCK
@@ -79,13 +79,14 @@ def certify(
         for i in range(0, count, LANES):
             loss = load(duals, i) * residuals_at(block, i, plane)
             gap -= select(loss > 0.0, 0.0, loss)
-    # A coefficient that should be 0 is left with the others' rounding, squared.
-    worst, fitted = 0.0, EPSILON * magnitude(frame, plane) * total(load(sums, (0, 1, 0)))
+    # A coefficient or a pull that should be 0 is left with rounding from the others.
+    duals_size = total(load(sums, (0, 1, 0)))
+    worst, fitted = 0.0, EPSILON * magnitude(frame, plane) * duals_size
     for k in range(0 if tableau.by_slot[COLUMN_NORM, 0] else 1, 1 + d):
         signed, size = total(load(sums, (k, 0, 0))), total(load(sums, (k, 1, 0)))
         for j in range(1 + d):
-            term = tableau.by_slot[PULL, j] * (table[j, k - 1] if k else 1.0) * (vertex[j] >= 0)
-            signed, size = signed - term, size + abs(term)
+            pull, a = tableau.by_slot[PULL, j], (table[j, k - 1] if k else 1.0) * (vertex[j] >= 0)
+            signed, size = signed - pull * a, size + (abs(pull) + duals_size / n) * abs(a)
         worst, fitted = (
             max(worst, abs(signed) / size if size else 0.0),
             fitted + size * abs(plane[k]),

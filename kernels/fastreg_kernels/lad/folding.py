@@ -4,37 +4,24 @@ Rows that turn out to be on the wrong side are kept from then on. If they are to
 of kept rows is widened. So the estimate affects only the time taken, never the answer.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
-from fastreg_kernels.lad.irls import approach, irls_space
 from fastreg_kernels.lad.problem import (
     NO_ROW,
-    SPREAD,
     Problem,
     Progress,
     forget,
     frame_space,
-    gather,
-    gather_space,
     iterations_left,
-    noise,
     plain_frame,
     rows_of_table,
 )
-from fastreg_kernels.lad.sift import MOST_PLANES, Sieve, reduce_rows, reduce_space
+from fastreg_kernels.lad.sift import MOST_PLANES, Sieve, reduce_space
 from fastreg_kernels.lad.survey import (
-    TIE,
-    carve_survey,
-    magnitude,
-    survey_space,
-    take_survey,
     width_holding,
 )
-from fastreg_kernels.matrix import Rows
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, reserve, space
 from fastreg_kernels.status import Status
 

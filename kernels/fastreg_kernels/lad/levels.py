@@ -6,47 +6,40 @@ rows to the exchange method.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
+from fastreg_kernels.gram import SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
+from fastreg_kernels.lad.folding import Band, fold_and_verify, folding_space, is_foldable
 from fastreg_kernels.lad.irls import approach, irls_space
 from fastreg_kernels.lad.problem import (
-    NO_ROW,
-    SPREAD,
     Problem,
     Progress,
     forget,
     frame_space,
     gather,
     gather_space,
-    iterations_left,
     noise,
     plain_frame,
     rows_of_table,
 )
-from fastreg_kernels.lad.sift import MOST_PLANES, Sieve, reduce_rows, reduce_space
+from fastreg_kernels.lad.sift import reduce_rows
 from fastreg_kernels.lad.survey import (
-    TIE,
     carve_survey,
-    magnitude,
+    jitter_for_ties,
+    shake,
     survey_space,
     take_survey,
-    width_holding,
 )
-from fastreg_kernels.matrix import Rows
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, reserve, space
+from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.reading import BLOCK, read_column
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, flat, reserve, space
 from fastreg_kernels.status import Status
-
-from fastreg_kernels.lad.folding import Band, fold_and_verify, folding_space, is_foldable
 
 # The band around a sample's plane, in standard errors of a fitted value.
 _STANDARD_ERRORS = 3.5
 # The band around the plane of IRLS holds this many rows for each coefficient, and this many √n.
 _BAND_ROWS, _BAND_ROOTS = 8.0, 3.0
-# Far above the rounding of a residual, and far below real ones; as a share of the magnitude.
-_JITTER = 2.0**-32
 # Up to this n·(1 + d)², the exchange method alone is faster than IRLS and folding.
 _EXCHANGE_WORK = 1e6
 # A sample pays if it has at most this share of the rows, and they have more values than this.
@@ -82,9 +75,8 @@ def solve_by_irls(
     n, d = rows.X.n, rows.X.d
     if not suits_exchange(n, d):
         survey, rest = carve_survey(n, reserve(scratch, survey_space(n, d)))
-        take_survey(rows, frame, progress.plane, survey, rest)
-        approach(rows, frame, problem, survey, progress, rest)
-        band = Band(n, rows.X.first, _irls_share(n, d), 0.0, survey)
+        jitter = approach(rows, frame, problem, survey, progress, rest)
+        band = Band(n, rows.X.first, _irls_share(n, d), jitter, survey)
         status = _fold_for_exchange(rows, frame, problem, band, progress, rest)
         if status != Status.TOO_FEW_ROWS:
             return status
@@ -104,11 +96,34 @@ def suits_sample(n: int, d: int) -> bool:
 
 
 @kernel
-def draw_sample(n: int, picks: Integers) -> None:
-    """Pick one row at random from each of len(picks) ≤ n equal runs of the n rows."""
-    for k in range(len(picks)):
-        start, stop = k * n // len(picks), (k + 1) * n // len(picks)
-        picks[k] = min(start + int(abs(noise(-2 - k)) * (stop - start)), stop - 1)
+def draw_sample(w: Matrix, scale: float, picks: Integers, scratch: Floats) -> float:
+    """Pick one row at random from each of len(picks) runs of equal weight.
+
+    Return the mean of scale · w, which each pick then has for its weight.
+    """
+    n, m, whole = w.n, len(picks), 0.0
+    for k in range(m):
+        picks[k] = min(int((k + abs(noise(-2 - k))) * (n / m)), n - 1)
+    if w.d == 0:
+        return 1.0
+    weights, scratch = carve(scratch, (BLOCK,))
+    for placing in False, True:
+        run, k, whole = whole / m, 0, 0.0
+        mark = abs(noise(-2)) * run
+        for start in range(0, n, BLOCK):
+            read_column(w, 0, start, min(BLOCK, n - start), weights)
+            for i in range(min(BLOCK, n - start)):
+                whole += scale * weights[i]
+                while placing and k < m and mark < whole:
+                    picks[k], k = start + i, k + 1
+                    mark = (k + abs(noise(-2 - k))) * run
+    return whole / n
+
+
+@kernel
+def _set_weights(table: Floats, weight: float) -> None:
+    for i in range(len(table)):
+        table[i, -1] = weight
 
 
 @kernel
@@ -118,12 +133,6 @@ def _effective_size(table: Floats) -> float:
     for i in range(len(table)):
         weight, squares = weight + table[i, -1], squares + table[i, -1] ** 2
     return weight * weight / squares if squares else 0.0
-
-
-@kernel
-def _shake(table: Floats, jitter: float) -> None:
-    for i in range(len(table)):
-        table[i, -2] += jitter * noise(i)
 
 
 @jitable
@@ -146,11 +155,12 @@ def band_of_sample(
         forget(progress.vertex)
         solve_by_irls(sample, plain, problem, progress, scratch)
         take_survey(sample, plain, progress.plane, survey, scratch)
-        size, effective = magnitude(frame, progress.plane), max(_effective_size(table), 1.0)
-        if jitter or width_holding(survey, 2.0 * (2 + d) / effective, True) > TIE * size:
+        effective = max(_effective_size(table), 1.0)
+        ties = jitter_for_ties(survey, frame, progress.plane, 2.0 * (2 + d) / effective)
+        if jitter or not ties:
             return _STANDARD_ERRORS * math.sqrt((1 + d) / effective), jitter
-        jitter = _JITTER * (size or frame[SPREAD, d] or 1.0)
-        _shake(table, jitter)
+        jitter = ties
+        shake(flat(table), d, d + 2, jitter)
 
 
 _fold_for_irls = fold_and_verify(reduce_rows, solve_by_irls)
@@ -168,8 +178,9 @@ def _survey_sample(
     d, m = rows.X.d, sample_size(rows.X.n, rows.X.d)
     picks, scratch = carve_integers(reserve(scratch, _sample_space(m, d)), (m,))
     table, scratch = carve(scratch, (m, d + 2))
-    draw_sample(rows.X.n, picks)
+    weight = draw_sample(rows.w, frame[SCALE, d + 1], picks, scratch)
     gather(rows, frame, picks, table, scratch)
+    _set_weights(table, weight)
     return band_of_sample(table, frame, problem, survey, progress, scratch)
 
 

@@ -75,7 +75,7 @@ def _sort_block(
         folded = earlier = abs(r) > sieve.width * reach
         for k in range(1, len(planes)):
             earlier = folded
-            folded = folded & (side * residuals_at(block, i, planes[k]) >= -ties[k] * reach)
+            folded = folded & (side * residuals_at(block, i, planes[k]) >= -ties[k])
         store(work, (0, i), select(folded & (r > 0.0), w, 0.0))
         store(work, (1, i), select(folded & (r < 0.0), w, 0.0))
         kept, strays = bits(~folded & (w > 0.0)), bits(earlier)

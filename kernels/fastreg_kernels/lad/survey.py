@@ -8,6 +8,7 @@ from fastreg_kernels.lad.problem import (
     SPREAD,
     block_shape,
     block_space,
+    noise,
     read_working,
     residuals_at,
 )
@@ -19,8 +20,10 @@ from fastreg_kernels.simd import LANES, Vector, fma, load, select, splat, sqrt, 
 
 RESIDUAL, WEIGHT, REACH, KEY, MASS, _FIELDS = range(6)
 
-TIE = 2.0**-48
-"""A residual is zero below this share of the plane's `magnitude`, times the row's reach."""
+TIE = 2.0**-45
+"""A residual is zero below this share of the plane's `magnitude`: some hundred ulps."""
+# Far above the rounding of a residual, and far below real ones; as a share of the magnitude.
+_JITTER = 2.0**-32
 
 
 @kernel
@@ -59,12 +62,14 @@ def survey_space(n: int, d: int) -> int:
 
 @kernel
 def take_survey(rows: Rows, frame: Floats, plane: Floats, survey: Floats, scratch: Floats) -> None:
+    """Fill the survey at a plane. `KEY` receives y."""
     block, scratch = carve(scratch, block_shape(rows.X.d))
     for start in range(0, rows.X.n, BLOCK):
         count = min(BLOCK, rows.X.n - start)
         read_working(rows, frame, start, count, block)
         for i in range(0, count, LANES):
             store(survey, (RESIDUAL, start + i), residuals_at(block, i, plane))
+            store(survey, (KEY, start + i), load(block, (rows.X.d, i)))
             store(survey, (WEIGHT, start + i), load(block, (rows.X.d + 1, i)))
             store(survey, (REACH, start + i), reach_at(block, i, frame))
 
@@ -82,3 +87,27 @@ def width_holding(survey: Floats, share: float, by_reach: bool) -> float:
         count, sizes = count + load(survey, (MASS, i)), sizes + select(counts, key, 0.0)
     guess = share * total(sizes) / total(count)
     return weighted_quantile(survey[KEY], survey[MASS], share * total(count), guess)
+
+
+@kernel
+def jitter_for_ties(survey: Floats, frame: Floats, plane: Floats, share: float) -> float:
+    """Return noise for y that splits the rows on the plane, or 0 if they are under that share.
+
+    It is 0 too if the noise would drown that share of real residuals.
+    """
+    size = magnitude(frame, plane)
+    jitter = _JITTER * (size or frame[SPREAD, len(plane) - 1] or 1.0)
+    count = tied = drowned = splat(0.0)
+    for i in range(0, survey.shape[1], LANES):
+        one = select(load(survey, (WEIGHT, i)) > 0.0, splat(1.0), 0.0)
+        r = abs(load(survey, (RESIDUAL, i)))
+        count, tied = count + one, tied + select(r <= TIE * size, one, 0.0)
+        drowned += select((r > TIE * size) & (r < jitter), one, 0.0)
+    return jitter if total(tied) >= share * total(count) > total(drowned) else 0.0
+
+
+@kernel
+def shake(values: Floats, first: int, step: int, jitter: float) -> None:
+    """Add each row's noise, as `sift` will, to values[first::step]."""
+    for row, i in enumerate(range(first, len(values), step)):
+        values[i] += jitter * noise(row)
