@@ -1,7 +1,10 @@
 """Recursive least squares."""
 
 import math
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -19,24 +22,21 @@ from fastreg._inputs import (
     rows_of,
 )
 from fastreg._model import Model
+from fastreg._one_row import check_row, plain_row
 from fastreg._settings import check_count, check_flag, check_number
-from fastreg_kernels.matrix import Rows, columns_between, rows_between
 from fastreg_kernels.rls import packing
 from fastreg_kernels.rls import state as layout
-from fastreg_kernels.rls.rotation import LARGEST_VALUE
+from fastreg_kernels.rls.plan import LARGEST_VALUE
 from fastreg_kernels.rls.stream import (
     Record,
     predict_row,
-    row_nanoseconds,
-    run,
-    run_space,
+    run_targets,
     update_row,
 )
 from fastreg_kernels.scratch import Floats, check_memory, new_scratch
-from fastreg_kernels.threads import run_parts
 
-# Python hears Ctrl-C only between calls of the kernel.
-_CALL_NANOSECONDS = 50e6
+# A single row is learnt under the GIL, which is all the lock that it needs, if there is one.
+_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 _REALS = (float, int, np.floating, np.integer)
 _RANGE = f"values must be below {LARGEST_VALUE:g}, and a column's first above {1 / LARGEST_VALUE:g}"
 
@@ -62,27 +62,6 @@ def new_state(d: int, forgetting: float, alpha: float, fit_intercept: bool) -> F
     alpha, state = check_number("alpha", alpha), packing.blank(d)
     layout.start(state, d, forgetting, alpha, check_flag("fit_intercept", fit_intercept))
     return state
-
-
-def _as_row(x: Any) -> tuple[Array, Names]:
-    """Return one row as (1, d), and its names if it is a pandas Series labelled by text."""
-    row = np.asarray(as_numbers(x, "x")[0])
-    if row.ndim != 1 or not row.size:
-        raise ValueError(f"x must be one row, (features,), but has shape {row.shape}")
-    labels = getattr(getattr(x, "index", None), "tolist", list)()
-    return row[None], labels if labels and all(type(name) is str for name in labels) else None
-
-
-def _plain_row(x: Any) -> Floats | None:
-    """Return a list, tuple or array of plain numbers as one float64 row, and otherwise None."""
-    if type(x) is list or type(x) is tuple:
-        try:
-            x = np.array(x)
-        except ValueError:
-            return None
-    if type(x) is not ndarray or x.ndim != 1:
-        return None
-    return x if x.dtype is FLOAT64 else x.astype(FLOAT64) if x.dtype.kind in "fiub" else None
 
 
 def _refuse_row(X: Table, y: Table, w: Array | None, names: Names, row: int) -> NoReturn:
@@ -188,7 +167,7 @@ class RecursiveLeastSquares(Model):
         weight : float
         """
         state = self._single
-        row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else _plain_row(x)
+        row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else plain_row(x)
         if (
             state is not None
             and row is not None
@@ -196,13 +175,12 @@ class RecursiveLeastSquares(Model):
             and (type(weight) is float or isinstance(weight, _REALS))
         ):
             try:
-                with self._lock:
-                    error = update_row()(state, row, y, weight)
+                error = update_row()(state, row, y, weight)
                 if error == error:
                     return error
             except TypeError:
                 pass  # An integer too large for a float: the checks below say so.
-        X, names = _as_row(x)
+        X, names = check_row(x)
         targets = np.asarray(as_numbers(y, "y")[0])[None]
         check_finite(X, "x", names)
         X, targets, w, _ = check_training(X, targets, check_number("weight", weight))
@@ -212,18 +190,17 @@ class RecursiveLeastSquares(Model):
     def predict_one(self, x: Any) -> Any:
         """Return the prediction for one row, (features,). Before any row is learnt, it is 0."""
         state = self._single
-        row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else _plain_row(x)
+        row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else plain_row(x)
         if state is not None and row is not None:
             prediction = predict_row()(state, row)
             if math.isfinite(prediction):
                 return prediction
-        X, names = _as_row(x)
+        X, names = check_row(x)
         check_finite(X, "x", names)
         if (state := self._state) is None:
             return 0.0
         self._check_columns(X.shape[1], names)
-        with self._lock:
-            found = [predict_row()(one, X[0].astype(FLOAT64)) for one in np.atleast_2d(state)]
+        found = [predict_row()(one, X[0].astype(FLOAT64)) for one in self._snapshot()]
         return found[0] if state.ndim == 1 else np.array(found)
 
     @property
@@ -270,8 +247,7 @@ class RecursiveLeastSquares(Model):
     @property
     def covariance_(self) -> Floats:
         """The textbook P, without σ². The intercept, if there is one, is first."""
-        with self._lock:
-            return packing.covariance(np.atleast_2d(self.state_)[0])
+        return packing.covariance(self._snapshot()[0])
 
     @property
     def _totals(self) -> tuple[int, float] | None:
@@ -285,13 +261,30 @@ class RecursiveLeastSquares(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            state = None if self._state is None else self._state.copy()
+            state = None if self._state is None else np.reshape(self._snapshot(), self._state.shape)
             return {**vars(self), "_state": state, "_single": None, "_lock": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes, _lock=threading.RLock())
         if self._state is not None:  # The array may have come back read-only, or unaligned.
             self._adopt(list(np.atleast_2d(self._state)), self._state.ndim == 1)
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """Keep other threads off the state. Finding it busy, a single row waits for the lock."""
+        with self._lock:
+            flag = np.zeros(1) if self._single is None else self._single[layout.BUSY :]
+            before = flag[0]
+            try:
+                flag[0] = 1.0
+                yield
+            finally:
+                flag[0] = before
+
+    def _snapshot(self) -> list[Floats]:
+        """Return a copy of each target's state."""
+        with self._exclusive():
+            return [packing.duplicate(state) for state in np.atleast_2d(self.state_)]
 
     def _forgetting(self) -> float:
         forgetting = check_number("forgetting", self.forgetting, 0.0, 1.0, "(]")
@@ -317,7 +310,7 @@ class RecursiveLeastSquares(Model):
         state = new_scratch(math.prod(shape))[: math.prod(shape)].reshape(shape)
         state[...] = states[0] if one_target else states
         self.n_features_in_, self._state = int(states[0][layout.FEATURES]), state
-        self._single = state if one_target else None
+        self._single = state if one_target and _HAS_GIL else None
 
     def _starting_states(self, X: Table, y: Table, names: Names, restart: bool) -> list[Floats]:
         """Return a state for each target, to work on apart, so that a failure changes nothing."""
@@ -327,12 +320,9 @@ class RecursiveLeastSquares(Model):
             settings = self._forgetting(), self.alpha, self.fit_intercept
             return [new_state(d, *settings) for _ in range(t)]
         self._check_columns(d, names)
-        known = np.atleast_2d(self._state)
-        if t != len(known):
-            raise ValueError(f"y has {t} target(s), but the stream has {len(known)}")
-        states = [packing.blank(d) for _ in known]
-        for state, source in zip(states, known, strict=True):
-            state[:] = source
+        states = self._snapshot()
+        if t != len(states):
+            raise ValueError(f"y has {t} target(s), but the stream has {len(states)}")
         return states
 
     def _learn(
@@ -351,24 +341,15 @@ class RecursiveLeastSquares(Model):
         shapes = (rows.y.d, n if outputs else 0, 2), (rows.y.d, n if coef else 0, 1 + d)
         check_memory(sum(map(math.prod, shapes)))
         record = Record(*map(np.empty, shapes))
-        step, learnt = max(1, int(_CALL_NANOSECONDS / row_nanoseconds(d))), [0] * rows.y.d
-        with self._lock:
+        with self._exclusive():
             states = self._starting_states(X, y, names, restart)
-            for start in range(0, n, step):
-                stop = min(n, start + step)
-                chunk = rows_between(rows, start, stop)
-
-                def task(k: int, chunk: Rows = chunk, span: slice = slice(start, stop)) -> None:
-                    target = chunk._replace(y=columns_between(chunk.y, k, k + 1))
-                    part = Record(record.outputs[k, span], record.coef[k, span])
-                    learnt[k] += run(states[k], target, part, new_scratch(run_space(n, d)))
-
-                run_parts(task, len(states))
-                if min(learnt) < stop:
-                    _refuse_row(X, y, w, names, min(learnt))
+            if (learnt := run_targets(states, rows, record)) < n:
+                _refuse_row(X, y, w, names, learnt)
             if restart or self._state is None:
                 self._names = None if names is None else list(names)
                 self._adopt(states, y.ndim == 1)
             else:
-                np.atleast_2d(self._state)[:] = states
+                for state, learnt_state in zip(np.atleast_2d(self._state), states, strict=True):
+                    learnt_state[layout.BUSY] = state[layout.BUSY]
+                    state[:] = learnt_state
         return record

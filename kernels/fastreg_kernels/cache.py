@@ -77,6 +77,14 @@ def _write(path: Path, payload: bytes) -> bool:
     return True
 
 
+@functools.cache
+def _announce() -> None:
+    """Tell someone at a terminal, once, why this call is slow."""
+    with suppress(AttributeError, OSError, ValueError):  # A host may have no standard error.
+        if sys.stderr.isatty():
+            print("fastreg: compiling for this machine; the result is cached", file=sys.stderr)
+
+
 class KernelCache(NullCache):
     """Stores and finds the compiled signatures of one function."""
 
@@ -103,6 +111,7 @@ class KernelCache(NullCache):
                 # Numba forgets these on loading, but callers compiled later must inherit them.
                 result.library._reload_init.update(result.reload_init)
                 return result
+        _announce()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:

@@ -5,10 +5,12 @@ they cannot allocate, and so they spend nothing on reference counts. Callers bri
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba.core import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
 from fastreg_kernels.cache import KernelCache
@@ -26,6 +28,14 @@ _FLAGS = {
     "no_cfunc_wrapper": True,
     "no_cpython_wrapper": False,
 }
+
+# A child forked while another thread compiles would wait for ever for that thread's lock.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 class Kernel(CPUDispatcher):

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg_kernels.rls.state import (
     ALPHA,
+    BUSY,
     DIAGONAL,
     FADE,
     FEATURES,
@@ -41,6 +42,13 @@ def blank(d: int) -> Floats:
     state = new_scratch(state_space(d))[: state_space(d)]
     state.fill(0.0)
     return state
+
+
+def duplicate(state: Floats) -> Floats:
+    """Return an aligned copy, which is not busy."""
+    twin = blank(int(state[FEATURES]))
+    twin[:], twin[BUSY] = state, 0.0
+    return twin
 
 
 def _places(d: int) -> tuple[Integers, Integers]:

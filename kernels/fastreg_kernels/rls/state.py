@@ -20,11 +20,12 @@ from fastreg_kernels.moments import FLOAT64_ROUNDING
 from fastreg_kernels.scratch import LINE, Floats, fill, space
 from fastreg_kernels.simd import LANES, fma, load, splat, total
 
-FEATURES, FORGETTING, ALPHA, INTERCEPT, ROWS, WEIGHT, MEMORY = range(7)
-"""The first line of scalars. `WEIGHT` is Σ λ^(t−i) wᵢ, and `MEMORY` is Σ λ^(t−i)."""
+FEATURES, FORGETTING, ALPHA, INTERCEPT, ROWS, WEIGHT, MEMORY, BUSY = range(8)
+"""The first line of scalars. `WEIGHT` is Σ λ^(t−i) wᵢ, and `MEMORY` is Σ λ^(t−i). `BUSY`
+turns away single rows while the state's owner reads or replaces it without the GIL."""
 Y_ORIGIN, Y_OFFSET, HEAD = LINE, LINE + 1, 2 * LINE
 SCALARS = [*range(MEMORY + 1), Y_ORIGIN, Y_OFFSET]
-"""The entries of the head that are in use."""
+"""The entries of the head that describe the stream."""
 ORIGIN, OFFSET, DIAGONAL, THETA, NOISE, FADE, ROUNDING, VECTORS = range(8)
 
 MOST_FEATURES = 4096
@@ -52,8 +53,8 @@ def state_space(d: int) -> int:
 
 @inline
 def features_of(state: Floats) -> int:
-    """Return a state's number of features, or 0 if the array is not a state."""
-    if len(state) < HEAD or not 1.0 <= state[FEATURES] <= MOST_FEATURES:
+    """Return a state's number of features, or 0 if the array is busy or is not a state."""
+    if len(state) < HEAD or state[BUSY] or not 1.0 <= state[FEATURES] <= MOST_FEATURES:
         return 0
     d = int(state[FEATURES])
     return d if len(state) == state_space(d) else 0

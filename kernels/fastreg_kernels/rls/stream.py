@@ -1,18 +1,32 @@
 """What callers do with a stream: learn a row, predict a row, or learn many."""
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba.core import types
 
 from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly
-from fastreg_kernels.matrix import FLOAT32, Matrix, Rows
+from fastreg_kernels.matrix import (
+    FLOAT32,
+    FLOAT64,
+    Matrix,
+    Rows,
+    columns_between,
+    matrix,
+    rows_between,
+)
 from fastreg_kernels.moments import FLOAT32_ROUNDING
 from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.rls.rotation import WORK_ROWS, fitted_value, learn, prediction_from, stack_room
+from fastreg_kernels.rls.plan import WORK_ROWS, fitted_value, prediction_from
+from fastreg_kernels.rls.rotation import learn
 from fastreg_kernels.rls.state import ROUNDING, ROWS, features_of, solve_slopes, vector_at
-from fastreg_kernels.scratch import Floats, carve, space, view
-from fastreg_kernels.simd import LANES, address, prefetch, store
+from fastreg_kernels.scratch import LINE, Floats, carve, new_scratch, space, view
+from fastreg_kernels.simd import DOUBLE, LANES, address, prefetch, primitive, store
+from fastreg_kernels.threads import run_parts
+
+# Python hears Ctrl-C only between calls of a kernel.
+_CALL_NANOSECONDS = 50e6
 
 
 class Record(NamedTuple):
@@ -24,12 +38,20 @@ class Record(NamedTuple):
     """(n, 1 + d): the intercept and the slopes after the row."""
 
 
+@primitive(types.int64)
+def stack_room(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``stack_room(count)``: the address of aligned room for float64s, until the caller returns."""
+    room = builder.alloca(DOUBLE, size=args[0])
+    room.align = 8 * LINE
+    return builder.ptrtoint(room, args[0].type)
+
+
 @inline
 def _stage(x: Floats, room: int) -> tuple[Floats, Floats]:
-    """Return x as a contiguous array, and an update's work, both in `_room_for(len(x))`."""
+    """Return x as contiguous float64, and an update's work, both in `_room_for(len(x))`."""
     d, at = len(x), address(x)
     work = view(0.0, room, (WORK_ROWS + 1, space(d)))
-    if x.strides[0] != 8:
+    if x.strides[0] != 8 or matrix(x).kind != FLOAT64:
         at = address(work, (WORK_ROWS, 0))
         for j in range(d):
             work[WORK_ROWS, j] = x[j]
@@ -118,3 +140,22 @@ def run_space(n: int, d: int) -> int:
 def row_nanoseconds(d: int) -> float:
     """Return the rough cost of learning a row."""
     return 20.0 + 4.0 * d + 0.15 * d * d
+
+
+def run_targets(states: list[Floats], rows: Rows, record: Record) -> int:
+    """Like `run`, from Python, with a state for each target and targets first in the record."""
+    n, d = rows.X.n, rows.X.d
+    step, learnt = max(1, int(_CALL_NANOSECONDS / row_nanoseconds(d))), [0] * len(states)
+
+    def task(start: int, stop: int, k: int) -> None:
+        X, y, w = rows_between(rows, start, stop)
+        part = Record(record.outputs[k, start:stop], record.coef[k, start:stop])
+        target = Rows(X, columns_between(y, k, k + 1), w)
+        learnt[k] += run(states[k], target, part, new_scratch(run_space(n, d)))
+
+    for start in range(0, n, step):
+        stop = min(n, start + step)
+        run_parts(functools.partial(task, start, stop), len(states))
+        if min(learnt) < stop:
+            break
+    return min(learnt)

@@ -1,0 +1,196 @@
+"""One row's update: Gentleman's square-root-free Givens rotations, a vector of them at a time.
+
+With x and y centred on the running means, solve Uᵀz = x. The prediction is z·θ. Rotation k sees
+the row with weight wₖ = 1 / (1/w + 1/(λ Σw) + Σᵢ₍ₖ zᵢ² / λDᵢ), and does
+
+    Dₖ ← λDₖ + wₖzₖ²,   c = λDₖ(old) / Dₖ,   s = wₖzₖ / Dₖ,   [Uₖ θₖ] ← c [Uₖ θₖ] + s [x y]⁽ᵏ⁾
+
+where [x y]⁽ᵏ⁾ is the row less its first k pivots. Every rotation is planned before any is applied,
+so a refused row changes nothing.
+"""
+
+import math
+from typing import Any
+
+from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.moments import EPSILON
+from fastreg_kernels.rls.state import (
+    DIAGONAL,
+    FADE,
+    FORGETTING,
+    MEMORY,
+    NOISE,
+    OFFSET,
+    ORIGIN,
+    ROUNDING,
+    THETA,
+    Y_OFFSET,
+    Y_ORIGIN,
+    column_at,
+    vector_at,
+)
+from fastreg_kernels.scratch import LINE, Floats, view
+from fastreg_kernels.simd import (
+    LANES,
+    VECTOR,
+    Vector,
+    address,
+    bits,
+    first_lanes,
+    fma,
+    lane,
+    load,
+    primitive,
+    select,
+    shuffle,
+    splat,
+    store,
+    total,
+    vector,
+)
+
+LARGEST_VALUE = 1e130
+"""Values past this, or a column's first below its reciprocal, leave no room for their squares."""
+# Forgetting stops here, short of underflow.
+FLOOR = 1e-290
+# Squares this far above a column's own rounding are above what other columns pass on, too.
+_CLEAR = 1e12
+# Each row adds about this rounding to U, and the memory tells how many rows add up.
+_DRIFT = 4 * EPSILON
+# A column with only rounding to offer for this much forgetting has its rounding ignored.
+_FADED = 0.5
+# After this much, it is no longer identified: its slope is pinned, and its D is held.
+LOST = 1e-20
+
+Z, NEW_NOISE, COSINE, SINE, NEW_DIAGONAL, NEW_FADE, WORK_ROWS = range(7)
+"""The rows of `work`, which is (`WORK_ROWS`, space(d))."""
+
+
+@primitive(vector)
+def sums_before(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``sums_before(v)``: in each lane, the sum of the lanes below it."""
+
+    def shifted(value: Any, by: int) -> Any:
+        return shuffle(builder, VECTOR(None), value, list(range(LANES - by, 2 * LANES - by)))
+
+    # Four shifts side by side, then one more, wait less than a shift for each power of two.
+    terms = [shifted(args[0], min(by, LANES)) for by in (1, 2, 3, 4)]
+    sums = builder.fadd(builder.fadd(*terms[:2]), builder.fadd(*terms[2:]))
+    return builder.fadd(sums, shifted(sums, 4)) if LANES > 4 else sums
+
+
+@inline
+def forgotten(v: Vector, forgetting: float) -> Vector:
+    return select(v * forgetting > FLOOR, v * forgetting, v)
+
+
+@inline
+def centred_row(state: Floats, x: Floats, j: int) -> Vector:
+    d = len(x)
+    shifted = load(x, j, d - j) - load(state, vector_at(ORIGIN, d) + j)
+    return shifted - load(state, vector_at(OFFSET, d) + j)
+
+
+@inline
+def _substitute(state: Floats, x: Floats, j: int, work: Floats) -> Vector:
+    """Fill one vector of `Z`, from column j on, and return it."""
+    d, panel = len(x), column_at(j, len(x))
+    z, odd = centred_row(state, x, j), splat(0.0)
+    for pair in range(j >> 1):  # Two sums, since each waits on its own last term.
+        i = 2 * pair
+        z = fma(-load(state, panel + LINE * i), work[Z, i], z)
+        odd = fma(-load(state, panel + LINE * (i + 1)), work[Z, i + 1], odd)
+    z += odd
+    for k in range(LANES - 1):
+        if j + k + 1 < d:
+            z = fma(-load(state, panel + LINE * (j + k)), lane(z, k), z)
+    store(work, (Z, j), z)
+    return z
+
+
+@inline
+def _inherited_noise(state: Floats, d: int, j: int) -> Vector:
+    """Return Σᵢ noiseᵢ Uᵢₖ²: the rounding that earlier columns pass on to those from j on."""
+    noises, noise = view(0.0, address(state, vector_at(NOISE, d)), (d,)), splat(0.0)
+    for i in range(min(j + LANES, d) - 1):
+        u = load(state, column_at(j, d) + LINE * i)
+        noise += u * noises[i] * u
+    return noise
+
+
+@inline
+def _careful_rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
+    """Like `_rotations`, where a lane takes all of the row, or leaves another below `bar`."""
+    kept, shares = z * z > bar * resistance, z * z / D
+    while True:
+        taken = select(kept, shares, 0.0)
+        before = resistance + sums_before(taken)
+        news = z / before * z
+        wrong = kept & (news <= bar)
+        if not bits(wrong):
+            c, s = select(kept, D / (D + news), 1.0), select(kept, z / before / (D + news), 0.0)
+            return c, s, select(kept, news, 0.0), lane(before + taken, LANES - 1)
+        kept = kept & ~(wrong & (sums_before(select(wrong, splat(1.0), 0.0)) == 0.0))
+
+
+@inline
+def _rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
+    """Return c, s, wₖzₖ² and the last 1/wₖ, from the first 1/wₖ, which is `resistance`.
+
+    A lane whose wₖzₖ² is not above `bar` is not rotated. One whose D is zero takes all the weight
+    that the row has left: that is the exact start.
+    """
+    kept, ratio = z * z > bar * resistance, z * (1.0 / D)
+    taken = select(kept, z * ratio, 0.0)
+    before = resistance + sums_before(taken)
+    after = before + taken
+    if bits((kept & (z * z <= bar * before)) | ~(after < math.inf)):
+        return _careful_rotations(resistance, z, D, bar)
+    s, news = select(kept, ratio, 0.0) / after, select(kept, z, 0.0) / before * z
+    return before / after, s, news, lane(after, LANES - 1)
+
+
+@inline
+def plan(state: Floats, x: Floats, weight: float, resistance: float, work: Floats) -> float:
+    """Fill `work`, and return z·θ, or NaN if the row is out of range."""
+    d, forgetting, drift = len(x), state[FORGETTING], (_DRIFT * state[MEMORY]) ** 2
+    fitted, refused = splat(0.0), 0
+    for j in range(0, d, LANES):
+        z = _substitute(state, x, j, work)
+        fitted = fma(z, load(state, vector_at(THETA, d) + j), fitted)
+        D, fade = load(state, vector_at(DIAGONAL, d) + j), load(state, vector_at(FADE, d) + j)
+        noise = forgotten(load(state, vector_at(NOISE, d) + j), forgetting)
+        size = abs(load(x, j, d - j))
+        too_small = (D + noise == 0.0) & (size > 0.0) & (size < 1.0 / LARGEST_VALUE)
+        squares = weight * size * size
+        rounding = squares * (load(state, vector_at(ROUNDING, d) + j) + drift)
+        noise = select(rounding > noise, rounding, noise)
+        D, level = select(fade > LOST, forgotten(D, forgetting), D), noise + FLOOR
+        clear = (z * z > level * resistance * _CLEAR) & (level * _CLEAR < D) & (fade >= _FADED)
+        if bits(first_lanes(d - j) & ~clear):
+            level += _inherited_noise(state, d, j)
+        bar = select((fade < _FADED) | (level >= D), level, -1.0)
+        c, s, news, resistance = _rotations(resistance, z, D, bar)
+        store(work, (COSINE, j), c)
+        store(work, (SINE, j), s)
+        store(work, (NEW_DIAGONAL, j), D + news)
+        store(work, (NEW_NOISE, j), noise)
+        store(work, (NEW_FADE, j), select(news > level, 1.0, forgotten(fade, forgetting)))
+        in_range = (size < LARGEST_VALUE) & (squares < LARGEST_VALUE**2) & (D + news < math.inf)
+        refused |= bits(too_small | ~in_range)
+    return math.nan if refused else total(fitted)
+
+
+@jitable
+def fitted_value(state: Floats, x: Floats, work: Floats) -> float:
+    """Return z·θ: the prediction for a contiguous x, less y's mean."""
+    fitted = splat(0.0)
+    for j in range(0, len(x), LANES):
+        theta = load(state, vector_at(THETA, len(x)) + j)
+        fitted = fma(_substitute(state, x, j, work), theta, fitted)
+    return total(fitted)
+
+
+@inline
+def prediction_from(state: Floats, fitted: float) -> float:
+    return state[Y_ORIGIN] + (state[Y_OFFSET] + fitted)
