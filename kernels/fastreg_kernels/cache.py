@@ -88,13 +88,15 @@ def _announce() -> None:
 class KernelCache(NullCache):
     """Stores and finds the compiled signatures of one function."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], flags: dict[str, Any]) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
+        self._flags = sorted(flags.items())  # One function may be compiled under two sets.
 
     def _paths(self, signature: Any, context: Any) -> list[Path]:
         key = (
             source_stamp(),
             self._name,
+            self._flags,
             [str(argument) for argument in sigutils.normalize_signature(signature)[0]],
             context.codegen().magic_tuple(),
             (sys.version, numba.__version__, llvmlite.__version__, np.__version__),

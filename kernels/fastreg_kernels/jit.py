@@ -43,7 +43,7 @@ class Kernel(CPUDispatcher):
 
     def __init__(self, function: Callable[..., Any], **flags: bool) -> None:
         super().__init__(function, targetoptions=_FLAGS | flags)
-        self._cache = KernelCache(function)
+        self._cache = KernelCache(function, _FLAGS | flags)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Type a compiled call, without a further copy for each constant argument."""
