@@ -138,7 +138,8 @@ class Cells:
         cells = text.drop_nulls()
         if cells.is_empty():
             return text.cast(pl.Datetime("us"))
-        if self._date_format is None and not re.match(r"\d{4}[-/.]", cells[0]):
+        year_first = re.match(r"\d{4}[-/.]", cells[0])
+        if self._date_format is None and not year_first and looks_like_dates(cells[:1]):
             self._date_format = self._only_date_format(cells)
         try:
             times = text.str.to_datetime(

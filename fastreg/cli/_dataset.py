@@ -61,7 +61,7 @@ class Dataset:
     ) -> None:
         self.table, self._report = table, report
         self._cells = Cells(table, reading)
-        self._assign(roles)
+        self._assign(roles, dated=reading.date_format is not None)
         self.left_out: dict[str, str] = {}
         self.n_read = self.n_dropped = 0
         self.missing: Counter[str] = Counter()
@@ -123,7 +123,7 @@ class Dataset:
     def _missing_counts(self) -> str:
         return ", ".join(f"{n:,} in {quoted(name)}" for name, n in self.missing.most_common())
 
-    def _assign(self, roles: Roles) -> None:
+    def _assign(self, roles: Roles, dated: bool) -> None:
         table = self.table
         self.target = table.key(roles.target)
         self._weights, self.by, self.time = (
@@ -135,9 +135,10 @@ class Dataset:
         self._categorical = table.keys(roles.categorical)
         if len(set(self._special)) < len(self._special):
             raise ValueError("--target, --weights, --by and --time must name different columns")
+        numeric_time = self.time in self._cells.numeric and not dated
         for key in set(self._special) & {*named, *self._categorical}:
             # Only a numeric time can also be a feature: a trend.
-            if key != self.time or key not in self._cells.numeric or key in self._categorical:
+            if key != self.time or not numeric_time or key in self._categorical:
                 raise ValueError(
                     f"column {quoted(table.names[key])} has another role, so it cannot be a feature"
                 )
@@ -156,8 +157,10 @@ class Dataset:
             and (reason := self._reason_by_name(key))
         }
         self._features = [key for key in self._features if key not in self._unwanted]
-        optional = {*self._features, self.time} & self._cells.numeric
-        numeric = {self.target, self._weights, *optional}.difference(self._categorical)
+        numeric = self._cells.numeric.intersection(self._features).difference(self._categorical)
+        numeric.update(key for key in self._special if key not in (self.by, self.time))
+        if self.time and numeric_time:
+            numeric.add(self.time)
         self._numeric = [key for key in table.names if key in numeric]
 
     def _reason_by_name(self, key: str) -> str | None:

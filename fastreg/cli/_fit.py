@@ -34,6 +34,8 @@ def run_fit(
             _diagnose(fit, outputs.diagnostics)
         else:
             fit = _fit_stream(data, settings)
+    if settings.components and fit.model.n_components_ < settings.components:
+        notice(f"the data supports only {counted(fit.model.n_components_, 'component')}")
     if outputs.model:
         save_model(fit.model, outputs.model, data.design, reading)
     write_fit(fit, data, outputs)

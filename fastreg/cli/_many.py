@@ -130,7 +130,13 @@ def _window(text: str, times: pl.Series | None) -> int | float | timedelta:
         except OverflowError:
             raise ValueError(f"--window {text} is too long a span") from None
     if unit:
-        raise ValueError(f"--window {text} is a span of time, so it needs dates in --time")
+        raise ValueError(
+            f"--window {text} is a span of time, so it needs dates in --time. Dates that look "
+            "like numbers need --date-format, such as %Y%m%d"
+        )
     if times is None and not size.is_integer():
         raise ValueError(f"--window {text} is not a whole number of rows")
-    return int(size) if times is None else size
+    if times is None:
+        return int(size)
+    notice(f"--time holds numbers, so the window is a span of {size:g} in them, not rows")
+    return size

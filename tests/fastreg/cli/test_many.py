@@ -62,6 +62,12 @@ def test_an_ambiguous_date_is_not_guessed(command):
     assert (fits[2]["t"], fits[2]["coef"]) == ("2024-02-03", pytest.approx({"x": 1}))
 
 
+def test_dates_may_look_like_numbers(command):
+    text = "t,x,y\n20240130,1,2\n20240131,2,5\n20240201,3,6\n"
+    fits = command.fit(text, "--time=t", "--window=2d", "--date-format=%Y%m%d")["fits"]
+    assert fits[2]["coef"] == pytest.approx({"x": 1})
+
+
 @pytest.mark.parametrize("window", ["0", "-3", "2.5", "3d", "soon"])
 def test_a_bad_window_is_refused(command, frame, window):
     assert "--window" in command.refusal(frame.to_csv(index=False), f"--window={window}")
