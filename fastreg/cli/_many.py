@@ -92,8 +92,8 @@ def _fit(model: Any, data: Dataset, window: str | None) -> tuple[pl.DataFrame, A
         keys = pl.Series(sorted_levels(names[data.by], frame[data.by].unique()))
         groups = frame[data.by].cast(pl.Enum(keys)).to_physical().to_numpy()
         if window is None:
-            fits = fr.fit_groups(model, X, y, groups, sample_weight=weight, stats=True)
-            return pl.DataFrame({names[data.by]: keys}), fits, np.arange(len(keys))
+            each = fr.fit_groups(model, X, y, groups, sample_weight=weight, stats=True)
+            return pl.DataFrame({names[data.by]: keys}), each, np.arange(len(keys))
 
     times = frame[data.time] if data.time else None
     fits = fr.fit_rolling(

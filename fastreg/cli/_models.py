@@ -49,18 +49,18 @@ def tuned(settings: Settings, rows: Rows) -> Settings:
     if len(rows.y) < _FEWEST_ROWS_TO_TUNE:
         option = "--alpha" if ridge else "--components"
         raise ValueError(f"cannot cross-validate on {counted(len(rows.y), 'row')}; give {option}")
-    folds = list(_shuffled_folds(len(rows.y), settings.seed))
+    folds = _shuffled_folds(len(rows.y), settings.seed)
     if ridge:
-        search = fr.RidgeCV(fit_intercept=settings.intercept, cv=folds).fit(*rows)
-        return settings._replace(alpha=float(search.alpha_))
+        alpha = fr.RidgeCV(fit_intercept=settings.intercept, cv=folds).fit(*rows).alpha_
+        return settings._replace(alpha=float(alpha))
     search = fr.PLSRegressionCV(scale=settings.scale, cv=folds).fit(*rows)
     return settings._replace(components=max(int(search.n_components_), 1))
 
 
 def _shuffled_folds(n: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    fold = np.random.default_rng(seed).permutation(n) % FOLDS
+    fold = np.random.default_rng(seed).permutation((np.arange(n) % FOLDS).astype(np.uint8))
     for k in range(min(FOLDS, n)):
-        yield np.flatnonzero(fold != k), np.flatnonzero(fold == k)
+        yield fold != k, fold == k
 
 
 def model_for(settings: Settings) -> Any:

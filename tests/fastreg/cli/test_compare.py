@@ -1,10 +1,12 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import fastreg as fr
+from fastreg._compare import study
 
 
 def without_times(value):
@@ -36,6 +38,13 @@ def test_the_report_keeps_names_as_text(command, frame):
     page = Path("r.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;$y^$" in page
     assert name not in page
+
+
+def test_without_a_file_it_runs_the_study(command, monkeypatch):
+    monkeypatch.setattr(study, "run_study", partial(study.run_study, seeds=2))
+    monkeypatch.setattr(study, "DIALS", study.DIALS[:1])
+    result = json.loads(command.ok("compare", "--json", "--seed", 4).stdout)
+    assert (result["seeds"], result["scenarios"][0]["name"]) == ([4, 5], "Linear")
 
 
 def test_incomplete_arguments_are_refused(command, frame):
