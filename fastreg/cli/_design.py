@@ -69,9 +69,9 @@ def sorted_levels(name: str, labels: Iterable[str]) -> list[str]:
     values = levels.cast(pl.Float64, strict=False)
     if not values.has_nulls():
         levels = levels.gather(values.arg_sort())
-    spellings = Counter(level.casefold() for level in levels)
-    if alike := [level for level in levels if spellings[level.casefold()] > 1]:
-        notice(f"{quoted(name)} has separate levels that differ only in case: {listed(alike)}")
+    folded = levels.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    if alike := levels.filter(folded.is_duplicated()).to_list():
+        notice(f"{quoted(name)} has separate levels that look alike: {listed(alike)}")
     return levels.to_list()
 
 

@@ -56,6 +56,11 @@ def test_the_first_sorted_level_is_the_baseline(command):
     assert command.fit(text, "--categorical", "g")["coef"] == pytest.approx({"g=10": 2})
 
 
+@pytest.mark.parametrize("slip", ["Flat", "flat.", "ｆｌａｔ"])
+def test_levels_that_look_alike_get_a_notice(command, slip):
+    assert "look alike" in command.fit(table(g=lambda k: "flat" if k else slip))["notices"]
+
+
 def test_columns_that_are_no_features_are_left_out_with_a_notice(command):
     text = table(
         HouseId=lambda k: k * k,

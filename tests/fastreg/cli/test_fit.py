@@ -65,6 +65,18 @@ def test_each_method_matches_a_peer(command, small_blocks, frame, options, peer,
     assert fit["metrics"]["mae"] == pytest.approx(np.average(abs(errors), weights=frame.w))
 
 
+def test_robust_standard_errors_can_be_asked_for(command, frame):
+    fit = command.fit(frame.to_csv(index=False), "--cov-type", "hc3")
+    truth = sm.OLS(frame.pop("y"), sm.add_constant(frame)).fit(cov_type="HC3")
+    assert [term["std_err"] for term in fit["terms"]] == pytest.approx(truth.bse.tolist())
+
+
+def test_the_most_influential_row_is_numbered_as_in_the_file(command, frame):
+    frame.loc[3, "a"], frame.loc[50, "y"] = np.nan, 1e3
+    path = command.file(frame.to_csv(index=False))
+    assert "Most influential row: 52 " in command.ok("fit", path, "--target", "y").stdout
+
+
 @pytest.mark.parametrize("memory", [(), STREAM], ids=["held", "streamed"])
 @pytest.mark.parametrize("scale", [True, False])
 def test_pls_matches_a_peer(command, small_blocks, frame, scale, memory):
