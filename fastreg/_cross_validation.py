@@ -47,10 +47,13 @@ class Candidates(NamedTuple):
 class Validation:
     """Checked training data with its folds. `rows` has y times `unit`, which keeps it in range."""
 
+    merged: Floats | None = None
+    """The moments of all rows in the folds' `order`, if scoring has come by them."""
+
     def __init__(self, cv: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         self.data = table, targets, weights, _ = check_training(X, y, sample_weight)
         (n, d), self.weight_scale = table.shape, 1.0
-        check_memory(3 * _MOST_GROUPS * d * d if n >= d else 6 * n * d)
+        check_memory(2 * _MOST_GROUPS * d * d if n >= d else 6 * n * d)
         check_same_order(X=X, groups=groups)
         values = np.asarray(targets).reshape(n, -1)
         if weights is not None:
@@ -154,19 +157,25 @@ class _Merger(NamedTuple):
         return moments
 
     def _squares(self, first: int, stop: int, outside: Floats | None) -> Floats:
-        """Score folds first … stop − 1, given the moments of the rows that are in none of them."""
+        """Score folds first … stop − 1, given the moments of the rows that are in none of them.
+
+        Those are overwritten.
+        """
         count, validation = min(stop - first, _MOST_GROUPS), self.validation
         cuts = [first + (stop - first) * i // count for i in range(count + 1)]
         edges = self.folds.bounds[cuts]
         own = validation._each(lambda i: self._measure(edges[i], edges[i + 1]), count)
-        before, after = [outside], [None]
+        before = [outside]
         for i in range(count - 1):
-            before.append(_merged(before[-1], own[i]))
-            after.append(_merged(after[-1], own[-1 - i]))
-        del own
+            before.append(_absorb(own[i].copy(), before[i]))
+        after = [*own, None]
+        for i in range(count - 2, -1, -1):
+            _absorb(after[i], after[i + 1])
+        if outside is None:
+            validation.merged = after[0]
 
         def score(i: int) -> Floats:
-            others = _merged(before[i], after[-1 - i])
+            others = _absorb(before[i], after[i + 1])
             if cuts[i + 1] - cuts[i] > 1:
                 return self._squares(cuts[i], cuts[i + 1], others)
             return validation._score(self.candidates.from_moments(others), self.folds.test(cuts[i]))
@@ -176,15 +185,14 @@ class _Merger(NamedTuple):
         return np.sum(validation._each(score, count), axis=0)
 
 
-def _merged(first: Any, second: Any) -> Any:
-    """Return the moments of both sets of rows, of which one may be None."""
-    if first is None or second is None:
-        return second if first is None else first
-    total, d = first.copy(), len(first) - HEAD
-    # A merge may change the units of its part, which other folds share.
-    same_units = (first[SCALE] == second[SCALE]).all() and first[WEIGHT_SCALE] == second[
-        WEIGHT_SCALE
-    ]
-    scratch = new_scratch(merge_space(d, first.shape[1] - d))
-    merge_moments(total, second if same_units else second.copy(), scratch)
+def _absorb(total: Any, part: Any) -> Any:
+    """Merge moments into `total` and return it, or return the other if one is None."""
+    if total is None or part is None:
+        return part if total is None else total
+    # A merge may change the units of its part, which other folds still need.
+    same_units = total[SCALE].tobytes() == part[SCALE].tobytes()
+    if not same_units or total[WEIGHT_SCALE] != part[WEIGHT_SCALE]:
+        part = part.copy()
+    d = len(total) - HEAD
+    merge_moments(total, part, np.empty(merge_space(d, total.shape[1] - d)))
     return total

@@ -234,7 +234,8 @@ class Latent(Model):
         unexplained = max(1.0 - self.x_variance_ratio_.sum(), _LEAST_UNEXPLAINED)
         expected = squares * unexplained * (n + k + 1) / freedom
         variation = self._variation if self._moments is None else self._normal_variation(freedom)
-        degrees = 2.0 / max(variation, 2.0 / d)
+        # The error of the loadings adds to Q in step with a sample's leverage, which varies too.
+        degrees = 2.0 / (max(variation, 2.0 / d) + 2.0 * k / n**2)
         return t2, expected * chdtri(degrees, 1.0 - level) / degrees
 
     def _normal_variation(self, freedom: float) -> float:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._chunks import Chunk, Chunked
-from fastreg._inputs import check_training, refuse_values, rows_of
+from fastreg._inputs import OUT_OF_RANGE, check_training, refuse_values, rows_of
 from fastreg._latent import Latent
 from fastreg._settings import check_count, check_flag
 from fastreg_kernels.gram import gram_nanoseconds
@@ -137,5 +137,5 @@ class PLSRegression(Latent, Chunked):
         setting, (d, t) = self._setting(), chunk.shape
         path = np.empty((1, t, 1 + d))
         if not (fitted := calibrate_moments(chunk.moments, setting, path)):
-            raise ValueError("the fit leaves float64's range; rescale X or y")
+            raise ValueError(OUT_OF_RANGE)
         self._keep_components(*fitted, setting, path[0], chunk.one_target, chunk.names)

@@ -10,7 +10,10 @@ from fastreg._inputs import rows_of
 from fastreg._latent import Latent
 from fastreg._pls import calibrate, calibrate_moments, check_setting
 from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import COUNT
+from fastreg_kernels.pls.components import Calibration
 from fastreg_kernels.pls.driver import Setting, most_components
+from fastreg_kernels.pls.extraction import Extraction
 from fastreg_kernels.scratch import Floats, check_memory
 
 _DEFAULT_MOST = 30
@@ -42,6 +45,18 @@ def _errors(validation: Validation, setting: Setting) -> tuple[Floats, int]:
     errors = validation.mean_squares(squares)
     errors[errors <= errors.min() * (1.0 + _TIE)] = errors.min()
     return errors, max(supported)
+
+
+def _fit_all_rows(
+    validation: Validation, setting: Setting, path: Floats
+) -> tuple[Calibration, Extraction]:
+    X, y, w, _ = validation.data
+    moments = validation.merged
+    if moments is not None and moments[COUNT] == X.shape[0] and validation.unit == 1.0:
+        fitted = calibrate_moments(moments, setting, path)
+        if fitted and fitted[1].accurate:
+            return fitted
+    return calibrate(rows_of(X, y, w), setting, path, survey=True) or validation.refuse()
 
 
 class PLSRegressionCV(Latent):
@@ -98,7 +113,7 @@ class PLSRegressionCV(Latent):
         cap = _DEFAULT_MOST if by_default else self.max_components
         setting = check_setting("max_components", cap, self.scale)
         validation = Validation(self.cv, X, y, sample_weight, groups)
-        X, y, w, names = validation.data
+        X, y, _, names = validation.data
         n, d = validation.folds.most_training_rows(), X.shape[1]
         tried = max(most_components(n, d, setting), 1)
         errors, supported = _errors(validation, Setting(tried, setting.scale))
@@ -111,7 +126,7 @@ class PLSRegressionCV(Latent):
                 stacklevel=2,
             )
         path = np.empty((1, validation.rows.y.d, 1 + d))
-        fitted = calibrate(rows_of(X, y, w), best, path, survey=True) or validation.refuse()
+        fitted = _fit_all_rows(validation, best, path)
         self._keep_components(*fitted, best, path[0], y.ndim == 1, names)
         self.cv_errors_ = validation.in_units_of_y(errors)
         return self

@@ -6,7 +6,7 @@ Cross-products that prove too coarse for a late component give way to a factor f
 from typing import NamedTuple
 
 from fastreg_kernels.householder import factor_rows, factor_rows_space
-from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.jit import driver, inline, jitable
 from fastreg_kernels.least_squares.ladder import moments_shape
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import FACTOR, FORM, HEAD, measure, measure_space
@@ -50,7 +50,7 @@ def calibration_space(n: int, d: int, t: int, setting: Setting) -> int:
     return space(moments_shape(n, d, t)[0] * (d + t)) + space(d + t) + components
 
 
-@jitable
+@driver
 def solve(calibration: Calibration, scale: bool, scratch: Floats) -> Extraction:
     """Fill the units and components from the moments, in either form; see `from_moments_space`."""
     moments, units, components = calibration
@@ -61,7 +61,7 @@ def solve(calibration: Calibration, scale: bool, scratch: Floats) -> Extraction:
     return from_products(calibration, scale, scratch)
 
 
-@jitable
+@driver
 def fit(
     rows: Rows, scale: bool, survey: bool, calibration: Calibration, scratch: Floats
 ) -> tuple[Status, Extraction]:
@@ -88,7 +88,7 @@ def fit_space(n: int, d: int, t: int, setting: Setting) -> int:
     return max(measure_space(n, d, t, side), tall, wide)
 
 
-@jitable
+@driver
 def fit_coef(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> Status:
     """Fill coef, (t, 1 + d) with the intercept first, from one or more rows.
 

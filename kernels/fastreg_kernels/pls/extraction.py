@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.matrix import Rows, columns_between, matrix
 from fastreg_kernels.moments import HEAD, OFFSET, WEIGHT, mean
 from fastreg_kernels.pls.components import (
@@ -15,9 +15,9 @@ from fastreg_kernels.pls.components import (
     standardise,
     work_space,
 )
-from fastreg_kernels.pls.sweep import COPY_SPACE, Design, centred, copy_rows, row_address, sweep
+from fastreg_kernels.pls.sweep import COPY_SPACE, Design, copy_rows, row_address, sweep
 from fastreg_kernels.pls.vectors import add_multiple, inner, set_product
-from fastreg_kernels.reading import cell, is_dense
+from fastreg_kernels.reading import cell, is_dense, read_vector
 from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
 from fastreg_kernels.simd import LANES, fma, load, splat, store, total
 
@@ -25,6 +25,8 @@ from fastreg_kernels.simd import LANES, fma, load, splat, store, total
 _SURVEYED_ROWS = 64
 # A row with less freedom than this, 1 − leverage, is fitted exactly and tells nothing.
 _LEAST_FREEDOM = 1e-8
+# Rows that fit in the second-level cache are worth copying, to align them with its lines.
+_CACHED_VALUES = 1 << 16
 
 
 class Extraction(NamedTuple):
@@ -79,16 +81,24 @@ def from_products(calibration: Calibration, scale: bool, scratch: Floats) -> Ext
 
 
 @kernel
-def _to_standard_units(S: Floats, units: Floats) -> None:
-    for k in range(len(S)):
-        set_product(S[k], S[k], units)
+def _scale_columns(A: Floats, factors: Floats) -> None:
+    for i in range(len(A)):
+        set_product(A[i, : len(factors)], A[i], factors)
 
 
-@jitable
+@kernel
+def _has_plain_units(moments: Floats) -> bool:
+    plain = True
+    for scale in moments[SCALE]:
+        plain &= scale == 1.0
+    return plain
+
+
+@driver
 def _from_design(Z: Design, calibration: Calibration, work: Work) -> int:
     """Extract from rows, whose targets are in `work.Y`, and return the count."""
     sweep(Z, work.r[:0], work.Y, work.S)
-    _to_standard_units(work.S, calibration.units)
+    _scale_columns(work.S, calibration.units[: Z.X.d])
     for a in range(len(calibration.components)):
         if not propose(calibration, a, work):
             return a
@@ -104,30 +114,30 @@ def from_factor(calibration: Calibration, scale: bool, scratch: Floats) -> Extra
     moments, units, components = calibration
     d = len(moments) - HEAD
     work, scratch = carve_work(d, d, len(units) - d, len(components), scratch)
-    frame, scratch = carve(scratch, (2, d))
+    means, scratch = carve(scratch, (d,))
+    roots, scratch = carve(scratch, (d,))
     standardise(moments, scale, units, work)
-    fill(frame[ORIGIN], 0.0)
-    fill(frame[SCALE], 1.0)
+    fill(means, 0.0)
+    fill(roots, 1.0)
     for k in range(len(work.Y)):
         for i in range(d):
             work.Y[k, i] = moments[HEAD + i, d + k] * units[d + k]
-    Z = Design(columns_between(matrix(moments[HEAD:]), 0, d), frame, frame[SCALE])
+    Z = Design(columns_between(matrix(moments[HEAD:]), 0, d), means, roots)
     return Extraction(_from_design(Z, calibration, work), True, 0.0)
 
 
 @jitable
 def from_moments_space(d: int, t: int, k: int) -> int:
-    return work_space(d, d, t, k) + space(2 * d)
+    return work_space(d, d, t, k) + 2 * space(d)
 
 
 @kernel
 def _read_targets(rows: Rows, Z: Design, calibration: Calibration, Y: Floats) -> None:
-    """Fill Z's frame and roots, and Y with the weighted, centred targets in standard units."""
+    """Fill Z's means and roots, and Y with the weighted, centred targets in standard units."""
     (moments, units, _), n, d = calibration, rows.X.n, rows.X.d
     read_root_weights(rows.w, 0, n, moments[WEIGHT_SCALE], Z.roots)
-    copy(Z.frame[SCALE], moments[SCALE, :d])
-    copy(Z.frame[ORIGIN], moments[ORIGIN, :d])
-    add_multiple(Z.frame[ORIGIN], 1.0, moments[OFFSET])
+    copy(Z.means, moments[ORIGIN, :d])
+    add_multiple(Z.means, 1.0, moments[OFFSET])
     for k in range(len(Y)):
         for i in range(n):
             value = cell(rows.y, i, k) * moments[SCALE, d + k] - mean(moments, d + k)
@@ -152,7 +162,8 @@ def _survey(Z: Design, calibration: Calibration, count: int, work: Work) -> floa
             continue
         row, size = row_address(Z.X, i), splat(0.0)
         for j in range(0, d, LANES):
-            residual = centred(Z, row, j) * load(units, j, d - j) * root
+            x = read_vector(row + j * Z.X.column_step, Z.X.kind, d - j)
+            residual = (x - load(Z.means, j, d - j)) * load(units, j, d - j) * root
             for a in range(count):
                 residual = fma(-T[a, i], load(components, (a, 2 * d + j), d - j), residual)
             size = fma(residual, residual, size)
@@ -163,22 +174,25 @@ def _survey(Z: Design, calibration: Calibration, count: int, work: Work) -> floa
     return max(rows * squares / (sums * sums) - 1.0, 0.0) * rows / (rows - 1)
 
 
-@jitable
+@driver
 def from_rows(
     rows: Rows, calibration: Calibration, scale: bool, survey: bool, scratch: Floats
 ) -> Extraction:
     """Extract from rows whose moments are measured, in one pass a component."""
     X, t, k = rows.X, rows.y.d, len(calibration.components)
-    n, d, dense = X.n, X.d, is_dense(X.kind, X.column_step)
-    scratch = reserve(scratch, from_rows_space(n, d, t, k, dense))
+    n, d, plain = X.n, X.d, _has_plain_units(calibration.moments)
+    in_place = plain and is_dense(X.kind, X.column_step) and n * d > _CACHED_VALUES
+    scratch = reserve(scratch, from_rows_space(n, d, t, k, in_place))
     work, scratch = carve_work(n, d, t, k, scratch)
-    frame, scratch = carve(scratch, (2, d))
+    means, scratch = carve(scratch, (d,))
     roots, scratch = carve(scratch, (padded(n),))
-    if not dense:
+    if not in_place:
         converted, scratch = carve(scratch, (n, pitch(d)))
         copy_rows(X, converted, scratch)
+        if not plain:
+            _scale_columns(converted, calibration.moments[SCALE, :d])
         X = columns_between(matrix(converted), 0, d)
-    Z = Design(X, frame, roots)
+    Z = Design(X, means, roots)
     standardise(calibration.moments, scale, calibration.units, work)
     _read_targets(rows, Z, calibration, work.Y)
     count = _from_design(Z, calibration, work)
@@ -186,6 +200,6 @@ def from_rows(
 
 
 @jitable
-def from_rows_space(n: int, d: int, t: int, k: int, dense: bool) -> int:
-    converted = 0 if dense else space(n * pitch(d)) + COPY_SPACE
-    return work_space(n, d, t, k) + space(2 * d) + space(n) + converted
+def from_rows_space(n: int, d: int, t: int, k: int, in_place: bool) -> int:
+    converted = 0 if in_place else space(n * pitch(d)) + COPY_SPACE
+    return work_space(n, d, t, k) + space(d) + space(n) + converted

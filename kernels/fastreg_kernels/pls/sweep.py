@@ -4,28 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import in_python, inline, kernel
-from fastreg_kernels.matrix import Matrix, columns_between
-from fastreg_kernels.reading import BLOCK, read_block, read_vector, stored_row
+from fastreg_kernels.matrix import FLOAT64, Matrix, columns_between
+from fastreg_kernels.reading import BLOCK, is_dense, read_block, read_vector, stored_row
 from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
-from fastreg_kernels.simd import LANES, Vector, address, fma, load, prefetch, splat, store, total
+from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
 from fastreg_kernels.threads import part_count, run_parts
 from fastreg_kernels.tile import transposed
 
 # Rows that share each load of r, and stay in cache between the two products.
 _GROUP = 4
-_VALUE_NANOSECONDS = 0.15
+_VALUE_NANOSECONDS = 0.08
 _MOST_PARTS = 16
 COPY_SPACE = LANES * BLOCK
 
+Group = tuple[int, int, int, int]
+
 
 class Design(NamedTuple):
-    """Z = roots · (X · scale − origin), for an X whose rows are dense."""
+    """Z = roots · (X − means), for an X in working units whose rows are dense."""
 
     X: Matrix
-    frame: Floats
-    """(2, d): the rows `ORIGIN` and `SCALE`."""
+    means: Floats
     roots: Floats
 
 
@@ -35,61 +35,62 @@ def row_address(X: Matrix, i: int) -> int:
 
 
 @inline
-def centred(Z: Design, row: int, j: int) -> Vector:
-    """Return columns j … of the row at that address, unweighted, and zeros past the last."""
-    X, left = Z.X, Z.X.d - j
-    x = read_vector(row + j * X.column_step, X.kind, left)
-    return fma(x, load(Z.frame, (SCALE, j), left), -load(Z.frame, (ORIGIN, j), left))
+def _group(Z: Design, i: int, start: int, stop: int) -> Group:
+    """Return the addresses of rows i …; the nearest from start to stop stands in for any other."""
+    a = b = c = d = 0
+    for k in range(i, i + _GROUP):
+        a, b, c, d = b, c, d, row_address(Z.X, max(start, min(k, stop - 1)))
+    return a, b, c, d
 
 
 @inline
-def _group(X: Matrix, i: int, stop: int) -> tuple[int, int, int, int]:
-    """Return the addresses of rows i …; the one before `stop` stands in for any beyond it."""
-    last = stop - 1
-    return (
-        row_address(X, min(i, last)),
-        row_address(X, min(i + 1, last)),
-        row_address(X, min(i + 2, last)),
-        row_address(X, min(i + 3, last)),
-    )
-
-
-@inline
-def _score(Z: Design, i: int, stop: int, r: Floats, scores: Floats) -> None:
-    rows = _group(Z.X, i, stop)
-    a = b = c = d = splat(0.0)
-    for j in range(0, len(r), LANES):
-        rotation = load(r, j, len(r) - j)
-        for k in range(_GROUP):
-            a, b, c, d = b, c, d, fma(centred(Z, rows[k], j), rotation, a)
-    sums = total(a), total(b), total(c), total(d)
-    for k in range(min(_GROUP, stop - i)):
-        scores[i + k] = sums[k] * Z.roots[i + k] if Z.roots[i + k] else 0.0
-
-
-@inline
-def _gather(Z: Design, i: int, stop: int, scores: Floats, out: Floats) -> None:
-    rows, ahead = _group(Z.X, i, stop), _group(Z.X, i + _GROUP, stop)
+def _shares(Z: Design, i: int, start: int, stop: int, u: Floats) -> tuple[float, ...]:
     a = b = c = d = 0.0
     for k in range(i, i + _GROUP):
-        a, b, c, d = b, c, d, scores[k] * Z.roots[k] if k < stop else 0.0
-    shares = a, b, c, d
-    for j in range(0, len(out), LANES):
-        sums = splat(0.0)
-        for k in range(_GROUP):
-            prefetch(ahead[k] + j * Z.X.column_step)
-            sums = fma(centred(Z, rows[k], j), shares[k], sums)
-        store(out, j, load(out, j, len(out) - j) + sums, len(out) - j)
+        a, b, c, d = b, c, d, u[k] * Z.roots[k] if start <= k < stop else 0.0
+    return a, b, c, d
+
+
+@inline
+def _columns(
+    Z: Design, kind: int, j: int, count: int, step: tuple, r: Floats, sums: tuple, out: Floats
+) -> tuple:
+    """For `count` columns, add the new rows times r to `sums`, and the old rows' shares to out."""
+    (new, old, shares), (a, b, c, d), at = step, sums, j * Z.X.column_step
+    means, rotation, gathered = load(Z.means, j, count), load(r, j, count), load(out, j, count)
+    for k in range(_GROUP):
+        a, b, c, d = b, c, d, fma(read_vector(new[k] + at, kind, count) - means, rotation, a)
+        gathered = fma(read_vector(old[k] + at, kind, count) - means, shares[k], gathered)
+    store(out, j, gathered, count)
+    return a, b, c, d
+
+
+@inline
+def _step(Z: Design, kind: int, step: tuple, r: Floats, out: Floats) -> tuple[float, ...]:
+    """Score one group of rows while gathering another, so that memory is never idle."""
+    zero, whole = splat(0.0), Z.X.d // LANES * LANES
+    sums = zero, zero, zero, zero
+    for j in range(0, whole, LANES):
+        sums = _columns(Z, kind, j, LANES, step, r, sums, out)
+    sums = _columns(Z, kind, whole, Z.X.d - whole, step, r, sums, out)
+    return total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3])
 
 
 @kernel
 def _sweep_part(Z: Design, start: int, stop: int, r: Floats, U: Floats, out: Floats) -> None:
     fill(out, 0.0)
-    for i in range(start, stop, _GROUP):
-        if len(r):
-            _score(Z, i, stop, r, U[0])
+    lag = _GROUP if len(r) else 0
+    rotation = r if lag else Z.means  # Without r, any vector serves: the scores are not kept.
+    for i in range(start, stop + lag, _GROUP):
+        new, old = _group(Z, i, start, stop), _group(Z, i - lag, start, stop)
         for k in range(len(U)):
-            _gather(Z, i, stop, U[k], out[k])
+            step = new, old, _shares(Z, i - lag, start, stop, U[k])
+            if Z.X.kind == FLOAT64:  # A constant kind takes the choice out of the loop.
+                scores = _step(Z, FLOAT64, step, rotation, out[k])
+            else:
+                scores = _step(Z, Z.X.kind, step, rotation, out[k])
+            for row in range(i, min(i + lag, stop)):
+                U[k, row] = scores[row - i] * Z.roots[row] if Z.roots[row] else 0.0
 
 
 def sweep_parts(n: int, d: int) -> int:
@@ -111,12 +112,18 @@ def _sweep_on_threads(Z: Design, r: Floats, U: Floats, out: Floats) -> None:
 
 @in_python(_sweep_on_threads)
 def sweep(Z: Design, r: Floats, U: Floats, out: Floats) -> None:
-    """out = U Z, for U of (c, n). Unless r is empty, U[0] = Z r first."""
+    """out = U Z, for U of (c, n). Unless r is empty, c is 1 and U[0] = Z r first."""
     _sweep_part(Z, 0, Z.X.n, r, U, out)
 
 
 @kernel
 def _copy_part(X: Matrix, first: int, stop: int, out: Floats, scratch: Floats) -> None:
+    if is_dense(X.kind, X.column_step):
+        for i in range(first, stop):
+            row = row_address(X, i)
+            for j in range(0, X.d, LANES):
+                store(out, (i, j), read_vector(row + j * X.column_step, X.kind, X.d - j))
+        return
     staging, _ = carve(scratch, (LANES, BLOCK))
     fill(staging, 0.0)
     for start in range(first, stop, BLOCK):
