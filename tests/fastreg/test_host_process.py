@@ -48,7 +48,7 @@ def test_reaching_every_name_compiles_nothing_and_loads_no_optional_package():
 import sys
 from numba.core import event
 import fastreg as fr
-with event.install_recorder("numba:compiler_lock") as compilations:
+with event.install_recorder("numba:run_pass") as compilations:
     [getattr(fr, name) for name in [*fr.__all__, "embed", "metrics", "scenarios"]]
 print(len(compilations.buffer), *sys.modules)
 """
