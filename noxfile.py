@@ -66,6 +66,7 @@ def smoke(session: nox.Session) -> None:
     session.install("-e", ".[bench]")
     for task in ("peers", "sweep", "scaling", "regress", "latency", "budgets"):
         session.run("python", "-m", f"asv_bench.{task}", "--smallest")
+    session.run("python", "-m", "asv_bench.long_stream", "--rows", "1000000")
     session.run("pytest", "asv_bench/micro.py", "--benchmark-disable")
     session.run("asv", "machine", "--yes", silent=True)
     once = ("--python=same", "--quick", "--dry-run", "--show-stderr")

@@ -135,6 +135,18 @@ def _chunks(data: Data) -> Entry:
     return Entry(run, np.asarray)
 
 
+def _embed(data: Data) -> Entry:
+    work, out = data.work, np.empty(1 + data.work.d)
+    name, *setting = {
+        "ols": ("least_squares",),
+        "ridge": ("ridge", work.alpha),
+        "pls": ("pls", work.components),
+        "lad": ("lad", 0.5),
+    }[work.model]
+    kernel, scratch = getattr(fr.embed, name), getattr(fr.embed, f"{name}_scratch")(work.n, work.d)
+    return Entry(lambda: kernel(*data.given, *setting, out, scratch), lambda _: out)
+
+
 def _dask(data: Data) -> Entry:
     make, X, y = maker(data.work), data.on_cluster(data.X), data.on_cluster(data.y)
     return Entry(lambda: fr.dask.fit(make(), X, y), coefficients)
@@ -160,6 +172,7 @@ _ENTRIES = {
     "rolling": _rolling,
     "summary": _summary,
     "chunks": _chunks,
+    "embed": _embed,
     "dask": _dask,
     "command": _command,
     "start": lambda data: first_fit("fastreg", data),

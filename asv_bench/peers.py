@@ -1,7 +1,9 @@
 """Race the peers on the table of targets. A wrong answer of ours fails the run."""
 
+from typing import Any
+
 from asv_bench import task
-from asv_bench.race import is_wrong, race, show
+from asv_bench.race import race_each, show
 from asv_bench.workloads import select
 
 
@@ -12,15 +14,15 @@ def main() -> None:
     parser.add_argument("--avx2", action="store_true", help="hold Numba and BLAS to AVX2")
     options = parser.parse_args()
     task.restart_in(options.threads, options.avx2)
-    workloads, wrong = select(options.filter), []
+    workloads, budget = select(options.filter), options.seconds
     if options.smallest:
-        workloads = list({(small := work.smallest()).name: small for work in workloads}.values())
-    for work in workloads:
-        row = race(work, 0 if options.smallest else options.seconds)
+        workloads, budget = dict.fromkeys(work.smallest() for work in workloads), 0
+
+    def keep(row: dict[str, Any]) -> None:
         show(row)
         task.save(options, "peers-avx2" if options.avx2 else "peers", row)
-        wrong += [work.name] * is_wrong(row)
-    task.finish(len(workloads), wrong, "fastreg's answer is wrong")
+
+    task.finish(*race_each(workloads, budget, keep), "fastreg is wrong")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,9 @@
 import math
 import statistics
 import time
+import traceback
 import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -172,3 +174,21 @@ def show(row: dict[str, Any], everyone: bool = True) -> None:
     for name, record in {ours.NAME: row["ours"], **row["rivals"]}.items():
         if everyone or name in (ours.NAME, row["peer"]) or record["note"] == "missing":
             print(f"    {describe(name, record)}", flush=True)
+
+
+def race_each(
+    workloads: Iterable[Workload], budget: float, keep: Callable[[dict[str, Any]], object]
+) -> tuple[int, list[str]]:
+    """Race to the end, whatever fails. Return the count, and where fastreg was wrong or raised."""
+    count, failures = 0, []
+    for work in workloads:
+        count += 1
+        try:
+            row = race(work, budget)
+        except Exception:
+            traceback.print_exc()
+            failures.append(work.name)
+        else:
+            keep(row)
+            failures += [work.name] * is_wrong(row)
+    return count, failures

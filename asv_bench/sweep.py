@@ -1,5 +1,6 @@
 """Race the peers on problems drawn from a seed, and list the worst ratios first."""
 
+import argparse
 import itertools
 import math
 import re
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from asv_bench import task
-from asv_bench.race import is_wrong, race, show
+from asv_bench.race import is_wrong, race_each, show
 from asv_bench.workloads import MANY_FITS, Workload
 
 _CALLS = {
@@ -30,6 +31,8 @@ _CALLS = {
     "dask": ("ols",),
     "command": ("ols",),
 }
+_KINDS = [(call, model) for call, models in _CALLS.items() for model in models]
+_MOST_ROUNDS = 100
 _ARRAYS = ("C", "Fortran", "strided", "float32", "integers")
 _TABLES = ("pandas", "polars", "pyarrow")
 _OWN_INPUT = ("update", "embed", "chunks", "dask", "command")
@@ -99,9 +102,8 @@ def _draw(call: str, model: str, rng: np.random.Generator) -> Workload:
 def problems(seed: list[int]) -> Iterator[Workload]:
     """Yield problems without end, going through every call and model in a shuffled order."""
     rng = np.random.default_rng(seed)
-    kinds = [(call, model) for call, models in _CALLS.items() for model in models]
     while True:
-        for call, model in rng.permutation(kinds).tolist():
+        for call, model in rng.permutation(_KINDS).tolist():
             drawn = (_draw(call, model, rng) for _ in itertools.count())
             yield next(work for work in drawn if _is_well_posed(work) and _fits_in_time(work))
 
@@ -110,46 +112,46 @@ def worst_first(rows: Any) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: 0 if is_wrong(row) else row["ratio"] or math.inf)
 
 
-def _sweep(options: Any) -> None:
-    task.restart_in(options.threads, options.avx2)
-    deadline, rows = time.monotonic() + options.seconds, []
-    drawn = problems([options.seed, options.threads])
-    for work in itertools.islice(drawn, sum(map(len, _CALLS.values())) * options.rounds):
+def _chosen(options: argparse.Namespace) -> Iterator[Workload]:
+    deadline, drawn = time.monotonic() + options.seconds, problems([options.seed, options.threads])
+    for work in itertools.islice(drawn, len(_KINDS) * (1 if options.smallest else _MOST_ROUNDS)):
+        if re.search(options.filter, work.name) and (work.call != "embed" or options.threads == 1):
+            yield work.smallest() if options.smallest else work
         if time.monotonic() > deadline and not options.smallest:
-            break
-        if not re.search(options.filter, work.name) or (
-            work.call == "embed" and options.threads != 1
-        ):
-            continue
-        row = race(work.smallest(), 0) if options.smallest else race(work, 0.25)
+            return
+
+
+def _sweep(options: argparse.Namespace) -> None:
+    task.restart_in(options.threads, options.avx2)
+    table = "sweep-avx2" if options.avx2 else "sweep"
+
+    def keep(row: dict[str, Any]) -> None:
         row |= {"name": f"{row['name']} threads={options.threads or 'all'}", "seed": options.seed}
         show(row, everyone=False)
-        task.save(options, _table(options), row, "seed")
-        rows.append(row)
-    task.finish(len(rows), [row["name"] for row in rows if is_wrong(row)], "fastreg is wrong")
+        task.save(options, table, row, "seed")
 
-
-def _table(options: Any) -> str:
-    return "sweep-avx2" if options.avx2 else "sweep"
+    outcome = race_each(_chosen(options), 0 if options.smallest else 0.25, keep)
+    if not options.smallest:
+        print("\nThe worst ratios so far:")
+        for row in worst_first(task.load(options.results, table).values())[:15]:
+            show(row, everyone=False)
+        print(flush=True)
+    task.finish(*outcome, "fastreg is wrong")
 
 
 def main() -> None:
     parser = task.parser(__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=300, help="after which no problem starts")
-    parser.add_argument("--rounds", type=int, default=100, help="the most passes over the calls")
     parser.add_argument("--threads", type=int, help="0 for all; by default 1, and then all")
     parser.add_argument("--avx2", action="store_true", help="hold Numba and BLAS to AVX2")
     options = parser.parse_args()
     if options.smallest:
-        options.threads, options.rounds = 1, 1
+        options.threads = 1
     if options.threads is not None:
         return _sweep(options)
     command = [sys.executable, *sys.orig_argv[1:], f"--seconds={options.seconds / 2}"]
     codes = [subprocess.run([*command, f"--threads={threads}"]).returncode for threads in (1, 0)]
-    print("\nThe worst ratios:")
-    for row in worst_first(task.load(options.results, _table(options)).values())[:20]:
-        show(row, everyone=False)
     sys.exit(any(codes))
 
 
