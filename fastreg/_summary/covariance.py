@@ -55,13 +55,16 @@ class Covariance:
 
 
 def _white(design: Design, errors: Floats, power: float) -> Floats:
-    """Return Σ e² z zᵀ / (1 − h)^(2 · power) for each target."""
+    """Return Σ e² z zᵀ / (1 − h)^(2 · power) for each target, given e in units of σ.
+
+    Where that is 0 / 0, at a leverage of 1, the row gets the common variance.
+    """
     meat = np.zeros((len(errors), 1 + design.rank, 1 + design.rank))
     for part, Z in design.blocks():
         e = errors[:, part]
         if power:
             slack = 1.0 - np.einsum("ij,ij->i", Z, Z)
-            e = e / np.where(slack > FULL_LEVERAGE, slack, np.inf) ** power
+            e = np.where(slack > FULL_LEVERAGE, e / slack.clip(FULL_LEVERAGE) ** power, 1.0)
         for k in range(len(e)):
             scores = Z * e[k, :, None]
             meat[k] += scores.T @ scores
@@ -117,16 +120,16 @@ def _hall_sheather(quantile: float, n: int) -> float:
 def of_quantile(sample: Sample, model: Any) -> Covariance:
     """Return Hendricks and Koenker's sandwich, q(1 − q) H⁻¹ XᵀX H⁻¹ with H = Σ f x xᵀ.
 
-    Each row's density f comes from the gap between fits at two nearby quantiles. A weight
-    multiplies its row, as it does in the loss.
+    Each row's density f comes from the gap between fits at two nearby quantiles. Those have
+    an intercept even if the model has none, or they could not move apart. A weight multiplies its
+    row, as it does in the loss.
     """
     q, w, intercept = float(model.quantile), sample.weights, bool(model.fit_intercept)
     squares = None if w is None else (w / w.max()) ** 2
     design = Design(Sample(sample.X, sample.y.T, squares, None, sample.coef), intercept)
     h = _hall_sheather(q, sample.n)
     low, high = (
-        coefficients(type(model)(near, fit_intercept=intercept).fit(sample.X, sample.y.T, w))
-        for near in (q - h, q + h)
+        coefficients(type(model)(near).fit(sample.X, sample.y.T, w)) for near in (q - h, q + h)
     )
     gaps = design.sample.weigh(sample.residuals_of(np.zeros_like(sample.y), low - high))
     scale, first, width = np.abs(gaps).mean(axis=1), 1 - intercept, 1 + design.rank

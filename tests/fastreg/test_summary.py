@@ -91,6 +91,12 @@ def test_robust_intervals_cover_where_classical_ones_do_not(rng):
     assert rates[1] == pytest.approx(0.95, abs=0.02)
 
 
+def test_a_category_of_one_row_gets_the_common_variance(rng):
+    X, y = (np.arange(30) == 0)[:, None], rng.standard_normal(30)
+    expected = y[1:].std(ddof=1) * np.sqrt([1 / 29, 1 + 1 / 29])
+    assert_allclose(summary(X, y, cov_type="HC2").std_err, expected)
+
+
 def test_each_target_is_as_if_alone(rng):
     X, y = noisy(rng)
     both, alone = (summary(X, t, cov_type="HAC") for t in (np.c_[y**2, y], y))
@@ -234,11 +240,12 @@ def test_weighted_quantile_standard_errors_match_quantreg(rng, tmp_path):
     assert_allclose(np.r_[s.std_err, s.p], np.array(r.stdout.split(), float), 1e-6)
 
 
-def test_lad_intervals_cover_at_their_stated_rate(rng):
+@pytest.mark.parametrize("truth", [[1, 2], [2]])
+def test_lad_intervals_cover_at_their_stated_rate(rng, truth):
     X = rng.standard_normal((500, 1))
-    Y = 1 + 2 * X + rng.standard_t(3, (500, 1000))
-    limits = fr.LADRegression().fit(X, Y).summary(X, Y).conf_int()
-    covered = (limits[..., 0] < [1, 2]) & (limits[..., 1] > [1, 2])
+    Y = (len(truth) == 2) + 2 * X + rng.standard_t(3, (500, 1000))
+    limits = fr.LADRegression(fit_intercept=len(truth) == 2).fit(X, Y).summary(X, Y).conf_int()
+    covered = (limits[..., 0] < truth) & (limits[..., 1] > truth)
     assert_allclose(covered.mean(axis=0), 0.95, atol=0.025)
 
 
