@@ -19,6 +19,8 @@ ROLLING = "Rolling LS"
 MOST_STREAM_COLUMNS, MOST_ROLLING_COLUMNS = 500, 100
 # A memory is chosen on this many of the latest training rows.
 _TUNING_ROWS = 20_000
+# On shuffled rows a short memory mostly wins by luck, so it must win by this many standard errors.
+_SHUFFLED_MARGIN = 2.0
 _MOST_INNER_FOLDS = 10
 
 
@@ -35,23 +37,31 @@ def _follow_stream(model: Any, X: Floats, y: Floats) -> Floats:
     return model.filter(X, y).prediction
 
 
-def _best_memory(X: Floats, y: Floats, predict: Callable[[Floats, Floats, Any], Floats]) -> Any:
-    """Return the memory, in rows or None for no limit, that best predicts each next row."""
+def _best_memory(X: Floats, y: Floats, predict: Callable[..., Floats], margin: float = 0.0) -> Any:
+    """Return the memory, in rows, that best predicts each next row, or None for no limit.
+
+    A limit must gain `margin` standard errors.
+    """
     X, y = X[-_TUNING_ROWS:], y[-_TUNING_ROWS:]
     shortest, half = 2 * (X.shape[1] + 1), len(y) // 2
     memories = [None, *(shortest << k for k in range(14) if shortest << k <= half)]
     if len(memories) == 1:
         return None
-    errors = [y[half:] - predict(X, y, memory)[half:] for memory in memories]
-    return memories[int(np.argmin([fr.metrics.rmse(e, 0.0 * e) for e in errors]))]
+    errors = np.array([y[half:] - predict(X, y, memory)[half:] for memory in memories])
+    squares = (errors / (np.abs(errors).max() or 1.0)) ** 2
+    best = int(squares.mean(axis=1).argmin())
+    gains = squares[0] - squares[best]
+    return memories[best] if gains.sum() > margin * gains.std() * len(gains) ** 0.5 else None
 
 
 def _stream(memory: int | None) -> Any:
     return fr.RecursiveLeastSquares(1.0 - 1.0 / memory if memory else 1.0)
 
 
-def fit_stream(X: Floats, y: Floats) -> Any:
-    return _stream(_best_memory(X, y, lambda X, y, m: _follow_stream(_stream(m), X, y))).fit(X, y)
+def fit_stream(X: Floats, y: Floats, margin: float = 0.0) -> Any:
+    """Return RLS fitted with the forgetting that suits these rows."""
+    memory = _best_memory(X, y, lambda X, y, m: _follow_stream(_stream(m), X, y), margin)
+    return _stream(memory).fit(X, y)
 
 
 def _roll(X: Floats, y: Floats, window: int | None) -> Floats:
@@ -100,7 +110,8 @@ def standard_entrants(d: int, ordered: bool) -> tuple[dict[str, Entrant], list[s
     }
     notes = []
     if d <= MOST_STREAM_COLUMNS:
-        entrants |= _streams("RLS", fit_stream, ordered)
+        margin = 0.0 if ordered else _SHUFFLED_MARGIN
+        entrants |= _streams("RLS", partial(fit_stream, margin=margin), ordered)
     else:
         notes.append(f"RLS is left out: it is slow beyond {MOST_STREAM_COLUMNS} columns.")
     if ordered and d <= MOST_ROLLING_COLUMNS:

@@ -14,7 +14,7 @@ from fastreg_kernels.scratch import Floats
 
 _MARKERS = "os^Dv<>"
 # A range wider than this factor gets a logarithmic axis.
-_WIDE_RANGE = 20.0
+_WIDE_RANGE = 30.0
 _SHOWN_SLOPES = 3
 
 
@@ -31,7 +31,7 @@ def _lines(ax: Axes, x: Sequence[float], columns: Floats, names: list[str]) -> N
 
 
 def error_against_dial(sweep: Sweep, ax: Axes) -> None:
-    ax = axes(ax, sweep.dial.label, "RMSE against the truth")
+    ax = axes(ax, sweep.dial.label.capitalize(), "RMSE against the truth")
     _lines(ax, sweep.dial.values, sweep.mean("distance"), sweep.names)
 
 

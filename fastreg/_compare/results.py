@@ -11,6 +11,12 @@ LEVEL = 0.05
 # For normal errors, these values of |d| are a mean squared error about 3% and 33% higher.
 NEGLIGIBLE, SMALL = 0.02, 0.2
 
+_GAPS = dict.fromkeys(("same", "unclear"), "These rows cannot tell it from {}.") | {
+    "negligible": "It beats {}, but by too little to matter.",
+    "small": "It beats {} by a small margin.",
+    "doubtful": "It is well ahead of {}, but on these rows that could be chance.",
+    "matters": "It beats {} by enough to matter.",
+}
 _SCORE_HEADS = ["Model", "MSE", "RMSE", "SD of r²", "MAE", "R²", "adj. R²", "Fit ms"]
 
 
@@ -103,6 +109,10 @@ class Comparison(Printable):
                 )
         raise KeyError(f"there is no pair {a!r} and {b!r}; the models are {list(self.scores)}")
 
+    def _gap(self, a: str, b: str) -> str:
+        pair = self.pair(a, b)
+        return "doubtful" if not pair.significant and abs(pair.cohens_d) >= SMALL else pair.reading
+
     @property
     def verdict(self) -> str:
         """The outcome in a few sentences."""
@@ -111,13 +121,9 @@ class Comparison(Printable):
         sentences = [
             f"{best} has the lowest error (RMSE {number(score.rmse)}, R² {score.r2:z.3f})."
         ]
-        for readings, sentence in (
-            (("same", "unclear"), "These rows cannot tell it from {}."),
-            (("negligible",), "It surely beats {}, but by too little to matter."),
-            (("small",), "It beats {} by a small margin."),
-            (("matters",), "It beats {} by enough to matter."),
-        ):
-            if names := [name for name in others if self.pair(best, name).reading in readings]:
+        gaps = {name: _GAPS[self._gap(best, name)] for name in others}
+        for sentence in dict.fromkeys(_GAPS.values()):
+            if names := [name for name in others if gaps[name] == sentence]:
                 sentences.append(sentence.format(listing(names)))
         once = [name for name in others if name not in self.learners]
         if best in self.learners and once:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fastreg as fr
-from fastreg import metrics, scenarios
+from fastreg import metrics
 from fastreg._compare.entrants import LEAST_SQUARES
 from fastreg._compare.results import LEVEL, Comparison, listing
 from fastreg._compare.run import Progress, compare
 from fastreg._document import Document, Grid, Printable, number, plain
 from fastreg._settings import check_count
+from fastreg.scenarios import Scenario, collinear, drift, linear, nonlinear, outliers, sparse
 from fastreg_kernels.scratch import Floats
 
 SEEDS = 10
@@ -28,36 +29,37 @@ class Dial(NamedTuple):
     """A scenario, and the settings of one of its arguments."""
 
     title: str
-    make: Callable[..., scenarios.Scenario]
+    make: Callable[..., Scenario]
     argument: str
-    label: str
     values: tuple[float, ...]
     headline: float
     """The setting that the tables and the verdict report."""
     ordered: bool = False
 
-    def data(self, value: float, seed: int) -> scenarios.Scenario:
+    def data(self, value: float, seed: int) -> Scenario:
         return self.make(**{self.argument: value}, seed=seed)
 
     @property
+    def label(self) -> str:
+        return {"n": "rows", "d": "columns"}.get(self.argument, self.argument)
+
+    @property
     def heading(self) -> str:
-        return f"{self.title}, {self.label.lower()} {self.headline:,}"
+        return f"{self.title} ({self.label}: {self.headline:,})"
 
 
-_ABRUPT, _WIDE = partial(scenarios.drift, abrupt=True), partial(scenarios.collinear, 100)
+_ABRUPT, _WIDE = partial(drift, abrupt=True), partial(collinear, 100)
 _MOVES = 0, 0.25, 0.5, 1, 2
 DIALS = (
-    Dial("Linear", scenarios.linear, "n", "Rows", (50, 200, 1000, 5000, 50_000), 50_000),
-    Dial(
-        "Outliers", scenarios.outliers, "share", "Share of outliers", (0, 0.02, 0.1, 0.2, 0.4), 0.1
-    ),
-    Dial("Outliers by size", scenarios.outliers, "size", "Size of outliers", (0, 2, 5, 20, 50), 5),
-    Dial("Non-linear", scenarios.nonlinear, "curvature", "Curvature", (0, 0.25, 0.5, 1, 1.5), 1),
-    Dial("Sparse", scenarios.sparse, "share", "Share of zeros", (0, 0.3, 0.5, 0.7, 0.9), 0.7),
-    Dial("Collinear", scenarios.collinear, "correlation", "Correlation", (0, 0.5, 0.9, 0.99), 0.99),
-    Dial("Wide", _WIDE, "d", "Columns for 100 rows", (10, 40, 80, 150, 300), 150),
-    Dial("Gradual drift", scenarios.drift, "amount", "Distance moved", _MOVES, 1, ordered=True),
-    Dial("Abrupt drift", _ABRUPT, "amount", "Distance moved", _MOVES, 1, ordered=True),
+    Dial("Linear", linear, "n", (50, 200, 1000, 5000, 50_000), 50_000),
+    Dial("Outliers", outliers, "share", (0, 0.02, 0.1, 0.2, 0.4), 0.1),
+    Dial("Outliers", outliers, "size", (0, 2, 5, 20, 50), 5),
+    Dial("Non-linear", nonlinear, "curvature", (0, 0.25, 0.5, 1, 1.5), 1),
+    Dial("Zero targets", sparse, "share", (0, 0.3, 0.5, 0.7, 0.9), 0.7),
+    Dial("Collinear", collinear, "correlation", (0, 0.5, 0.9, 0.99), 0.99),
+    Dial("Wide, 100 rows", _WIDE, "d", (10, 40, 80, 150, 300), 150),
+    Dial("Gradual drift", drift, "amount", _MOVES, 1, ordered=True),
+    Dial("Abrupt drift", _ABRUPT, "amount", _MOVES, 1, ordered=True),
 )
 
 TIMED_ROWS, TIMED_COLUMNS = 10_000, 10
@@ -87,13 +89,17 @@ class Sweep(NamedTuple):
     @property
     def verdict(self) -> str:
         distance, rmse = self.headline("distance"), self.headline("rmse")
-        order = np.argsort(distance.round(9), kind="stable")
-        best = [self.names[k] for k in order if distance[k] <= _TIED * distance.min()]
+        best = [self.names[k] for k in np.flatnonzero(distance <= _TIED * distance.min())]
+        if len(best) == len(self.names):
+            return "All the methods are about equally far from the truth."
         text = f"{listing(best)} {'is' if len(best) == 1 else 'are'} closest to the truth."
         if LEAST_SQUARES in best:
-            return text
+            worst, excess = self.names[rmse.argmax()], rmse.max() / rmse.min() - 1.0
+            if round(excess, 3) == 0.0:
+                return "All the methods are practically equal: their held-out RMSE is within 0.1%."
+            return f"{text} The held-out RMSE of the worst, {worst}, is {excess:.1%} higher."
         plain_fit = self.names.index(LEAST_SQUARES)
-        excess = rmse[plain_fit] / rmse[order[0]] - 1.0
+        excess = rmse[plain_fit] / rmse[distance.argmin()] - 1.0
         return (
             f"{text} Least squares is {distance[plain_fit] / distance.min():.1f} times as far, and "
             f"its held-out RMSE is {abs(excess):.1%} {'higher' if excess >= 0 else 'lower'}."
@@ -110,7 +116,7 @@ class Sweep(NamedTuple):
         return Grid(["Model", "RMSE", "MAE", "To truth", "d", f"p < {LEVEL}"], rows)
 
 
-def _measure(result: Comparison, data: scenarios.Scenario) -> list[list[float]]:
+def _measure(result: Comparison, data: Scenario) -> list[list[float]]:
     rows = []
     for name, score in result.scores.items():
         distance = metrics.rmse(data.signal[result.rows], result.predictions[name])
@@ -135,7 +141,7 @@ def _sweep(dial: Dial, seeds: range, step: Callable[[], None]) -> Sweep:
 
 def _time_fits(n: int, d: int, seed: int) -> dict[str, float]:
     """Return the least of three times for one fit at fixed settings."""
-    data = scenarios.linear(n, d, seed=seed)
+    data = linear(n, d, seed=seed)
     models: dict[str, Any] = {
         LEAST_SQUARES: fr.LinearRegression(),
         "Ridge": fr.Ridge(),
