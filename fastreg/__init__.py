@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fastreg._ridge_cv import RidgeCV as RidgeCV
     from fastreg._rls import RecursiveLeastSquares as RecursiveLeastSquares
     from fastreg._saving import load as load
+    from fastreg._warmup import warmup as warmup
     from fastreg_kernels.status import Status as Status
     from fastreg_kernels.threads import set_num_threads as set_num_threads
 
@@ -37,6 +38,7 @@ _HOMES = {
     "fit_rolling": "fastreg._many.functions",
     "compare": "fastreg._compare.run",
     "set_num_threads": "fastreg_kernels.threads",
+    "warmup": "fastreg._warmup",
 }
 _SUBMODULES = ("dask", "embed", "metrics", "plot", "scenarios")
 

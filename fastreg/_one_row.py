@@ -13,7 +13,7 @@ def check_row(x: Any) -> tuple[Array, Names]:
     row = np.asarray(as_numbers(x, "x")[0])
     if row.ndim != 1 or not row.size:
         raise ValueError(f"x must be one row, (features,), but has shape {row.shape}")
-    labels = getattr(getattr(x, "index", None), "tolist", list)()
+    labels: list[Any] = getattr(getattr(x, "index", None), "tolist", list)()
     return row[None], labels if labels and all(type(name) is str for name in labels) else None
 
 

@@ -183,8 +183,8 @@ class RecursiveLeastSquares(Model):
         X, names = check_row(x)
         targets = np.asarray(as_numbers(y, "y")[0])[None]
         check_finite(X, "x", names)
-        X, targets, w, _ = check_training(X, targets, check_number("weight", weight))
-        errors = self._learn(X, targets, w, names, outputs=True).outputs[:, 0, 1]
+        checked = check_training(X, targets, check_number("weight", weight))[:3]
+        errors = self._learn(*checked, names, outputs=True).outputs[:, 0, 1]
         return float(errors[0]) if targets.ndim == 1 else errors
 
     def predict_one(self, x: Any) -> Any:
@@ -235,7 +235,7 @@ class RecursiveLeastSquares(Model):
         return self._solve()[..., 1:]
 
     @property
-    def intercept_(self) -> Any:  # type: ignore[override]
+    def intercept_(self) -> Any:
         """The intercept, a float or (targets,)."""
         return self._solve()[..., 0][()]
 

@@ -72,7 +72,9 @@ def test_many_python_threads_may_fit_at_once(data, expected):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()}))
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
 def test_a_child_process_gives_the_same_bits(data, expected, method):
     with multiprocessing.get_context(method).Pool(1) as pool:
         fits = [pool.apply_async(model().fit, data) for model in MODELS]
