@@ -139,7 +139,7 @@ def _doubling(first: int) -> tuple[int, ...]:
 
 
 # Every sweep runs on one thread. Those in n are bound by arithmetic, so no cache's edge shows.
-_ROWS, _COLUMNS, _RLS_COLUMNS = _doubling(25_000), (128, 192, 288, 432), (96, 144, 216, 324)
+_ROWS, _COLUMNS, _RLS_COLUMNS = _doubling(25_000), (128, 192, 288, 432), (80, 120, 180, 270)
 _AGES, _LAD_ROWS = (10**3, 10**5, 10**7), (10**3, 10**4, 10**5, 10**6)
 _ANY = (-math.inf, math.inf)
 
@@ -170,7 +170,7 @@ LAWS = (
     Law("tall pls in d", _TALL, at_most(2), _COLUMNS, lambda d: _pls(10_000, d, 8)),
     Law("tall pls in k", _TALL, (-0.1, 0.25), _doubling(2), lambda k: _pls(50_000, 64, k)),
     Law("wide pls in n", _WIDE, at_most(1), _doubling(48), lambda n: _pls(n, 4_000, 8)),
-    Law("wide pls in d", _WIDE, LINEAR, _doubling(2_000), lambda d: _pls(100, d, 8)),
+    Law("wide pls in d", _WIDE, LINEAR, (3_000, 4_500, 6_750, 10_125), lambda d: _pls(100, d, 8)),
     Law("wide pls in k", _WIDE, at_most(1), _doubling(4), lambda k: _pls(200, 4_000, k)),
     Law("lad round in n", "O(nd²)", LINEAR, _ROWS, lambda n: _irls_round(n, 64)),
     Law("lad round in d", "O(nd²)", at_most(2), _COLUMNS, lambda d: _irls_round(10_000, d)),
