@@ -1,6 +1,7 @@
 """Rebuild docs/performance.md and its plot from the saved results, however few they are."""
 
 import argparse
+import decimal
 import math
 import statistics
 from collections.abc import Iterable
@@ -22,6 +23,7 @@ Rows = list[dict[str, Any]]
 
 PLOT = "scaling.png"
 _TIE = 1.05
+_ROUND_DOWN = decimal.Context(3, decimal.ROUND_DOWN)  # A near miss must not print as the target.
 _INTRODUCTION = """# Performance
 
 `nox -s report` writes this page from the results in `asv_bench/results/`.
@@ -59,7 +61,7 @@ def _race_cells(row: dict[str, Any]) -> list[str]:
         f"`{row['name']}`",
         format_seconds(us["seconds"]),
         f"{row['peer']}, {format_seconds(peer['seconds'])}" if peer else "",
-        f"{row['ratio']:.3g}×" if peer else "",
+        f"{_ROUND_DOWN.create_decimal(str(row['ratio'])):f}×" if peer else "",
         f"{row['goal']:.3g}×" if row["goal"] else "",
         _verdict(row),
         " / ".join(f"{side['error']:.0e}" for side in (us, peer) if side),

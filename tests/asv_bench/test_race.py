@@ -58,13 +58,13 @@ def test_nine_digits_of_ours_are_a_wrong_answer(monkeypatch):
 @pytest.mark.usefixtures("rivals")
 def test_the_page_is_rebuilt_from_partial_runs_and_hides_nothing(tmp_path):
     options, row = argparse.Namespace(results=tmp_path, smallest=False), race.race(WORK, 0)
-    for work, ratio in ((TABLE[0], 7.0), (TABLE[1], 1.0), (TABLE[0], 0.5)):
+    for work, ratio in ((TABLE[0], 7.0), (TABLE[1], 0.99999), (TABLE[0], 0.5)):
         task.save(options, "peers", row | {"name": work.name, "ratio": ratio})
     report.write(tmp_path, tmp_path / "page.md")
     page = (tmp_path / "page.md").read_text("utf-8")
     assert "| 0.5× | 1.5× | loss, short |" in page
-    assert "| 1× | 2× | tie, short |" in page
-    assert "| 7× |" not in page
+    assert "| 0.999× | 2× | tie, short |" in page
+    assert "| 7.0× |" not in page
     assert f"Not measured: `{TABLE[2].name}`" in page
     assert "not installed: `absent`" in page
 
