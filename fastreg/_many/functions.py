@@ -10,8 +10,8 @@ from fastreg._inputs import (
     Array,
     Names,
     Table,
-    blocks,
     as_numbers,
+    blocks,
     check_training,
     rows_of,
 )
@@ -162,7 +162,7 @@ def fit_batch(
         table = np.asarray(stack)
         targets, w = _check_stack(table, y, sample_weight)
         fits, n, _ = table.shape
-        first = [
+        first: list[Any] = [
             None if a is None else a[0] if fits else np.empty(a.shape[1:])
             for a in (table, targets, w)
         ]
@@ -240,8 +240,8 @@ def _leave_out(results: Results, groups: Groups) -> None:
     """Conclude the rows that have no label or no time, and so no window."""
     outside = np.ones(len(results.status), bool)
     outside[groups.order] = False
-    for array, value in zip(results, (np.nan, Status.TOO_FEW_ROWS, 0, np.nan), strict=True):
-        array[outside] = value
+    results.coef[outside] = results.stats[outside] = np.nan
+    results.status[outside], results.n_rows[outside] = Status.TOO_FEW_ROWS, 0
 
 
 def fit_rolling(

@@ -43,7 +43,7 @@ def _words(values: Array) -> Array:
     if values.itemsize % 4 or not values.itemsize:
         width = values.itemsize // 4 * 4 + 4
         values = values.astype(f"{values.dtype.kind.replace('b', 'u')}{width}")
-    words = np.require(values, requirements="CW").view(np.uint32)
+    words = np.require(values, requirements=["C", "W"]).view(np.uint32)
     return words.reshape(len(values), values.itemsize // 4)
 
 

@@ -46,11 +46,8 @@ class Windows(NamedTuple):
 
     def table(self, first: int, last: int) -> Integers:
         table = np.empty((last - first, 3), np.int64)
-        table[:, STOP] = (
-            np.arange(first, last) + 1 if self.stops is None else self.stops[first:last]
-        )
-        group = np.searchsorted(self.bounds, table[0, STOP]) - 1
-        list_windows(self.source, self.width, self.bounds[group:], table)
+        stops = self.bounds[:0] if self.stops is None else self.stops
+        list_windows(self.source, self.width, self.bounds, stops, first, table)
         return table
 
 

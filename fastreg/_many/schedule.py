@@ -27,7 +27,8 @@ from fastreg_kernels.many.members import (
     Source,
 )
 from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, work_space
-from fastreg_kernels.many.sliding import fit_windows, plan_windows, sliding_space
+from fastreg_kernels.many.rolling import fit_windows, windows_space
+from fastreg_kernels.many.sliding import plan_sliding
 from fastreg_kernels.many.spans import fit_spans, spans_space
 from fastreg_kernels.matrix import columns_between
 from fastreg_kernels.scratch import Floats, Integers, check_memory, new_scratch
@@ -99,7 +100,7 @@ def _in_parts(table: Integers, costs: Floats, fit: Callable[[Integers], None]) -
 
 
 def _solve_nanoseconds(d: int, t: int) -> float:
-    return 10.0 * t + d * (d + t) * (0.5 + 0.012 * d)
+    return 10.0 * t + d * (d + t) * (0.5 + 0.005 * d)
 
 
 def _spans_in_lanes(job: Job, source: Source, task: Task, wanted: int) -> None:
@@ -120,7 +121,7 @@ def _spans_in_lanes(job: Job, source: Source, task: Task, wanted: int) -> None:
 
 def _windows_in_lanes(job: Job, windows: Windows, source: Source, task: Task) -> None:
     reach = windows.reach or max(int(_lengths(table).max()) for table in _pages(windows))
-    plan, size = plan_windows(source.rows, reach), windows.size
+    plan, size = plan_sliding(source.rows, reach), windows.size
     cost = (30.0 + _solve_nanoseconds(source.rows.X.d, source.rows.y.d)) * source.rows.X.n / size
     last = windows.table(size - 1, size)
     longest = max(reach, int(_lengths(last)[0]))
@@ -128,7 +129,7 @@ def _windows_in_lanes(job: Job, windows: Windows, source: Source, task: Task) ->
     page, stopped = _page_length(cost), threading.Event()
 
     def fit(k: int) -> None:
-        scratch, end = _zeros(sliding_space(source.rows, plan)), size * (k + 1) // count
+        scratch, end = _zeros(windows_space(source.rows, plan)), size * (k + 1) // count
         try:
             for first in range(size * k // count, end, page):
                 if not stopped.is_set():

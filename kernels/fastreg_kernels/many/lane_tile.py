@@ -2,14 +2,28 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba.core import cgutils, types
 
 from fastreg_kernels.jit import inline
-from fastreg_kernels.simd import I64, LANES, VECTOR, broadcast, call_llvm, primitive, suffix
-from fastreg_kernels.tile import VECTOR_BYTES
+from fastreg_kernels.simd import (
+    I64,
+    LANES,
+    VECTOR,
+    broadcast,
+    call_llvm,
+    emit_prefetch,
+    primitive,
+    suffix,
+)
+from fastreg_kernels.tile import CACHE_LINE, VECTOR_BYTES
 
 SIDE = 4 if LANES == 8 else 3
 """A square of sums with this side, and its operands, fit in the registers."""
+DIAGONAL = 0
+"""In place of a tile's width: its upper triangle, where B is A."""
+FETCHED_BYTES = CACHE_LINE
+"""What a tile prefetches for each step of its depth."""
 
 
 @inline
@@ -18,30 +32,44 @@ def whole_tiles(count: int) -> int:
 
 
 @primitive(types.none)
-def lane_tile(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    """``lane_tile(c, a, b, steps, depth, sign, fresh)``: C[i, j] += sign · Σₖ A[k, i] B[k, j].
+def keep_rolled(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``keep_rolled()``: no instruction, but a loop around it of unknown length is not unrolled.
 
-    Every entry is a vector; i, j < `SIDE` and k < depth. `a` and `b` are addresses, and `steps` the
-    bytes from one k to the next and from one column to the next in both. `c` is an address and the
-    bytes between its rows. If `fresh`, C starts from zero. The caller answers for the bounds.
+    Loops over a few columns otherwise spend more on their remainders than on their work.
     """
-    (c, c_step), (k_step, column_step) = (cgutils.unpack_tuple(builder, args[i]) for i in (0, 3))
-    a, b, depth, sign, fresh = *args[1:3], *args[4:]
+    call_llvm(builder, "llvm.sideeffect", ir.VoidType()).attributes.add("convergent")
+    return context.get_dummy_value()
+
+
+@primitive(types.int64)
+def stack_vectors(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``stack_vectors()``: the address of room for 16 vectors, which may become registers."""
+    return builder.ptrtoint(cgutils.alloca_once(builder, ir.ArrayType(VECTOR, 16)), I64)
+
+
+def _emit_tile(builder: Any, width: int, args: Any) -> None:
+    (c, c_step), (a, b, k_step, column_step) = (cgutils.unpack_tuple(builder, x) for x in args[:2])
+    depth, sign, fresh, ahead = args[2:]
 
     def at(base: Any, row: Any, row_step: Any, column: int, step: Any) -> Any:
         offset = builder.add(builder.mul(row, row_step), builder.mul(I64(column), step))
         return builder.inttoptr(builder.add(base, offset), VECTOR.as_pointer())
 
+    def operands(base: Any, k: Any, count: int) -> list[Any]:
+        return [builder.load(at(base, k, k_step, i, column_step), align=8) for i in range(count)]
+
     def multiply_add(*terms: Any) -> Any:
         return call_llvm(builder, f"llvm.fmuladd.{suffix(VECTOR)}", VECTOR, *terms)
 
-    cells = [(i, j) for i in range(SIDE) for j in range(SIDE)]
+    cells = [(i, j) for i in range(SIDE) for j in (range(width) if width else range(i, SIDE))]
     sums = {cell: cgutils.alloca_once_value(builder, VECTOR(None)) for cell in cells}
     with cgutils.for_range(builder, depth) as loop:
-        left, right = (
-            [builder.load(at(m, loop.index, k_step, i, column_step), align=8) for i in range(SIDE)]
-            for m in (a, b)
-        )
+        with builder.if_then(builder.icmp_unsigned("!=", ahead, I64(0))):
+            for line in range(0, FETCHED_BYTES, CACHE_LINE):
+                offset = builder.add(builder.mul(loop.index, I64(FETCHED_BYTES)), I64(line))
+                emit_prefetch(builder, builder.add(ahead, offset))
+        left = operands(a, loop.index, SIDE)
+        right = operands(b, loop.index, width) if width else left
         for i, j in cells:
             builder.store(multiply_add(left[i], right[j], builder.load(sums[i, j])), sums[i, j])
     sign = broadcast(builder, sign)
@@ -49,4 +77,25 @@ def lane_tile(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         target = at(c, I64(i), c_step, j, I64(VECTOR_BYTES))
         before = builder.select(fresh, VECTOR(None), builder.load(target, align=8))
         builder.store(multiply_add(sign, builder.load(sums[i, j]), before), target, align=8)
+
+
+@primitive(types.none)
+def lane_tile(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``lane_tile(width, c, operands, depth, sign, fresh, ahead)``: C += sign · AᵀB.
+
+    Every entry is a vector. C has `SIDE` rows and min(`SIDE`, width) columns, and starts from zero
+    if `fresh`; A and B have `depth` rows. `c` is an address and the bytes between its rows.
+    `operands` are the addresses of A and B, and the bytes between their rows and between their
+    columns. Meanwhile memory is prefetched from `ahead` on, unless that is 0. The caller answers
+    for the bounds.
+    """
+    done = builder.append_basic_block()
+    blocks = [builder.append_basic_block() for _ in range(SIDE + 1)]
+    switch = builder.switch(args[0], blocks[SIDE])
+    for width, block in enumerate(blocks):
+        switch.add_case(I64(width), block)
+        builder.position_at_end(block)
+        _emit_tile(builder, width, args[1:])
+        builder.branch(done)
+    builder.position_at_end(done)
     return context.get_dummy_value()

@@ -1,9 +1,7 @@
-"""Least squares and ridge for `LANES` members side by side, from their states.
+"""Least squares and ridge for `LANES` members side by side, from their `sums`.
 
-The work array M is (HEAD + d, ·, LANES): the states, with a member in each lane, and further
-columns. Its rows from `HEAD` on start as [XᵀX + αI, Xᵀy, means, I], and Cholesky's elimination
-turns them into [R, Qᵀy, R⁻ᵀmeans, R⁻ᵀ]. The inverse gives the slopes, their standard errors and
-the error estimate. A member that the estimate does not clear is left `PENDING`.
+The sums' rows from `HEAD` on are centred to [XᵀX + αI, Xᵀy, means], and factored into
+[R, Qᵀy, R⁻ᵀmeans]. A member that the error estimate does not clear is left `PENDING`.
 """
 
 import math
@@ -11,7 +9,8 @@ from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.least_squares.problem import PROMISE, Problem
-from fastreg_kernels.many.lane_tile import SIDE, lane_tile, whole_tiles
+from fastreg_kernels.many import elimination
+from fastreg_kernels.many.lane_tile import SIDE, keep_rolled
 from fastreg_kernels.many.members import (
     GAPPED,
     PENDING,
@@ -26,17 +25,20 @@ from fastreg_kernels.many.members import (
     leave_blank,
 )
 from fastreg_kernels.many.screening import INFINITE, INFINITE_TARGET, TINY
-from fastreg_kernels.many.states import (
+from fastreg_kernels.many.sums import (
     COUNT,
     DEPTH,
     FLAW,
     HEAD,
-    HIGH,
-    LOW,
+    LINEAR,
+    ORIGIN,
     SQUARES,
     TALLY,
     WEIGHT,
-    state_shape,
+    get,
+    larger,
+    put,
+    sums_shape,
 )
 from fastreg_kernels.matrix import FLOAT32, Rows
 from fastreg_kernels.moments import EPSILON, FLOAT32_ROUNDING, FLOAT64_ROUNDING
@@ -51,7 +53,6 @@ from fastreg_kernels.simd import (
     first_lanes,
     fma,
     lane,
-    load,
     select,
     splat,
     sqrt,
@@ -60,9 +61,13 @@ from fastreg_kernels.simd import (
 from fastreg_kernels.status import Status
 from fastreg_kernels.tile import VECTOR_BYTES, transposed
 
+# The rows of the `notes`, which have an entry for each column. `_SHIFTED` is Σ z², `_ROUNDING` the
+# squared share of a column's norm that is not signal, and `_DIAGONAL` that of XᵀX + αI.
+_MEAN, _OFFSET, _SHIFTED, _ROUNDING, _DIAGONAL, _VARIANCE, _SOLUTION, _OUTPUT, _NOTES = range(9)
+
 # A sum of squared residuals from moments cancels as R² nears 1. Past this error, use the rows.
 _STATS_PROMISE = 1e-9
-# In units of the data's rounding, every squared singular value must exceed this: 1, with a margin.
+# In units of the data's rounding, every squared singular value must exceed 1: this, to be sure.
 _SURE_SIGNAL = 2.0
 
 
@@ -73,265 +78,209 @@ class Task(NamedTuple):
     """Which of the results' targets is the first column of y."""
 
 
-class Lanes(NamedTuple):
-    states: Floats
-    """(LANES, *state_shape): the input."""
-    M: Floats
-    diagonal: Floats
-    """(d, LANES): that of XᵀX + αI."""
-    variances: Floats
-    """(d, LANES): the diagonal of its inverse."""
-    coef: Floats
-    """(1 + d, LANES): one target's."""
-    rounding: Floats
-    """(d,): the share of a column's uncentred norm that is not signal."""
-
-
-@inline
-def _work_shape(d: int, t: int) -> tuple[int, int, int]:
-    # An odd length spreads a column over the cache's sets.
-    return HEAD + whole_tiles(d), max(space(d + t), 2 * d + t + 2 * SIDE) | 1, LANES
-
-
-def lanes_space(d: int, t: int) -> int:
-    vectors = math.prod(state_shape(d, t)) + math.prod(_work_shape(d, t)[:2])
-    return space(vectors * LANES) + 4 * space((1 + d) * LANES)
-
-
-@jitable
-def carve_lanes(rows: Rows, scratch: Floats) -> tuple[Lanes, Floats]:
-    """Cut the working arrays from scratch, which must start out as zeros."""
-    d, t = rows.X.d, rows.y.d
-    height, width = state_shape(d, t)
-    states, scratch = carve(scratch, (LANES, height, width))
-    M, scratch = carve(scratch, _work_shape(d, t))
-    diagonal, scratch = carve(scratch, (d, LANES))
-    variances, scratch = carve(scratch, (d, LANES))
-    coef, scratch = carve(scratch, (1 + d, LANES))
-    rounding, scratch = carve(scratch, (d,))
-    for j in range(d):
-        single = column(rows.X, j)[2] == FLOAT32
-        rounding[j] = FLOAT32_ROUNDING * math.sqrt(d) if single else FLOAT64_ROUNDING
-    return Lanes(states, M, diagonal, variances, coef, rounding), scratch
-
-
-@inline
-def _get(M: Floats, i: int, j: int) -> Vector:
-    return load(M, (i, j, 0))
-
-
-@inline
-def _put(M: Floats, i: int, j: int, value: Vector) -> None:
-    store(M, (i, j, 0), value)
-
-
-@inline
-def _mean(M: Floats, j: int) -> Vector:
-    return _get(M, HIGH, j) + _get(M, LOW, j)
-
-
-@inline
-def _spread(states: Floats, M: Floats) -> None:
-    """Put each state in a lane of M."""
-    for i in range(states.shape[1]):
-        for j in range(max(i - HEAD, 0) // LANES * LANES, states.shape[2], LANES):
-            columns = transposed(address(states, (0, i, j)), states.strides[0])
-            for k in range(LANES):
-                _put(M, i, j + k, columns[k])
-
-
-@inline
-def _in_range(M: Floats, j: int, squares: Vector) -> Vector:
-    """Tell where column j is safe from underflow and overflow, or surely constant."""
-    constant = (squares == 0.0) & (_get(M, TALLY, FLAW) < TINY)
-    size = fma(_get(M, TALLY, WEIGHT) * _mean(M, j), _mean(M, j), squares)
-    return ((squares > SMALLEST) | constant) & (size < LARGEST)
-
-
-@inline
-def _set_up(lanes: Lanes, t: int, problem: Problem) -> tuple[Vector, Vector]:
-    """Complete the system. Return where it is in range, and where a column is constant.
-
-    Such a column gets a unit pivot and no entry in I, and so the slope of smallest norm: zero.
-    """
-    M, d = lanes.M, len(lanes.diagonal)
-    weight, split = _get(M, TALLY, WEIGHT), d + t + 1
-    safe, deficient = (weight * weight > SMALLEST) & (weight * weight < LARGEST), first_lanes(0)
-    for i in range(d):
-        row, mean = HEAD + i, _mean(M, i)
-        _put(M, row, i, _get(M, SQUARES, i))
-        for j in range(i, i if problem.intercept else d + t):
-            _put(M, row, j, fma(weight * mean, _mean(M, j), _get(M, row, j)))
-        _put(M, row, d + t, mean if problem.intercept else splat(0.0))
-        diagonal = _get(M, row, i) + problem.alpha
-        constant = diagonal == 0.0
-        safe, deficient = safe & _in_range(M, i, diagonal), deficient | constant
-        store(lanes.diagonal, (i, 0), diagonal)
-        _put(M, row, i, select(constant, 1.0, diagonal))
-        for j in range(split, split + i + SIDE):
-            _put(M, row, j, select(constant, 0.0, splat(1.0 if j == split + i else 0.0)))
-    return safe, deficient
-
-
-@inline
-def _eliminate(R: Floats, d: int, split: int) -> None:
-    """Cholesky on d rows whose columns from `split` on are lower triangular. Failure gives NaN."""
-    steps = R.strides[0], VECTOR_BYTES
-    for top in range(0, d, SIDE):
-        for j in range(top, split + top if top else 0, SIDE):
-            first = max(j - split, 0)
-            a, b = address(R, (first, top, 0)), address(R, (first, j, 0))
-            lane_tile((address(R, (top, j, 0)), steps[0]), a, b, steps, top - first, -1.0, False)
-        for i in range(top, min(top + SIDE, d)):
-            pivot = _get(R, i, i)
-            for k in range(top, i):
-                pivot = fma(-_get(R, k, i), _get(R, k, i), pivot)
-            inverse = 1.0 / sqrt(pivot)
-            for j in range(i + 1, split + i + 1):
-                value = _get(R, i, j)
-                for k in range(top, i):
-                    value = fma(-_get(R, k, i), _get(R, k, j), value)
-                _put(R, i, j, value * inverse)
-
-
-@inline
-def _column_product(R: Floats, first: int, d: int, a: int, b: int) -> Vector:
-    """Return R[first:d, a] · R[first:d, b]."""
-    product = splat(0.0)
-    for k in range(first, d):
-        product = fma(_get(R, k, a), _get(R, k, b), product)
-    return product
-
-
 class _Design(NamedTuple):
     """What the targets' error estimates share. Â is XᵀX + αI, scaled to a unit diagonal."""
 
-    sound: Vector
+    full_rank: Vector
     noise: Vector
     """The relative error of a cross-product."""
     inverse_norm: Vector
-    """The trace of Â⁻¹, which bounds its norm."""
+    """At least the trace of Â⁻¹, which bounds its norm."""
     leverage: Vector
     data_share: Vector
     """The largest share of the data, beside the penalty, in a diagonal entry."""
 
 
 @inline
-def _judge_design(lanes: Lanes, t: int, alpha: float, safe: Vector) -> _Design:
-    M, R, d = lanes.M, lanes.M[HEAD:], len(lanes.diagonal)
-    weight, split = _get(M, TALLY, WEIGHT), d + t + 1
+def _notes_shape(d: int, t: int) -> tuple[int, int]:
+    return _NOTES, (d + t + STD_ERR + LANES) * LANES
+
+
+def lanes_space(d: int, t: int) -> int:
+    return space(math.prod(sums_shape(d, t))) + space(math.prod(_notes_shape(d, t)))
+
+
+@jitable
+def carve_lanes(rows: Rows, scratch: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the sums, the notes that solving them takes, and the rest of the scratch."""
+    d, t = rows.X.d, rows.y.d
+    sums, scratch = carve(scratch, sums_shape(d, t))
+    notes, scratch = carve(scratch, _notes_shape(d, t))
+    for j in range(d):
+        single = column(rows.X, j)[2] == FLOAT32
+        put(notes, _ROUNDING, j, splat(FLOAT32_ROUNDING**2 * d if single else FLOAT64_ROUNDING**2))
+    return sums, notes, scratch
+
+
+@inline
+def _in_range(sums: Floats, mean: Vector, squares: Vector) -> Vector:
+    """Tell where a column is safe from underflow and overflow, or surely constant."""
+    constant = (squares == 0.0) & (get(sums, TALLY, FLAW) < TINY)
+    size = fma(get(sums, TALLY, WEIGHT) * mean, mean, squares)
+    return ((squares > SMALLEST) | constant) & (size < LARGEST)
+
+
+@inline
+def _set_up(sums: Floats, notes: Floats, d: int, t: int, problem: Problem) -> tuple[Vector, Vector]:
+    """Complete the system. Return where it is in range, and where a column is constant.
+
+    Such a column is taken out, and so gets the slope of smallest norm: zero.
+    """
+    weight, R, columns = get(sums, TALLY, WEIGHT), sums[HEAD:], d + t
+    inverse = select(weight > 0.0, 1.0 / weight, 0.0)
+    for j in range(columns):
+        linear = get(R, j, columns) if j < d else get(sums, LINEAR, j)
+        shifted, offset = get(R, j, j) if j < d else get(sums, SQUARES, j), linear * inverse
+        put(notes, _MEAN, j, get(sums, ORIGIN, j) + offset)
+        put(notes, _OFFSET, j, offset)
+        put(notes, _SHIFTED, j, shifted)
+        put(sums, SQUARES, j, fma(-offset, linear, shifted))
+    safe, deficient = (weight * weight > SMALLEST) & (weight * weight < LARGEST), first_lanes(0)
+    for i in range(d):
+        linear, mean = get(R, i, columns), get(notes, _MEAN, i)
+        for j in range(i, columns):
+            put(R, i, j, fma(-linear, get(notes, _OFFSET, j), get(R, i, j)))
+        for j in range(i, i if problem.intercept else columns):
+            put(R, i, j, fma(weight * mean, get(notes, _MEAN, j), get(R, i, j)))
+        put(R, i, columns, mean if problem.intercept else splat(0.0))
+        diagonal = get(R, i, i) + problem.alpha
+        safe, deficient = safe & _in_range(sums, mean, diagonal), deficient | (diagonal == 0.0)
+        put(notes, _DIAGONAL, i, diagonal)
+        put(R, i, i, select(diagonal == 0.0, math.inf, diagonal))
+    return safe, deficient
+
+
+@inline
+def _judge_design(sums: Floats, notes: Floats, d: int, t: int, alpha: float) -> _Design:
+    weight = get(sums, TALLY, WEIGHT)
+    elimination.solve(sums[HEAD:], d, d + t, notes, _SOLUTION)
     trace = leverage = rounding = mass = data_share = splat(0.0)
     for j in range(d):
-        diagonal, mean, low = load(lanes.diagonal, (j, 0)), _mean(M, j), _get(M, LOW, j)
-        variance = _column_product(R, j, d, split + j, split + j)
-        store(lanes.variances, (j, 0), variance)
-        trace = fma(diagonal, variance, trace)
-        pull = _column_product(R, j, d, split + j, d + t)
-        leverage = fma(diagonal * pull, pull, leverage)
-        uncentred = fma(weight * mean, mean, _get(M, SQUARES, j))
-        rounding = fma(lanes.rounding[j] ** 2 * uncentred, variance, rounding)
+        diagonal, variance = get(notes, _DIAGONAL, j), get(notes, _VARIANCE, j)
+        mean, offset, pull = get(notes, _MEAN, j), get(notes, _OFFSET, j), get(notes, _SOLUTION, j)
+        trace, leverage = fma(diagonal, variance, trace), fma(diagonal * pull, pull, leverage)
+        uncentred = fma(weight * mean, mean, get(sums, SQUARES, j))
+        rounding = fma(get(notes, _ROUNDING, j) * uncentred, variance, rounding)
         inverse = select(diagonal > 0.0, 1.0 / diagonal, 0.0)
-        mass += fma(weight * low, low * inverse, 1.0)
-        share = (diagonal - alpha) * inverse + EPSILON
-        data_share = select(share > data_share, share, data_share)
-    noise = (12.0 + sqrt(_get(M, TALLY, DEPTH))) * mass * (EPSILON / d)
-    return _Design(safe & (_SURE_SIGNAL * rounding < 1.0), noise, trace, sqrt(leverage), data_share)
+        mass += fma(weight * offset, offset * inverse, 1.0)
+        data_share = larger(fma(diagonal - alpha, inverse, EPSILON), data_share)
+    noise = (12.0 + sqrt(get(sums, TALLY, DEPTH))) * mass * (EPSILON / d)
+    return _Design(_SURE_SIGNAL * rounding < 1.0, noise, trace, sqrt(leverage), data_share)
 
 
 @inline
 def _solve_target(
-    lanes: Lanes, t: int, k: int, problem: Problem, design: _Design
-) -> tuple[Vector, Vector, Vector]:
-    """Fill `lanes.coef`. Return where it is accurate, Σ w r², and where that is accurate.
+    sums: Floats, notes: Floats, d: int, k: int, problem: Problem, design: _Design
+) -> tuple[Vector, Vector]:
+    """Put the coefficients for column k in `_OUTPUT`. Return where they are accurate, and Σ w r².
 
-    The estimate is that of `least_squares.direct`.
+    The estimate is that of `least_squares.direct`. Σ w r² is NaN where it is not accurate.
     """
-    M, R, d = lanes.M, lanes.M[HEAD:], len(lanes.diagonal)
-    weight, mean, low = _get(M, TALLY, WEIGHT), _mean(M, d + k), _get(M, LOW, d + k)
-    squares = _get(M, SQUARES, d + k)
+    R, weight = sums[HEAD:], get(sums, TALLY, WEIGHT)
+    mean, squares, shifted = get(notes, _MEAN, k), get(sums, SQUARES, k), get(notes, _SHIFTED, k)
     if not problem.intercept:
-        squares, mean = fma(weight * mean, mean, squares), splat(0.0)
+        part, mean = weight * mean * mean, splat(0.0)
+        squares, shifted = squares + part, shifted + part
+    elimination.solve(R, d, k, notes, _SOLUTION)
     intercept, terms, left = mean, abs(mean), squares
     penalised = size = splat(0.0)
     for j in range(d):
-        slope, diagonal = (
-            _column_product(R, j, d, d + t + 1 + j, d + k),
-            load(lanes.diagonal, (j, 0)),
-        )
-        store(lanes.coef, (1 + j, 0), slope)
+        slope, diagonal = get(notes, _SOLUTION, j), get(notes, _DIAGONAL, j)
+        put(notes, _OUTPUT, 1 + j, slope)
         if problem.intercept:
-            term = _mean(M, j) * slope
+            term = get(notes, _MEAN, j) * slope
             intercept, terms = intercept - term, terms + abs(term)
         penalised = fma(diagonal * slope, slope, penalised)
         size = fma((diagonal - problem.alpha) * slope, slope, size)
-        left -= fma(problem.alpha * slope, slope, _get(R, j, d + k) * _get(R, j, d + k))
-    store(lanes.coef, (0, 0), intercept)
-    shifted = fma(weight * low, low, squares)
+        left -= fma(problem.alpha * slope, slope, get(R, j, k) * get(R, j, k))
+    put(notes, _OUTPUT, 0, intercept)
     push = design.noise * (sqrt(penalised) + sqrt(design.data_share * shifted))
     slope_error = push * design.inverse_norm
     intercept_error = push * design.leverage + 2.0 * EPSILON * terms
-    goal = PROMISE * PROMISE
-    accurate = design.sound & _in_range(M, d + k, squares)
+    goal, whole_size = PROMISE * PROMISE, fma(weight * intercept, intercept, size)
+    accurate = design.full_rank & _in_range(sums, mean, squares)
     accurate = accurate & (slope_error * slope_error * design.data_share <= goal * size)
-    whole_size = fma(weight * intercept, intercept, size)
     accurate = accurate & (weight * intercept_error * intercept_error <= goal * whole_size)
-    return accurate, left, design.noise * (penalised + shifted) < _STATS_PROMISE * left
+    known = (design.noise * (penalised + shifted) < _STATS_PROMISE * left) & (
+        get(sums, SQUARES, k) > 0.0
+    )
+    return accurate, select(known, left, math.nan)
 
 
-@jitable
-def _write_stats(
-    lanes: Lanes, t: int, k: int, intercept: bool, left: float, m: int, stats: Floats
+@inline
+def _put_stats(
+    sums: Floats, notes: Floats, d: int, k: int, t: int, left: Vector, kind: tuple[bool, bool]
 ) -> None:
-    """Fill the statistics of lane m's target k, whose Σ w r² is `left`, as `assess` would."""
-    M, d = lanes.M, len(lanes.diagonal)
-    weight, freedom = M[TALLY, WEIGHT, m], M[TALLY, COUNT, m] - d - intercept
-    squares = M[SQUARES, d + k, m]
-    if len(stats) > STD_ERR and not intercept:
-        squares += weight * (M[HIGH, d + k, m] + M[LOW, d + k, m]) ** 2
-    stats[R2], stats[RMSE] = 1.0 - left / squares, math.sqrt(left / weight)
-    if len(stats) > STD_ERR:
-        noise, spread = left / freedom if freedom > 0 else math.nan, 1.0 / weight
+    """Put column k's statistics in `_OUTPUT`, as `assess` would; `kind` is (intercept, errors)."""
+    (intercept, errors), weight, mean = kind, get(sums, TALLY, WEIGHT), get(notes, _MEAN, k)
+    squares = get(sums, SQUARES, k)
+    if errors and not intercept:
+        squares = fma(weight * mean, mean, squares)
+    put(notes, _OUTPUT, R2, 1.0 - left / squares)
+    put(notes, _OUTPUT, RMSE, sqrt(left / weight))
+    if errors:
+        freedom = get(sums, TALLY, COUNT) - (d + intercept)
+        noise, spread = select(freedom > 0.0, left / freedom, math.nan), 1.0 / weight
         for j in range(d):
-            noise = noise if lanes.diagonal[j, m] else math.nan
-            spread += M[HEAD + j, d + t, m] ** 2
-        stats[STD_ERR] = math.sqrt(noise * spread) if intercept else 0.0
+            noise = select(get(notes, _DIAGONAL, j) > 0.0, noise, math.nan)
+            spread = fma(get(sums, HEAD + j, d + t), get(sums, HEAD + j, d + t), spread)
+        put(notes, _OUTPUT, STD_ERR, sqrt(noise * spread) if intercept else splat(0.0))
         for j in range(d):
-            stats[STD_ERR + 1 + j] = math.sqrt(noise * lanes.variances[j, m])
+            put(notes, _OUTPUT, STD_ERR + 1 + j, sqrt(noise * get(notes, _VARIANCE, j)))
+
+
+@inline
+def _write_output(notes: Floats, table: Integers, target: int, out: Floats) -> None:
+    for j in range(0, out.shape[2], LANES):
+        lines = transposed(address(notes, (_OUTPUT, j * LANES)), VECTOR_BYTES)
+        for m in range(LANES):
+            if m < len(table):
+                store(out, (table[m, SLOT], target, j), lines[m], out.shape[2] - j)
 
 
 @kernel
-def solve_lanes(lanes: Lanes, t: int, task: Task, table: Integers, results: Results) -> None:
-    """Write the results of the up to `LANES` members of `table`, whose states are in `lanes`."""
-    M, d, problem, rule = lanes.M, len(lanes.diagonal), task.problem, task.rule
-    _spread(lanes.states, M)
-    safe, deficient = _set_up(lanes, t, problem)
-    _eliminate(M[HEAD:], d, d + t + 1)
-    design = _judge_design(lanes, t, problem.alpha, safe)
-    with_stats = results.stats.shape[2] > 0
-    for k in range(t):
-        accurate, left, left_accurate = _solve_target(lanes, t, k, problem, design)
-        if with_stats:
-            accurate = accurate & left_accurate & (_get(M, SQUARES, d + k) > 0.0)
-        target = task.first_target + k
-        for m in range(len(table)):
-            slot, count, flaw = table[m, SLOT], M[TALLY, COUNT, m], M[TALLY, FLAW, m]
-            if t > 1 and (flaw == INFINITE_TARGET or math.isnan(M[SQUARES, d + k, m])):
-                status = GAPPED
-            elif count < rule.min_rows or table[m, STOP] - table[m, START] < rule.min_span:
-                status = Status.TOO_FEW_ROWS.value
-            elif flaw == INFINITE:
-                status = Status.NON_FINITE.value
-            elif not bits(accurate) >> m & 1:
-                status = PENDING
-            else:
-                status = Status.RANK_DEFICIENT.value if bits(deficient) >> m & 1 else 0
-            results.status[slot, target], results.n_rows[slot, target] = status, count
-            if 0 <= status <= Status.RANK_DEFICIENT.value:
-                coef = results.coef[slot, target]
-                for j in range(1 + d):
-                    coef[j] = lanes.coef[j, m]
-                if with_stats:
-                    stats = results.stats[slot, target]
-                    _write_stats(lanes, t, k, problem.intercept, lane(left, m), m, stats)
-            else:
-                leave_blank(results, slot, target)
+def solve_lanes(
+    sums: Floats, notes: Floats, t: int, task: Task, table: Integers, results: Results
+) -> None:
+    """Write the results of the up to `LANES` members of `table`. Their sums are overwritten."""
+    problem, rule, R, d = task.problem, task.rule, sums[HEAD:], results.coef.shape[2] - 1
+    with_stats, with_errors = results.stats.shape[2] > 0, results.stats.shape[2] > STD_ERR
+    count, flaw = get(sums, TALLY, COUNT), get(sums, TALLY, FLAW)
+    enough = (count >= rule.min_rows) & first_lanes(len(table))
+    safe, deficient = _set_up(sums, notes, d, t, problem)
+    elimination.factor(R, d, d + t + 1)
+    # A bound on the variances clears most members. The others are judged again, on exact ones.
+    exact, k = with_errors, 0
+    while k < t:
+        if exact:
+            elimination.find_variances(R, d, max(d + t + 1, d + SIDE), notes, _VARIANCE)
+        else:
+            elimination.bound_variances(R, d, notes, _VARIANCE)
+        design = _judge_design(sums, notes, d, t, problem.alpha)
+        while k < t:
+            accurate, left = _solve_target(sums, notes, d, d + k, problem, design)
+            if not exact and bits(enough & safe & ~accurate):
+                exact = True
+                break
+            target = task.first_target + k
+            _write_output(notes, table, target, results.coef)
+            if with_stats:
+                accurate = accurate & (left == left)
+                _put_stats(sums, notes, d, d + k, t, left, (problem.intercept, with_errors))
+                _write_output(notes, table, target, results.stats)
+            status = select(deficient, splat(Status.RANK_DEFICIENT.value), Status.OK.value)
+            status = select(safe & accurate, status, PENDING)
+            status = select(flaw == INFINITE, Status.NON_FINITE.value, status)
+            status = select(enough, status, Status.TOO_FEW_ROWS.value)
+            if t > 1:
+                squares = get(sums, SQUARES, d + k)
+                status = select((flaw == INFINITE_TARGET) | ~(squares == squares), GAPPED, status)
+            for m in range(len(table)):
+                keep_rolled()
+                slot, own = table[m, SLOT], int(lane(status, m))
+                if table[m, STOP] - table[m, START] < rule.min_span and own != GAPPED:
+                    own = Status.TOO_FEW_ROWS.value
+                results.status[slot, target], results.n_rows[slot, target] = own, lane(count, m)
+                if own > Status.RANK_DEFICIENT.value:
+                    leave_blank(results, slot, target)
+            k += 1

@@ -52,7 +52,7 @@ class Results(NamedTuple):
 
 
 @inline
-def _moved(M: Matrix, step: int) -> Matrix:
+def moved(M: Matrix, step: int) -> Matrix:
     return Matrix(M.n, M.d, M.address + step, M.row_step, M.column_step, M.kind, M.first, M.order)
 
 
@@ -60,9 +60,9 @@ def _moved(M: Matrix, step: int) -> Matrix:
 def member_rows(source: Source, start: int, stop: int, slot: int) -> Rows:
     (X, y, w), steps = source.rows, source.steps
     return Rows(
-        between(_moved(X, slot * steps[0]), start, stop),
-        between(_moved(y, slot * steps[1]), start, stop),
-        between(_moved(w, slot * steps[2]), start, stop),
+        between(moved(X, slot * steps[0]), start, stop),
+        between(moved(y, slot * steps[1]), start, stop),
+        between(moved(w, slot * steps[2]), start, stop),
     )
 
 

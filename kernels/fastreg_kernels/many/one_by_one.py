@@ -27,7 +27,8 @@ from fastreg_kernels.many.screening import (
     MISSING,
     WEIGHTS,
     block_shape,
-    read_screened,
+    read_rows,
+    screen,
 )
 from fastreg_kernels.many.statistics import assess, assess_space
 from fastreg_kernels.many.windows import fade
@@ -110,7 +111,8 @@ def _keep_rows(source: Source, rows: Rows, start: int, target: int, work: Work) 
         fill(work.gaps[:t], 0.0)
     for first in range(done, n, BLOCK):
         length = min(BLOCK, n - first)
-        read_screened(rows, first, length, block)
+        read_rows(rows, first, length, block)
+        screen(block, d, length)
         for i in range(length):
             weight, flaw = block[WEIGHTS, i], block[FLAWS, i]
             if flaw == MISSING:

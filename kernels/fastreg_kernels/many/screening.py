@@ -1,7 +1,7 @@
 """Reading a block of rows, and telling which of them count.
 
 A row is missing if its weight, one of its features or all of its targets are NaN. A block is
-(d + t + 2, BLOCK): the columns of [X y], then each row's `WEIGHTS` and `FLAWS`. A missing row has
+(d + t + 2, ·): the columns of [X y], then each row's `WEIGHTS` and `FLAWS`. A missing row has
 weight zero. The flaw of several rows is the largest of theirs.
 """
 
@@ -9,7 +9,7 @@ import math
 
 from fastreg_kernels.jit import inline, kernel
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.reading import BLOCK, read_block, read_column
+from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.simd import LANES, first_lanes, fma, load, select, splat, store
 
@@ -34,15 +34,12 @@ def block_shape(rows: Rows) -> tuple[int, int]:
 
 
 @kernel
-def read_screened(rows: Rows, start: int, count: int, block: Floats) -> None:
-    """Fill the block with rows[start : start + count], then missing rows up to a whole vector."""
-    d, t, last = rows.X.d, rows.y.d, len(block)
-    read_block(rows.X, start, count, block)
-    read_block(rows.y, start, count, block[d:])
-    if rows.w.d:
-        read_column(rows.w, 0, start, count, block[WEIGHTS])
+def screen(block: Floats, d: int, count: int) -> None:
+    """Fill the flaws of a block's first `count` rows, and clear the weights of the missing ones."""
+    last = len(block)
+    t = last - 2 - d
     for i in range(0, count, LANES):
-        weight = load(block, (last + WEIGHTS, i)) if rows.w.d else splat(1.0)
+        weight = load(block, (last + WEIGHTS, i))
         size, tiny = weight * _SHRINK, (weight > 0.0) & (weight < _TINY_VALUE)
         for j in range(d):
             x = abs(load(block, (j, i)))
@@ -52,9 +49,20 @@ def read_screened(rows: Rows, start: int, count: int, block: Floats) -> None:
             y = abs(load(block, (j, i)))
             present, infinite = present | (y >= 0.0), infinite | (y == math.inf)
             tiny = tiny | ((y > 0.0) & (y < _TINY_VALUE))
-        present = present & (size >= 0.0) & first_lanes(count - i)
+        present = present & (size >= 0.0)
         flaw = select(tiny, splat(TINY), SOUND)
         flaw = select(infinite, INFINITE if t == 1 else INFINITE_TARGET, flaw)
         flaw = select(size == math.inf, INFINITE, flaw)
         store(block, (last + WEIGHTS, i), select(present, weight, 0.0))
         store(block, (last + FLAWS, i), select(present, flaw, MISSING))
+
+
+@inline
+def read_rows(rows: Rows, start: int, count: int, block: Floats) -> None:
+    """Fill the block with rows[start : start + count], and weightless ones to a whole vector."""
+    read_block(rows.X, start, count, block)
+    read_block(rows.y, start, count, block[rows.X.d :])
+    if rows.w.d:
+        read_block(rows.w, start, count, block[WEIGHTS:])
+    for i in range(0, 0 if rows.w.d else count, LANES):
+        store(block, (len(block) + WEIGHTS, i), select(first_lanes(count - i), splat(1.0), 0.0))

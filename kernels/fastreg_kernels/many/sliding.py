@@ -1,10 +1,10 @@
-"""Least squares and ridge over windows, at a cost for each row that ignores the window's length.
+"""The state of a run of rows that slides forward, at a cost for each row that ignores its length.
 
-No row is ever subtracted, so one that has left the window leaves no trace. A *pivot* cuts the
-window in two. The rows after it are added as they come. The rows before it were summed backwards
-from it, so that there is a state for every start; when the start reaches the pivot, the pivot moves
-to the window's end. To bound the memory, those states are kept for one *chunk* of rows at a time,
-and a checkpoint for each chunk holds the rows from there to the pivot:
+No row is ever subtracted, so one that has left the run leaves no trace. A *pivot* cuts the run in
+two. The rows after it are added as they come. The rows before it were summed backwards from it, so
+that there is a state for every cell; when the start passes the pivot, the pivot moves to the run's
+end. To bound the memory, those states are kept for one *chunk* of cells at a time, and a checkpoint
+for each chunk holds the rows from there to the pivot:
 
     start     chunk's end        pivot                            stop
       |  front  |   checkpoint     |   settled         |   recent   |
@@ -16,193 +16,165 @@ and a checkpoint for each chunk holds the rows from there to the pivot:
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.many.lanes import Task, carve_lanes, lanes_space, solve_lanes
-from fastreg_kernels.many.members import START, STOP, Results, Source
-from fastreg_kernels.many.screening import FLAWS, WEIGHTS, block_shape, read_screened
-from fastreg_kernels.many.states import COUNT, END, FLAW, HIGH, TALLY, WEIGHT, join, state_shape
+from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.many.members import Source
+from fastreg_kernels.many.shelves import NEW, OLD, Shelves, carve_shelves, place_of, shelves_space
+from fastreg_kernels.many.states import CELL, END, GAP_ROWS, add_cell, join, state_shape
+from fastreg_kernels.many.sums import COUNT, FLAW, TALLY
 from fastreg_kernels.many.windows import fade
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, space
-from fastreg_kernels.simd import LANES, address, first_lanes, select, store
-from fastreg_kernels.tile import transposed
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, fill, space
 
 # The states of a chunk should stay in the second-level cache.
 _CHUNK_VALUES = 1 << 16
-_MOST_RECENT = 1024
+_MOST_CELLS = 256
 
 # The places in `cursor`, and in `sums`.
-_PIVOT, _CHUNK_END, _CHUNK, _ADDED, _SETTLED_TO, _HAS_MIDDLE, _CURSORS = range(7)
-_RECENT, _SETTLED, _MIDDLE, _SUMS = range(4)
+_PIVOT, _CHUNK_END, _CHUNK, _ADDED, _SETTLED_TO, _HAS_MIDDLE, _BEGUN, _CURSORS = range(8)
+_RECENT, _SETTLED, _MIDDLE, _WHOLE, _SUMS = range(5)
 
 
 class Plan(NamedTuple):
     reach: int
-    """The most rows before the pivot."""
+    """The most cells before the pivot."""
     chunk: int
+    """In cells."""
 
 
-class _Stream(NamedTuple):
+class Slider(NamedTuple):
     cursor: Integers
     sums: Floats
     fronts: Floats
-    """fronts[k] is the state of the chunk's last k rows."""
+    """fronts[k] is the state of the chunk's last k cells."""
     checkpoints: Floats
-    singles: Floats
-    """A block of rows, each as a state."""
-    block: Floats
-    gap: Floats
+    gaps: Floats
+    weights: Floats
+    """(CELL,)."""
+    spare_cell: Floats
+    shelves: Shelves
 
 
-def plan_windows(rows: Rows, reach: int) -> Plan:
-    """Plan for windows that lose rows while they hold up to `reach`; 1 if they only expand."""
-    fitting = _CHUNK_VALUES // math.prod(state_shape(rows.X.d, rows.y.d))
-    return Plan(reach, min(reach, max(math.isqrt(reach), min(fitting, _MOST_RECENT))))
+def plan_sliding(rows: Rows, reach: int) -> Plan:
+    """Plan for runs that lose rows while they hold up to `reach`; 1 if they only expand."""
+    fitting, cells = _CHUNK_VALUES // math.prod(state_shape(rows.X.d, rows.y.d)), reach // CELL
+    return Plan(cells, max(1, math.isqrt(cells), min(cells, fitting, _MOST_CELLS)))
 
 
-def sliding_space(rows: Rows, plan: Plan) -> int:
+def slider_space(rows: Rows, plan: Plan) -> int:
     height, width = state_shape(rows.X.d, rows.y.d)
     states = _SUMS + plan.chunk + 1 + plan.reach // plan.chunk + 1
-    blocks = (width + 2) * BLOCK + (2 * BLOCK + 1) * width
-    return lanes_space(rows.X.d, rows.y.d) + space(_CURSORS) + states * height * width + 2 * blocks
+    cell = CELL * (1 + space(width + 2))
+    return space(_CURSORS) + (states * height + GAP_ROWS) * width + cell + shelves_space(rows)
 
 
-@inline
-def _carve_stream(rows: Rows, plan: Plan, scratch: Floats) -> tuple[_Stream, Floats]:
-    """Return the stream, and a second block of single rows."""
+@jitable
+def carve_slider(rows: Rows, plan: Plan, scratch: Floats) -> tuple[Slider, Floats]:
+    """Cut a slider from scratch that is zeros, or as an earlier one left it."""
     height, width = state_shape(rows.X.d, rows.y.d)
     cursor, scratch = carve_integers(scratch, (_CURSORS,))
     sums, scratch = carve(scratch, (_SUMS, height, width))
     fronts, scratch = carve(scratch, (plan.chunk + 1, height, width))
     checkpoints, scratch = carve(scratch, (plan.reach // plan.chunk + 1, height, width))
-    singles, scratch = carve(scratch, (BLOCK, 2, width))
-    arrivals, scratch = carve(scratch, (BLOCK, 2, width))
-    block = carve(scratch, block_shape(rows))[0]
-    gap = carve(scratch[(width + 2) * BLOCK :], (width,))[0]
-    return _Stream(cursor, sums, fronts, checkpoints, singles, block, gap), arrivals
-
-
-@jitable
-def _read_singles(rows: Rows, start: int, count: int, block: Floats, singles: Floats) -> None:
-    """Fill singles[:count] with the states of the rows from `start` on."""
-    columns = len(block) - 2
-    read_screened(rows, start, count, block)
-    for i in range(0, count, LANES):
-        for j in range(0, columns, LANES):
-            lines = transposed(address(block, (j, i)), block.strides[0])
-            for k in range(LANES):
-                used = first_lanes(columns - j if block[WEIGHTS, i + k] > 0.0 else 0)
-                store(singles, (i + k, HIGH, j), select(used, lines[k], 0.0))
-    for i in range(count):
-        tally, weight = singles[i, TALLY], block[WEIGHTS, i]
-        tally[WEIGHT], tally[COUNT] = weight, weight > 0.0
-        tally[FLAW], tally[END] = block[FLAWS, i], start + i + 1
+    gaps, scratch = carve(scratch, (GAP_ROWS, width))
+    weights, scratch = carve(scratch, (CELL,))
+    shelves, scratch = carve_shelves(rows, plan.reach * CELL, scratch)
+    spare_cell, scratch = carve(scratch, (CELL, shelves.rows.shape[1]))
+    return Slider(cursor, sums, fronts, checkpoints, gaps, weights, spare_cell, shelves), scratch
 
 
 @inline
-def _fades(source: Source, A: Floats, B: Floats) -> tuple[float, float]:
-    """Return the factors that bring two states to the time of the later one."""
-    if source.half_life == math.inf:
-        return 1.0, 1.0
-    a, b = int(A[TALLY, END]), int(B[TALLY, END])
-    left = fade(source.times, source.half_life, min(a, b) - 1, max(a, b) - 1) if a and b else 1.0
-    return (left, 1.0) if a < b else (1.0, left)
+def _fade_to(source: Source, state: Floats, end: float) -> float:
+    """Return the factor that brings a state's weights to the time of the row before `end`."""
+    if source.half_life == math.inf or state[TALLY, END] == 0.0:
+        return 1.0
+    return fade(source.times, source.half_life, int(state[TALLY, END]) - 1, int(end) - 1)
+
+
+@inline
+def _merge(source: Source, out: Floats, A: Floats, B: Floats, gaps: Floats) -> None:
+    end = max(A[TALLY, END], B[TALLY, END])
+    join(out, A, B, (_fade_to(source, A, end), _fade_to(source, B, end)), gaps)
+
+
+@inline
+def _add_rows(
+    source: Source, slider: Slider, out: Floats, A: Floats, side: int, start: int, count: int
+) -> None:
+    """Fill `out`, which may be A, with the state of A and of up to a cell of rows."""
+    columns, weights = source.rows.X.d + source.rows.y.d, slider.weights
+    cell = slider.shelves.rows[place_of(source.rows, slider.shelves, side, start) :]
+    end, kept, flaw = max(A[TALLY, END], start + count), 0, 0.0
+    if count < CELL:  # The rows that follow may be infinite, and must not be seen.
+        fill(slider.spare_cell, 0.0)
+        copy(slider.spare_cell[:count], cell[:count])
+        cell = slider.spare_cell
+    for r in range(CELL):
+        weight = weights[r] = cell[r, columns]
+        kept, flaw = kept + (weight > 0.0), max(flaw, cell[r, columns + 1])
+    for r in range(count if source.half_life < math.inf else 0):
+        weights[r] *= fade(source.times, source.half_life, start + r, int(end) - 1)
+    add_cell(out, A, _fade_to(source, A, end), cell, weights, slider.gaps)
+    out[TALLY, COUNT] += kept
+    out[TALLY, FLAW], out[TALLY, END] = max(out[TALLY, FLAW], flaw), end
 
 
 @jitable
-def _merge(source: Source, out: Floats, A: Floats, B: Floats, gap: Floats) -> None:
-    join(out, A, B, _fades(source, A, B), False, gap)
-
-
-@jitable
-def _load_chunk(source: Source, stream: _Stream, start: int, stop: int) -> None:
-    """Fill the fronts of the rows from `start` to `stop`."""
-    fronts, singles = stream.fronts, stream.singles
-    for end in range(stop, start, -BLOCK):
-        count = min(BLOCK, end - start)
-        _read_singles(source.rows, end - count, count, stream.block, singles)
-        for i in range(count):
-            before, row = fronts[stop - end + i], singles[count - 1 - i]
-            join(
-                fronts[stop - end + i + 1],
-                before,
-                row,
-                _fades(source, before, row),
-                True,
-                stream.gap,
-            )
-
-
-@jitable
-def _renew_middle(source: Source, stream: _Stream) -> None:
-    cursor, sums = stream.cursor, stream.sums
+def _renew_middle(source: Source, slider: Slider) -> None:
+    cursor, sums = slider.cursor, slider.sums
     cursor[_HAS_MIDDLE] = cursor[_CHUNK] > 0 or cursor[_SETTLED_TO] > cursor[_PIVOT]
     if cursor[_HAS_MIDDLE]:
-        _merge(
-            source, sums[_MIDDLE], stream.checkpoints[cursor[_CHUNK]], sums[_SETTLED], stream.gap
-        )
+        checkpoint = slider.checkpoints[cursor[_CHUNK]]
+        _merge(source, sums[_MIDDLE], checkpoint, sums[_SETTLED], slider.gaps)
 
 
 @jitable
-def _advance_start(source: Source, plan: Plan, stream: _Stream, start: int, stop: int) -> None:
-    """Load the chunk that holds row `start`, after moving the pivot if that has been reached."""
-    cursor, checkpoints = stream.cursor, stream.checkpoints
-    moved = start >= cursor[_PIVOT]
+def _advance_start(source: Source, plan: Plan, slider: Slider, start: int, stop: int) -> None:
+    """Load the chunk in which the run starts, after moving the pivot if that has been passed."""
+    cursor, fronts, checkpoints = slider.cursor, slider.fronts, slider.checkpoints
+    moved = start > cursor[_PIVOT] or not cursor[_BEGUN]
     if moved:
-        cursor[_PIVOT] = cursor[_ADDED] = cursor[_SETTLED_TO] = min(stop, start + plan.reach)
-        fill(stream.sums[:_MIDDLE], 0.0)
-    last = (cursor[_PIVOT] - 1 - start) // plan.chunk
+        pivot = start + min((stop - start) // CELL, plan.reach) * CELL
+        cursor[_PIVOT], cursor[_ADDED], cursor[_SETTLED_TO], cursor[_BEGUN] = pivot, pivot, pivot, 1
+        fill(slider.sums[:_MIDDLE], 0.0)
+    cells = (cursor[_PIVOT] - start) // CELL
+    last = max(cells - 1, 0) // plan.chunk
     for c in range(0 if moved else last, last + 1):
-        end = cursor[_PIVOT] - c * plan.chunk
-        _load_chunk(source, stream, max(start, end - plan.chunk), end)
+        end = cursor[_PIVOT] - c * plan.chunk * CELL
+        for k in range(min(plan.chunk, cells - c * plan.chunk)):
+            _add_rows(source, slider, fronts[k + 1], fronts[k], OLD, end - (k + 1) * CELL, CELL)
         if c < last:
-            _merge(
-                source, checkpoints[c + 1], checkpoints[c], stream.fronts[plan.chunk], stream.gap
-            )
+            _merge(source, checkpoints[c + 1], checkpoints[c], fronts[plan.chunk], slider.gaps)
         cursor[_CHUNK], cursor[_CHUNK_END] = c, end
-    _renew_middle(source, stream)
+    _renew_middle(source, slider)
 
 
 @jitable
-def _settle(source: Source, stream: _Stream) -> None:
-    sums = stream.sums
-    _merge(source, sums[_SETTLED], sums[_SETTLED], sums[_RECENT], stream.gap)
+def _settle(source: Source, slider: Slider) -> None:
+    sums = slider.sums
+    _merge(source, sums[_SETTLED], sums[_SETTLED], sums[_RECENT], slider.gaps)
     fill(sums[_RECENT], 0.0)
-    stream.cursor[_SETTLED_TO] = stream.cursor[_ADDED]
-    _renew_middle(source, stream)
+    slider.cursor[_SETTLED_TO] = slider.cursor[_ADDED]
+    _renew_middle(source, slider)
 
 
-@kernel
-def fit_windows(
-    source: Source, task: Task, plan: Plan, table: Integers, results: Results, scratch: Floats
-) -> None:
-    """Fit the windows of `table`, whose starts and stops never go back.
+@inline
+def slide(source: Source, plan: Plan, slider: Slider, start: int, stop: int) -> tuple[Floats, int]:
+    """Return the state of the rows up to `stop`, and their first: within a cell after `start`.
 
-    The scratch must start out as zeros. With the same scratch, a later table carries on from this.
+    From call to call, neither end may go back. If `start` is not before `stop`, there are no rows.
     """
-    rows = source.rows
-    lanes, scratch = carve_lanes(rows, scratch)
-    stream, arrivals = _carve_stream(rows, plan, scratch)
-    cursor, recent, gap = stream.cursor, stream.sums[_RECENT], stream.gap
-    read_from = -BLOCK
-    for m in range(len(table)):
-        start, stop = table[m, START], table[m, STOP]
-        if start >= cursor[_CHUNK_END]:
-            _advance_start(source, plan, stream, start, stop)
-        for i in range(cursor[_ADDED], stop):
-            if i >= read_from + BLOCK:
-                read_from = i
-                _read_singles(rows, i, min(BLOCK, rows.X.n - i), stream.block, arrivals)
-            row = arrivals[i - read_from]
-            join(recent, recent, row, _fades(source, recent, row), True, gap)
-            cursor[_ADDED] = i + 1
-            if i - cursor[_SETTLED_TO] >= _MOST_RECENT:
-                _settle(source, stream)
-        state, older = lanes.states[m % LANES], stream.fronts[cursor[_CHUNK_END] - start]
-        for k in range(1 + cursor[_HAS_MIDDLE]):
-            newer = stream.sums[_MIDDLE] if k else recent
-            join(state, older, newer, _fades(source, older, newer), False, gap)
-            older = state
-        if m % LANES == LANES - 1 or m == len(table) - 1:
-            solve_lanes(lanes, rows.y.d, task, table[m - m % LANES : m + 1], results)
+    cursor, recent, whole = slider.cursor, slider.sums[_RECENT], slider.sums[_WHOLE]
+    if start >= stop:
+        return slider.fronts[0], stop
+    if start > cursor[_CHUNK_END] or not cursor[_BEGUN]:
+        _advance_start(source, plan, slider, start, stop)
+    for i in range(cursor[_ADDED], stop, CELL):
+        cursor[_ADDED] = min(i + CELL, stop)
+        _add_rows(source, slider, recent, recent, NEW, i, cursor[_ADDED] - i)
+        if i - cursor[_SETTLED_TO] >= _MOST_CELLS * CELL:
+            _settle(source, slider)
+    cells = (cursor[_CHUNK_END] - start) // CELL
+    _merge(source, whole, slider.fronts[cells], recent, slider.gaps)
+    if cursor[_HAS_MIDDLE]:
+        _merge(source, whole, whole, slider.sums[_MIDDLE], slider.gaps)
+    return whole, cursor[_CHUNK_END] - cells * CELL

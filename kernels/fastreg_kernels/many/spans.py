@@ -1,145 +1,192 @@
 """Least squares and ridge for members that share no rows: those of a batch, and groups.
 
-Each member's sums are taken with a row in each lane, so members of any lengths mix freely. The sums
-are (d + 2, ·, LANES): the products of the shifted, weighted columns Z, then `_LINEAR` (Σ √w·z) and
-`_SQUARED` (Σ z²).
+Short members of like lengths are summed side by side, one to a lane. Others are summed in turn,
+with a row in each lane. Rows are not screened until some sums show that they need it.
 """
 
 import math
+from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.many.lane_tile import SIDE, lane_tile, whole_tiles
+from fastreg_kernels.many.interleaving import (
+    Reader,
+    carve_reader,
+    is_one_stream,
+    read_pack,
+    reader_space,
+)
 from fastreg_kernels.many.lanes import Task, carve_lanes, lanes_space, solve_lanes
 from fastreg_kernels.many.members import SLOT, START, STOP, Results, Source, member_rows
-from fastreg_kernels.many.screening import FLAWS, SOUND, WEIGHTS, block_shape, read_screened
-from fastreg_kernels.many.states import COUNT, DEPTH, FLAW, HEAD, HIGH, LOW, SQUARES, TALLY, WEIGHT
-from fastreg_kernels.matrix import Matrix, Rows
-from fastreg_kernels.reading import BLOCK, stored_row
-from fastreg_kernels.scratch import Floats, Integers, carve, padded, space
-from fastreg_kernels.simd import (
-    LANES,
-    Vector,
-    address,
-    bits,
-    fma,
-    lane,
-    load,
-    prefetch,
-    select,
-    splat,
-    sqrt,
-    store,
-    total,
+from fastreg_kernels.many.screening import WEIGHTS, read_rows, screen
+from fastreg_kernels.many.sums import (
+    COUNT,
+    DEPTH,
+    FLAW,
+    HEAD,
+    LINEAR,
+    ORIGIN,
+    SQUARES,
+    TALLY,
+    WEIGHT,
+    add_block,
+    get,
+    lane_block_shape,
+    larger,
+    place_origin,
+    put,
+    sums_shape,
 )
-from fastreg_kernels.tile import CACHE_LINE, VECTOR_BYTES, transposed
+from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.reading import stored_row
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, padded, space
+from fastreg_kernels.simd import LANES, bits, first_lanes, lane, prefetch, select, splat, total
+from fastreg_kernels.tile import CACHE_LINE
 
-_LINEAR, _SQUARED = -2, -1
-# Sums in lanes and in blocks round as this many times fewer terms in turn would.
-_TERMS_PER_ROUNDING = 576.0
-# Rows in a given order are fetched from memory this far ahead.
-_AHEAD_ROWS = 64
+# A member's own set-up costs as much as this many rows; side by side, padding may take their place.
+_SET_UP_ROWS = 96
+# Longer members, in values, do not stay in cache between their prefetch and their turn.
+_LONGEST_BESIDE = 4096
+# After rows that needed screening, so many packs are screened at once.
+_WARY_PACKS = 16
+
+
+class _Work(NamedTuple):
+    sums: Floats
+    own_sums: Floats
+    """Of one member, with a row in each lane."""
+    block: Floats
+    pack: Integers
+    reader: Reader
 
 
 @inline
-def _sums_shape(d: int, t: int) -> tuple[int, int, int]:
-    return whole_tiles(d) + 2, space(whole_tiles(d + t)) + 1, LANES
+def _ahead(X: Matrix, shift: int, start: int, count: int) -> tuple[int, int]:
+    """Return the memory of `count` rows from `start` on, if tiles can prefetch it."""
+    at = X.address + shift + (X.first + start) * X.row_step
+    return at, at + (count * X.row_step if is_one_stream(X) else 0)
 
 
-@inline
-def _panel_shape(d: int, t: int) -> tuple[int, int]:
-    # One spare vector keeps the columns from competing for the same cache sets.
-    return whole_tiles(d + t), BLOCK + LANES
-
-
-@inline
-def _fetch_ahead(M: Matrix, start: int, stop: int) -> None:
+@jitable
+def _fetch_ordered(rows: Rows, start: int, stop: int) -> None:
     """Prefetch rows that the processor cannot foresee."""
-    for i in range(start, min(stop, M.n) if M.order and M.d else start):
-        at = M.address + stored_row(M, i) * M.row_step
-        prefetch(at)
-        prefetch(at + min((M.d - 1) * M.column_step, CACHE_LINE))
+    for M in rows:
+        for i in range(start, min(stop, M.n) if M.d else start):
+            at = M.address + stored_row(M, i) * M.row_step
+            prefetch(at)
+            prefetch(at + min((M.d - 1) * M.column_step, CACHE_LINE))
 
 
 @inline
-def _place_origin(block: Floats, count: int, origin: Floats) -> bool:
-    """Take the first row that counts, if there is one: a constant column then shifts to zero."""
+def _start_sums(sums: Floats) -> None:
+    for tally in (WEIGHT, COUNT, FLAW, DEPTH):
+        put(sums, TALLY, tally, splat(0.0))
+
+
+@jitable
+def _screen_into(block: Floats, d: int, depth: int, sums: Floats) -> None:
+    screen(block, d, depth * LANES)
+    flaw = get(sums, TALLY, FLAW)
+    for r in range(depth):
+        flaw = larger(get(block, len(block) - 1, r), flaw)
+    put(sums, TALLY, FLAW, flaw)
+
+
+@inline
+def _sum_beside(source: Source, longest: int, wary: bool, work: _Work) -> None:
+    (X, y, w), steps, (sums, _, block, pack, reader) = source.rows, source.steps, work
+    most, weights, lengths = block.shape[1] // LANES - 1, len(block) + WEIGHTS, splat(0.0)
+    for m in range(LANES):
+        lengths = select(first_lanes(m), lengths, pack[STOP, m] - pack[START, m])
+    _start_sums(sums)
+    for first in range(0, max(longest, 1), most):
+        depth = min(most, longest - first)
+        read_pack(X, steps[0], pack, first, reader, block)
+        read_pack(y, steps[1], pack, first, reader, block[X.d :])
+        if w.d:
+            read_pack(w, steps[2], pack, first, reader, block[weights:])
+        for r in range(depth):
+            weight = get(block, weights, r) if w.d else splat(1.0)
+            put(block, weights, r, select(lengths > first + r, weight, math.nan if wary else 0.0))
+        if wary:
+            _screen_into(block, X.d, depth, sums)
+        place_origin(block, depth, sums)
+        start, count = pack[STOP, -1] + first * LANES, depth * LANES
+        ahead = _ahead(X, pack[SLOT, -1] * steps[0], start, count)
+        if X.order:
+            _fetch_ordered(source.rows, start, start + count)
+        add_block(block, X.d, depth, w.d > 0, first == 0, ahead, sums)
+
+
+@inline
+def _take_first_row(block: Floats, count: int, sums: Floats) -> bool:
+    """Shift every lane by the first row that counts, if there is one."""
     for i in range(count):
         if block[WEIGHTS, i] > 0.0:
             for j in range(len(block) - 2):
-                origin[j] = block[j, i]
+                put(sums, ORIGIN, j, splat(block[j, i]))
             return True
     return False
 
 
-@inline
-def _add_block(
-    block: Floats, count: int, origin: Floats, fresh: bool, panel: Floats, sums: Floats
-) -> None:
-    """Add a block, whose `WEIGHTS` hold their roots, to the sums; or start them, if `fresh`."""
-    columns, last = len(block) - 2, len(sums)
-    for j in range(columns):
-        linear, squared, shift = splat(0.0), splat(0.0), origin[j]
-        for i in range(0, count, LANES):
-            root = load(block, (columns, i))
-            z = select(root > 0.0, (load(block, (j, i)) - shift) * root, 0.0)
-            store(panel, (j, i), z)
-            linear, squared = fma(z, root, linear), fma(z, z, squared)
-        for row, value in ((last + _LINEAR, linear), (last + _SQUARED, squared)):
-            store(sums, (row, j, 0), value if fresh else value + load(sums, (row, j, 0)))
-    steps, depth = (VECTOR_BYTES, panel.strides[0]), padded(count) // LANES
-    for i in range(0, last - 2, SIDE):
-        for j in range(i, columns, SIDE):
-            c = address(sums, (i, j, 0)), sums.strides[0]
-            lane_tile(c, address(panel, (i, 0)), address(panel, (j, 0)), steps, depth, 1.0, fresh)
-
-
-@inline
-def _totals(sums: Floats, i: int, j: int) -> Vector:
-    """Return the totals over the lanes of sums[i, j : j + LANES]."""
-    parts = transposed(address(sums, (i, j, 0)), VECTOR_BYTES)
-    value = parts[0]
-    for k in range(1, LANES):
-        value += parts[k]
-    return value
-
-
-@inline
-def _centre(sums: Floats, columns: int, state: Floats) -> None:
-    weight, last = state[TALLY, WEIGHT], len(sums)
-    for j in range(0, columns, LANES):
-        linear = _totals(sums, last + _LINEAR, j)
-        offset = linear * (1.0 / weight if weight > 0.0 else 0.0)
-        store(state, (LOW, j), offset)
-        store(state, (SQUARES, j), fma(-offset, linear, _totals(sums, last + _SQUARED, j)))
-        for i in range(min(j + LANES, len(state) - HEAD)):
-            store(state, (HEAD + i, j), fma(-state[LOW, i], linear, _totals(sums, i, j)))
+@jitable
+def _gather_lanes(own: Floats, d: int, t: int, m: int, sums: Floats) -> None:
+    """Put the total of one member's lanes in lane m of the sums."""
+    for tally in (WEIGHT, COUNT):
+        sums[TALLY, tally * LANES + m] = total(get(own, TALLY, tally))
+    for tally in (FLAW, DEPTH):
+        largest = 0.0
+        for k in range(LANES):
+            largest = max(largest, lane(get(own, TALLY, tally), k))
+        sums[TALLY, tally * LANES + m] = largest
+    for j in range(d + t):
+        sums[ORIGIN, j * LANES + m] = own[ORIGIN, j * LANES]
+    for i in range(LINEAR, HEAD + d):
+        for j in range(d if i < HEAD else i - HEAD, d + t + 1):
+            sums[i, j * LANES + m] = total(get(own, i, j))
 
 
 @jitable
-def _measure(rows: Rows, block: Floats, panel: Floats, sums: Floats, state: Floats) -> None:
-    """Fill the state of a member's rows."""
-    n, last, placed = rows.X.n, len(block), False
-    weights = counts = splat(0.0)
-    flaws = splat(SOUND)
-    for start in range(0, max(n, 1), BLOCK):
-        count = min(BLOCK, n - start)
-        read_screened(rows, start, count, block)
-        placed = placed or _place_origin(block, count, state[HIGH])
-        block_weights = splat(0.0)
-        for i in range(0, count, LANES):
-            weight, flaw = load(block, (last + WEIGHTS, i)), load(block, (last + FLAWS, i))
-            block_weights += weight
-            counts += select(weight > 0.0, splat(1.0), 0.0)
-            flaws = select(flaw > flaws, flaw, flaws)
-            if rows.w.d:
-                store(block, (last + WEIGHTS, i), sqrt(weight))
-        weights += block_weights
-        _add_block(block, count, state[HIGH], start == 0, panel, sums)
-    state[TALLY, WEIGHT], state[TALLY, COUNT] = total(weights), total(counts)
-    state[TALLY, DEPTH], state[TALLY, FLAW] = n / _TERMS_PER_ROUNDING, SOUND
-    for k in range(LANES if bits(flaws > SOUND) else 0):
-        state[TALLY, FLAW] = max(state[TALLY, FLAW], lane(flaws, k))
-    _centre(sums, last - 2, state)
+def _sum_alone(rows: Rows, wary: bool, block: Floats, own: Floats) -> None:
+    X, most, placed = rows.X, block.shape[1] - LANES, False
+    _start_sums(own)
+    for start in range(0, max(X.n, 1), most):
+        count = min(most, X.n - start)
+        depth = padded(count) // LANES
+        read_rows(rows, start, count, block)
+        if wary:
+            _screen_into(block, X.d, depth, own)
+        placed = placed or _take_first_row(block, count, own)
+        if X.order:
+            _fetch_ordered(rows, start + count, start + count + most)
+        ahead = _ahead(X, 0, start + count, most)
+        add_block(block, X.d, depth, rows.w.d > 0, start == 0, ahead, own)
+
+
+@inline
+def _look_plain(sums: Floats, d: int, t: int, members: int) -> bool:
+    """Tell whether the sums prove that screening would find nothing that matters."""
+    odd = first_lanes(0)
+    for j in range(d + t):
+        squares = get(sums, HEAD + j if j < d else SQUARES, j)
+        odd = odd | ~((squares > 0.0) & (squares < math.inf))
+    return bits(odd & first_lanes(members)) == 0
+
+
+@inline
+def _sum_members(source: Source, members: Integers, wary: bool, work: _Work) -> None:
+    d, t, pack, rows, longest = source.rows.X.d, source.rows.y.d, work.pack, 0, 0
+    for m in range(LANES):
+        for part in (START, STOP, SLOT):
+            pack[part, m] = members[min(m, len(members) - 1), part]
+        length = pack[STOP, m] - pack[START, m]
+        rows, longest = rows + (length + _SET_UP_ROWS) * (m < len(members)), max(longest, length)
+    if longest * LANES <= rows and longest * (d + t) <= _LONGEST_BESIDE:
+        _sum_beside(source, longest, wary, work)
+        return
+    for m in range(len(members)):
+        own = member_rows(source, pack[START, m], pack[STOP, m], pack[SLOT, m])
+        _sum_alone(own, wary, work.block, work.own_sums)
+        _gather_lanes(work.own_sums, d, t, m, work.sums)
 
 
 @kernel
@@ -148,22 +195,25 @@ def fit_spans(
 ) -> None:
     """Fit the members of `table`. The scratch must start out as zeros."""
     d, t = source.rows.X.d, source.rows.y.d
-    lanes, scratch = carve_lanes(source.rows, scratch)
-    block, scratch = carve(scratch, block_shape(source.rows))
-    panel, scratch = carve(scratch, _panel_shape(d, t))
-    sums, scratch = carve(scratch, _sums_shape(d, t))
-    for first in range(0, len(table), LANES):
+    sums, notes, scratch = carve_lanes(source.rows, scratch)
+    own_sums, scratch = carve(scratch, sums_shape(d, t))
+    block, scratch = carve(scratch, lane_block_shape(d, t))
+    pack, scratch = carve_integers(scratch, (3, LANES))
+    work = _Work(sums, own_sums, block, pack, carve_reader(d, block, scratch)[0])
+    # A row of weight zero adds nothing to the sums, so it could hide an infinity.
+    first, wary = 0, len(table) if source.rows.w.d else 0
+    while first < len(table):
         members = table[first : first + LANES]
-        for m in range(len(members)):
-            start, stop = members[m, START], members[m, STOP]
-            for M in source.rows:
-                _fetch_ahead(M, stop, stop + min(stop - start, _AHEAD_ROWS))
-            rows = member_rows(source, start, stop, members[m, SLOT])
-            _measure(rows, block, panel, sums, lanes.states[m])
-        solve_lanes(lanes, t, task, members, results)
+        _sum_members(source, members, wary > 0, work)
+        if wary <= 0 and not _look_plain(sums, d, t, len(members)):
+            wary = _WARY_PACKS
+            continue
+        solve_lanes(sums, notes, t, task, members, results)
+        first, wary = first + LANES, wary - 1
 
 
 def spans_space(rows: Rows) -> int:
     d, t = rows.X.d, rows.y.d
-    shapes = block_shape(rows), _panel_shape(d, t), _sums_shape(d, t)
-    return lanes_space(d, t) + sum(space(math.prod(shape)) for shape in shapes)
+    shapes = sums_shape(d, t), lane_block_shape(d, t), (3, LANES)
+    arrays = sum(space(math.prod(shape)) for shape in shapes)
+    return lanes_space(d, t) + arrays + reader_space(d, lane_block_shape(d, t)[1])

@@ -1,23 +1,37 @@
-"""A state: the centred moments of a run of rows, light enough to keep one for every row.
+"""A state: the centred moments of a run of rows, light enough to keep one for every few rows.
 
-It is (HEAD + d, pitch), in the user's units. Row `TALLY` holds scalars, each mean is `HIGH` +
-`LOW`, `SQUARES` is Σ w (z − mean)² of each column of [X y], and the d rows from `HEAD` on hold
-Xᶜᵀ W [Xᶜ yᶜ] in their upper triangle. A state of zeros has no rows. A single row needs only
-`TALLY` and `HIGH`.
+It has the rows of `sums`, but each entry is one number and the sums are about the mean, which is
+`HIGH` + `LOW`. `SQUARES` covers every column. Nothing is ever subtracted from a state, so nothing
+cancels. A state of zeros has no rows.
 """
 
+import numpy as np
+
 from fastreg_kernels.compensated import two_sum
-from fastreg_kernels.jit import inline
-from fastreg_kernels.scratch import Floats, space
-from fastreg_kernels.simd import LANES, fma, load, splat, store
+from fastreg_kernels.jit import inline, kernel
+from fastreg_kernels.many.lane_tile import keep_rolled, stack_vectors
+from fastreg_kernels.many.sums import (
+    COUNT,
+    DEPTH,
+    FLAW,
+    HEAD,
+    LINEAR,
+    ORIGIN,
+    SQUARES,
+    TALLY,
+    WEIGHT,
+    put,
+)
+from fastreg_kernels.scratch import Floats, space, view
+from fastreg_kernels.simd import LANES, Vector, fma, load, splat, store
 
-TALLY, HIGH, LOW, SQUARES, HEAD = range(5)
-
-WEIGHT, COUNT, FLAW = range(3)
-DEPTH = 3
-"""The variance of the sums' relative rounding error, in roundings: n / 3 for n terms in turn."""
+HIGH, LOW = ORIGIN, LINEAR
 END = 4
-"""One past the last row. Under decay, the weights are as that last row sees them."""
+"""The tally that is one past the last row. Under decay, weights are as that last row sees them."""
+
+CELL = 8
+"""Rows are added this many at a time."""
+GAP_ROWS = CELL + 1
 
 
 @inline
@@ -26,42 +40,101 @@ def state_shape(d: int, t: int) -> tuple[int, int]:
 
 
 @inline
-def join(
-    out: Floats, A: Floats, B: Floats, fades: tuple[float, float], single: bool, gap: Floats
-) -> None:
+def _merge_tallies(out: Floats, A: Floats, a: float, b: float, tallies: tuple[float, ...]) -> None:
+    """Tally A, of weight a, with rows of weight b and that count, flaw, depth and end."""
+    count, flaw, depth, end = tallies
+    share = a / (a + b) if a else 0.0
+    out[TALLY, WEIGHT], out[TALLY, COUNT] = a + b, A[TALLY, COUNT] + count
+    out[TALLY, DEPTH] = share * share * A[TALLY, DEPTH] + (1.0 - share) ** 2 * depth + 1.0
+    out[TALLY, FLAW], out[TALLY, END] = max(A[TALLY, FLAW], flaw), max(A[TALLY, END], end)
+
+
+@kernel
+def join(out: Floats, A: Floats, B: Floats, fades: tuple[float, float], gaps: Floats) -> None:
     """Fill `out`, which may be A, with the state of A's and B's rows, their weights times `fades`.
 
     With δ the gap between the means, the products gain δδᵀ wᴬwᴮ / (wᴬ + wᴮ) (Chan, Golub and
-    LeVeque). Nothing is subtracted from them, so nothing cancels. B may be a `single` row.
-    `gap` is a row of scratch.
+    LeVeque). `gaps` is scratch, of `GAP_ROWS` rows as wide as a state.
     """
     fade_a, fade_b = fades
     a, b = fade_a * A[TALLY, WEIGHT], fade_b * B[TALLY, WEIGHT]
-    inverse = 1.0 / (a + b) if a + b > 0.0 else 0.0
-    share_a, share_b = a * inverse, b * inverse
-    cross, width = a * share_b, out.shape[1]
-    depth = share_a * share_a * A[TALLY, DEPTH] + share_b * share_b * B[TALLY, DEPTH]
-    out[TALLY, WEIGHT], out[TALLY, DEPTH] = a + b, depth + 1.0
-    out[TALLY, COUNT] = A[TALLY, COUNT] + B[TALLY, COUNT]
-    out[TALLY, FLAW] = max(A[TALLY, FLAW], B[TALLY, FLAW])
-    out[TALLY, END] = max(A[TALLY, END], B[TALLY, END])
-    for j in range(0, width, LANES):
-        high_a, low_a, high_b = load(A, (HIGH, j)), load(A, (LOW, j)), load(B, (HIGH, j))
-        low_b = splat(0.0) if single else load(B, (LOW, j))
-        delta = (high_b - high_a) + (low_b - low_a)
-        # Moving from the heavier side keeps the digits, however wild the lighter side is.
-        if a >= b:
-            high, low = two_sum(high_a, fma(share_b, delta, low_a))
-        else:
-            high, low = two_sum(high_b, fma(-share_a, delta, low_b))
-        squares = fma(cross * delta, delta, fade_a * load(A, (SQUARES, j)))
-        store(out, (SQUARES, j), squares if single else fma(fade_b, load(B, (SQUARES, j)), squares))
+    # Moving from the heavier side keeps the digits, however wild the lighter side is.
+    heavy, light = (A, B) if a >= b else (B, A)
+    share = min(a, b) / (a + b) if a + b > 0.0 else 0.0
+    _merge_tallies(out, A, a, b, (B[TALLY, COUNT], B[TALLY, FLAW], B[TALLY, DEPTH], B[TALLY, END]))
+    for j in range(0, out.shape[1], LANES):
+        high, low = load(heavy, (HIGH, j)), load(heavy, (LOW, j))
+        gap = (load(light, (HIGH, j)) - high) + (load(light, (LOW, j)) - low)
+        high, low = two_sum(high, fma(share, gap, low))
         store(out, (HIGH, j), high)
         store(out, (LOW, j), low)
-        store(gap, j, delta)
-        delta = cross * delta
+        store(gaps, (0, j), gap)
+        pull = share * max(a, b) * gap
+        for i in range(SQUARES, HEAD + min(j + LANES, len(out) - HEAD)):
+            keep_rolled()
+            other = gap if i == SQUARES else splat(gaps[0, i - HEAD])
+            merged = fma(fade_a, load(A, (i, j)), fade_b * load(B, (i, j)))
+            store(out, (i, j), fma(other, pull, merged))
+
+
+@kernel
+def add_cell(
+    out: Floats, A: Floats, fade: float, cell: Floats, weights: Floats, gaps: Floats
+) -> None:
+    """Like `join`, with `CELL` rows of [X y] and their `weights` in place of B.
+
+    The products gain those of the rows, and of A's mean, about the new mean. The rows' count, flaw
+    and end are left for the caller to tally.
+    """
+    a, b = fade * A[TALLY, WEIGHT], 0.0
+    heaviest, most = 0, a
+    for r in range(CELL):
+        b += weights[r]
+        if weights[r] > most:
+            heaviest, most = r, weights[r]
+    inverse, from_row = 1.0 / (a + b) if a + b > 0.0 else 0.0, most > a
+    _merge_tallies(out, A, a, b, (0.0, 0.0, 0.0, 0.0))
+    for j in range(0, out.shape[1], LANES):
+        high, low = load(A, (HIGH, j)), load(A, (LOW, j))
+        base = load(cell, (heaviest, j)) if from_row else high
+        moment = a * ((high - base) + low)
+        for r in range(CELL):
+            moment = fma(weights[r], load(cell, (r, j)) - base, moment)
+        offset = moment * inverse
+        squares = fade * load(A, (SQUARES, j))
+        pulls = view(0.0, stack_vectors(), (CELL + 1, LANES))
+        for r in range(CELL + 1):
+            gap = (load(cell, (r, j)) - base if r < CELL else (high - base) + low) - offset
+            pull = (weights[r] if r < CELL else a) * gap
+            store(gaps, (r, j), gap)
+            store(pulls, (r, 0), pull)
+            squares = fma(gap, pull, squares)
+        high, low = two_sum(base, offset)
+        store(out, (HIGH, j), high)
+        store(out, (LOW, j), low)
+        store(out, (SQUARES, j), squares)
         for i in range(min(j + LANES, len(out) - HEAD)):
-            products = fma(gap[i], delta, fade_a * load(A, (HEAD + i, j)))
-            if not single:
-                products = fma(fade_b, load(B, (HEAD + i, j)), products)
-            store(out, (HEAD + i, j), products)
+            keep_rolled()
+            products = splat(0.0)
+            for r in range(CELL + 1):
+                products = fma(gaps[r, np.uint64(i)], load(pulls, (r, 0)), products)
+            store(out, (HEAD + i, j), fma(fade, load(A, (HEAD + i, j)), products))
+
+
+@inline
+def spread(state: Floats, t: int, fades: Vector, sums: Floats) -> None:
+    """Start the sums of every lane as the state, with its weights times the lane's fade."""
+    d, weight = len(state) - HEAD, state[TALLY, WEIGHT]
+    put(sums, TALLY, WEIGHT, fades * weight)
+    for tally in (COUNT, FLAW, DEPTH):
+        put(sums, TALLY, tally, splat(state[TALLY, tally]))
+    for i in range(d + t):
+        linear = fades * (weight * state[LOW, i])
+        put(sums, ORIGIN, i, splat(state[HIGH, i]))
+        if i < d:
+            for j in range(i, d + t):
+                put(sums, HEAD + i, j, fma(linear, state[LOW, j], fades * state[HEAD + i, j]))
+            put(sums, HEAD + i, d + t, linear)
+        else:
+            put(sums, LINEAR, i, linear)
+            put(sums, SQUARES, i, fma(linear, state[LOW, i], fades * state[SQUARES, i]))

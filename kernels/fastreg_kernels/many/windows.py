@@ -9,6 +9,9 @@ from fastreg_kernels.matrix import FLOAT64, Matrix
 from fastreg_kernels.reading import cell, stored_row
 from fastreg_kernels.scratch import Integers, view
 
+# Searches by bisection start from a step of this many bits, beyond any number of rows.
+_MOST_BITS = 48
+
 
 class Width(NamedTuple):
     """The length of a window, for row numbers and integer times, and for real times."""
@@ -45,25 +48,32 @@ def _has_left(times: Matrix, width: Width, then: int, now: int) -> bool:
 
 
 @kernel
-def list_windows(source: Source, width: Width, bounds: Integers, table: Integers) -> None:
-    """Complete a table of windows that has its `STOP`s, in rising order.
+def list_windows(
+    source: Source, width: Width, bounds: Integers, stops: Integers, first: int, table: Integers
+) -> None:
+    """Fill a table with the windows from number `first` on.
 
-    `bounds` are where groups start, from the first window's group on, and then the last row's end.
-    A window's slot is its last row, as the user numbers it.
+    `bounds` are where groups start, and then where the last ends. Windows end at the `stops`, or at
+    every row if there are none. A window's slot is its last row, as the user numbers it.
     """
-    times, group, start = source.times, 0, bounds[0]
-    high = table[0, STOP] - 1
-    while start < high:
-        middle = (start + high) // 2
-        if _has_left(times, width, middle, table[0, STOP] - 1):
-            start = middle + 1
-        else:
-            high = middle
+    times, group = source.times, 0
+    last = stops[first] - 1 if len(stops) else first
+    step = 1 << _MOST_BITS
+    while step:
+        if group + step < len(bounds) and bounds[group + step] <= last:
+            group += step
+        step >>= 1
+    start, step = bounds[group], 1 << _MOST_BITS
+    while step:
+        if start + step <= last and _has_left(times, width, start + step - 1, last):
+            start += step
+        step >>= 1
     for m in range(len(table)):
-        last = table[m, STOP] - 1
+        last = stops[first + m] - 1 if len(stops) else first + m
         while bounds[group + 1] <= last:
             group += 1
-        start = max(start, bounds[group])
-        while _has_left(times, width, start, last):
+        start = max(start, bounds[group], 0 if times.d else last + 1 - width.ticks)
+        while times.d and _has_left(times, width, start, last):
             start += 1
-        table[m, START], table[m, SLOT] = start, stored_row(source.rows.X, last)
+        table[m, START], table[m, STOP] = start, last + 1
+        table[m, SLOT] = stored_row(source.rows.X, last)

@@ -1,0 +1,94 @@
+"""Cholesky's method on `LANES` systems side by side. Every entry is a vector; see `sums`.
+
+A factor R has the reciprocals of its pivots on its diagonal, and rows up to whole tiles, in which
+anything may stand. Where there is no factor, it has NaN. An infinite diagonal entry takes its
+column out of the system.
+"""
+
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.many.lane_tile import DIAGONAL, SIDE, lane_tile
+from fastreg_kernels.many.sums import get, put
+from fastreg_kernels.scratch import Floats
+from fastreg_kernels.simd import LANES, Vector, address, fma, splat, sqrt
+from fastreg_kernels.tile import VECTOR_BYTES
+
+
+@jitable
+def _subtract_rows(R: Floats, first: int, top: int, j: int, width: int) -> None:
+    """Subtract the share of the rows from `first` to `top` from the tile at R[top, j]."""
+    step = R.strides[0]
+    a, b = address(R, (first, top * LANES)), address(R, (first, j * LANES))
+    c = address(R, (top, j * LANES)), step
+    lane_tile(width, c, (a, b, step, VECTOR_BYTES), top - first, -1.0, False, 0)
+
+
+@inline
+def _remainder(R: Floats, top: int, i: int, j: int) -> Vector:
+    """Return R[top + i, j], less the share of the earlier rows of its tile."""
+    value = get(R, top + i, j)
+    for k in range(i):
+        value = fma(-get(R, top + k, top + i), get(R, top + k, j), value)
+    return value
+
+
+@inline
+def _finish_columns(R: Floats, top: int, first: int, stop: int) -> None:
+    for j in range(first, stop):
+        for i in range(SIDE):
+            put(R, top + i, j, _remainder(R, top, i, j) * get(R, top + i, top + i))
+
+
+@inline
+def factor(R: Floats, d: int, columns: int) -> None:
+    """Overwrite [A B], of d rows and that many columns, with [R R⁻ᵀB], where RᵀR = A."""
+    for top in range(0, d, SIDE):
+        for j in range(top, columns if top else 0, SIDE):
+            _subtract_rows(R, 0, top, j, DIAGONAL if j == top else columns - j)
+        for i in range(SIDE):
+            inverse = 1.0 / sqrt(_remainder(R, top, i, top + i))
+            put(R, top + i, top + i, inverse)
+            for j in range(i + 1, SIDE):
+                put(R, top + i, top + j, _remainder(R, top, i, top + j) * inverse)
+        _finish_columns(R, top, top + SIDE, columns)
+
+
+@inline
+def solve(R: Floats, d: int, column: int, out: Floats, row: int) -> None:
+    """Fill out[row] with R⁻¹ times a column that lies beside R."""
+    for i in range(d - 1, -1, -1):
+        value = get(R, i, column)
+        for j in range(d - 1, i, -1):
+            value = fma(-get(R, i, j), get(out, row, j), value)
+        put(out, row, i, value * get(R, i, i))
+
+
+@inline
+def bound_variances(R: Floats, d: int, out: Floats, row: int) -> None:
+    """Fill out[row] with upper bounds on the diagonal of A⁻¹, in O(d²).
+
+    The rows of R⁻¹ have the largest sums if no terms cancel in the substitution.
+    """
+    for i in range(d - 1, -1, -1):
+        value = splat(1.0)
+        for j in range(d - 1, i, -1):
+            value = fma(abs(get(R, i, j)), get(out, row, j), value)
+        put(out, row, i, value * get(R, i, i))
+    for i in range(d):
+        put(out, row, i, get(out, row, i) * get(out, row, i))
+
+
+@kernel
+def find_variances(R: Floats, d: int, spare: int, out: Floats, row: int) -> None:
+    """Fill out[row] with the diagonal of A⁻¹. R⁻ᵀ is formed in the columns from `spare` on."""
+    for top in range(0, d, SIDE):
+        for i in range(top, top + SIDE):
+            for j in range(top + SIDE):
+                put(R, i, spare + j, splat(1.0 if i == j else 0.0))
+        for j in range(0, top, SIDE):
+            _subtract_rows(R, j, top, spare + j, SIDE)
+        _finish_columns(R, top, spare, spare + top + SIDE)
+    for j in range(d):
+        variance = splat(0.0)
+        for i in range(j, d):
+            variance = fma(get(R, i, spare + j), get(R, i, spare + j), variance)
+        put(out, row, j, variance)

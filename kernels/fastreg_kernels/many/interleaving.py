@@ -1,0 +1,109 @@
+"""Reading the rows of `LANES` members into one block, with a member in each lane.
+
+The members are a *pack*, (3, LANES): their `START`s, `STOP`s and `SLOT`s, as in a table.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.many.lane_tile import stack_vectors
+from fastreg_kernels.many.members import SLOT, START, STOP, moved
+from fastreg_kernels.matrix import COLUMNS, FLOAT64, Matrix
+from fastreg_kernels.reading import column, is_dense, read_column, read_vector
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, flat, space, view
+from fastreg_kernels.simd import LANES, address, prefetch, store
+from fastreg_kernels.tile import VECTOR_BYTES, transposed
+
+_ADDRESS, _LENGTH = 0, 1
+
+
+class Reader(NamedTuple):
+    runs: Integers
+    """(2, LANES): each lane's values, as an address and a length."""
+    places: Integers
+    """Where in a block the values of C-ordered features go."""
+    staging: Floats
+    """(LANES, rows): for a column that cannot be read a vector at a time."""
+
+
+@jitable
+def carve_reader(d: int, block: Floats, scratch: Floats) -> tuple[Reader, Floats]:
+    depth = block.shape[1] // LANES - 1
+    runs, scratch = carve_integers(scratch, (2, LANES))
+    places, scratch = carve_integers(scratch, (depth * d,))
+    staging, scratch = carve(scratch, (LANES, depth))
+    for r in range(depth):
+        for j in range(d):
+            places[r * d + j] = j * block.shape[1] + r * LANES
+    return Reader(runs, places, staging), scratch
+
+
+def reader_space(d: int, block_length: int) -> int:
+    return space(2 * LANES) + space(block_length // LANES * d) + space(block_length)
+
+
+@inline
+def is_one_stream(M: Matrix) -> bool:
+    """Tell whether the values lie row after row, and can be read a vector at a time."""
+    step = M.column_step if M.d > 1 else M.row_step
+    return M.kind != COLUMNS and not M.order and is_dense(M.kind, step) and M.row_step == M.d * step
+
+
+@jitable
+def _interleave(
+    runs: Integers, kind: int, size: int, ahead: int, places: Integers, step: int, out: Floats
+) -> None:
+    """Put value f of each run, of `size` bytes, in its lane of out[places[f · step]].
+
+    Short runs end in zeros, and all are read up to a whole vector. Memory is prefetched
+    `ahead` bytes on.
+    """
+    shortest = longest = runs[_LENGTH, 0]
+    for m in range(1, LANES):
+        shortest, longest = min(shortest, runs[_LENGTH, m]), max(longest, runs[_LENGTH, m])
+    square = view(0.0, stack_vectors(), (LANES, LANES))
+    for f in range(0, longest, LANES):
+        for m in range(LANES):
+            prefetch(runs[_ADDRESS, m] + f * size + ahead)
+        if kind == FLOAT64 and f + LANES <= shortest:
+            for m in range(LANES):
+                store(square, (m, 0), read_vector(runs[_ADDRESS, m] + 8 * f, FLOAT64))
+        else:
+            for m in range(LANES):
+                at = runs[_ADDRESS, m] + f * size
+                store(square, (m, 0), read_vector(at, kind, runs[_LENGTH, m] - f))
+        lines = transposed(address(square), VECTOR_BYTES)
+        for k in range(LANES):
+            store(out, places[np.uint64((f + k) * step)], lines[k])
+
+
+@kernel
+def read_pack(
+    M: Matrix, member_step: int, pack: Integers, first: int, reader: Reader, block: Floats
+) -> None:
+    """Fill the block's first M.d rows with each member's rows from its row `first` on.
+
+    What lies past a member's end is left undefined.
+    """
+    (runs, places, staging), depth = reader, reader.staging.shape[1]
+    d, length = len(places) // depth, pack[STOP, -1] - pack[START, 0]
+    together = M.d == d and d > 1 and is_one_stream(M)
+    for j in range(1 if together else M.d):
+        at, step, kind = column(M, j)
+        direct = together or (is_dense(kind, step) and not M.order)
+        for m in range(LANES):
+            start, shift = pack[START, m] + first, pack[SLOT, m] * member_step
+            count = max(0, min(depth, pack[STOP, m] - start))
+            runs[_LENGTH, m] = count * d if together else count
+            runs[_ADDRESS, m] = at + shift + (M.first + start) * step
+            if not direct:
+                read_column(moved(M, shift), j, start, count, staging[m])
+                runs[_ADDRESS, m] = address(staging, (m, 0))
+        size = M.column_step if together else step if direct else 8
+        ahead = 2 * ((pack[SLOT, -1] + 1 - pack[SLOT, 0]) * member_step or length * step) * direct
+        out = flat(block)[j * block.shape[1] :]
+        _interleave(
+            runs, kind if direct else FLOAT64, size, ahead, places, 1 if together else d, out
+        )

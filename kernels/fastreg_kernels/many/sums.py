@@ -1,0 +1,135 @@
+"""The sums of `LANES` members side by side. Every entry is a vector, with a member in each lane.
+
+With Z = √w · ([X y] − origin), the sums have a row of `TALLY`s, the `ORIGIN`, the targets' `LINEAR`
+sums Σ √w·z and `SQUARES` Σ z², and from `HEAD` on, d rows that hold the upper triangle of
+Zₓᵀ [Z √w]. Solving takes further columns.
+"""
+
+from fastreg_kernels.jit import inline, kernel
+from fastreg_kernels.many.lane_tile import (
+    DIAGONAL,
+    FETCHED_BYTES,
+    SIDE,
+    keep_rolled,
+    lane_tile,
+    whole_tiles,
+)
+from fastreg_kernels.scratch import Floats
+from fastreg_kernels.simd import (
+    LANES,
+    Vector,
+    address,
+    bits,
+    fma,
+    load,
+    select,
+    splat,
+    sqrt,
+    store,
+)
+from fastreg_kernels.tile import VECTOR_BYTES
+
+TALLY, ORIGIN, LINEAR, SQUARES, HEAD = range(5)
+
+WEIGHT, COUNT, FLAW = range(3)
+DEPTH = 3
+"""The variance of the sums' relative rounding error, in roundings: n / 3 for n terms in turn."""
+
+# A block of so many vectors stays in the first-level cache.
+_BLOCK_VECTORS = 512
+
+
+@inline
+def sums_shape(d: int, t: int) -> tuple[int, int]:
+    # An odd length spreads a column over the cache's sets.
+    return HEAD + whole_tiles(d), ((2 * d + t + 2 * SIDE) | 1) * LANES
+
+
+@inline
+def lane_block_shape(d: int, t: int) -> tuple[int, int]:
+    """Return the shape of a block, as in `screening`, for `add_block`. Its last vector is spare."""
+    return d + t + 2, ((32 if 32 * (d + t) <= _BLOCK_VECTORS else 16) + 1) * LANES
+
+
+@inline
+def get(sums: Floats, i: int, j: int) -> Vector:
+    keep_rolled()
+    return load(sums, (i, j * LANES))
+
+
+@inline
+def put(sums: Floats, i: int, j: int, value: Vector) -> None:
+    keep_rolled()
+    store(sums, (i, j * LANES), value)
+
+
+@inline
+def larger(a: Vector, b: Vector) -> Vector:
+    return select(a > b, a, b)
+
+
+@inline
+def place_origin(block: Floats, depth: int, sums: Floats) -> None:
+    """Shift each lane that has no weight yet by its first row: a constant column becomes zero."""
+    columns, empty = len(block) - 2, get(sums, TALLY, WEIGHT) == 0.0
+    for r in range(depth):
+        if not bits(empty):
+            return
+        first = empty & (get(block, columns, r) > 0.0)
+        for j in range(columns if bits(first) else 0):
+            put(sums, ORIGIN, j, select(first, get(block, j, r), get(sums, ORIGIN, j)))
+        empty = empty & ~first
+
+
+@inline
+def _tally(block: Floats, depth: int, weighted: bool, sums: Floats) -> None:
+    """Add up the block's weights, and replace them by their roots."""
+    row, weight, count = len(block) - 2, splat(0.0), splat(0.0)
+    for r in range(depth):
+        each = get(block, row, r)
+        weight += each
+        if weighted:
+            count += select(each > 0.0, splat(1.0), 0.0)
+            put(block, row, r, sqrt(each))
+    put(sums, TALLY, WEIGHT, get(sums, TALLY, WEIGHT) + weight)
+    put(sums, TALLY, COUNT, get(sums, TALLY, COUNT) + (count if weighted else weight))
+    put(sums, TALLY, DEPTH, get(sums, TALLY, DEPTH) + 1.0 / 3.0)
+
+
+@kernel
+def add_block(
+    block: Floats,
+    d: int,
+    depth: int,
+    weighted: bool,
+    fresh: bool,
+    ahead: tuple[int, int],
+    sums: Floats,
+) -> None:
+    """Add `depth` vectors of a block's rows to the sums, but for their flaws. It is overwritten.
+
+    Unless `weighted`, each weight is 0 or 1. If `fresh`, all but the tallies start from zero.
+    Meanwhile, prefetch memory between the two addresses `ahead`.
+    """
+    columns, (at, end) = len(block) - 2, ahead
+    _tally(block, depth, weighted, sums)
+    for j in range(columns):
+        origin = get(sums, ORIGIN, j)
+        for r in range(depth):
+            root = get(block, columns, r)
+            put(block, j, r, select(root > 0.0, (get(block, j, r) - origin) * root, 0.0))
+    for j in range(d, columns):
+        linear = squares = splat(0.0)
+        for r in range(depth):
+            z = get(block, j, r)
+            linear, squares = fma(z, get(block, columns, r), linear), fma(z, z, squares)
+        put(sums, LINEAR, j, linear if fresh else linear + get(sums, LINEAR, j))
+        put(sums, SQUARES, j, squares if fresh else squares + get(sums, SQUARES, j))
+    for i in range(0, d, SIDE):
+        for j in range(i, columns + 1, SIDE):
+            width = DIAGONAL if i == j else columns + 1 - j
+            c = address(sums, (HEAD + i, j * LANES)), sums.strides[0]
+            a, b = address(block, (i, 0)), address(block, (j, 0))
+            operands = a, b, VECTOR_BYTES, block.strides[0]
+            lane_tile(width, c, operands, depth, 1.0, fresh, at if at < end else 0)
+            at += depth * FETCHED_BYTES
