@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 import fastreg
 from fastreg.cli._options import CovType, Method, Outputs, Reading, Roles, Settings
-from fastreg.cli._terminal import notice, progress, show
+from fastreg.cli._terminal import notice, show
 
 BAD_INPUT = 2
 _FILE_HELP = "CSV or TSV (gzipped too), Parquet or .xlsx; - for standard input."
@@ -274,6 +274,6 @@ def warmup() -> None:
     Example:
       fastreg warmup
     """
-    with _reporting(), progress("compiling"):
+    with _reporting():
         fastreg.warmup()
     notice("every kernel is compiled")

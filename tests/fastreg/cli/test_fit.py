@@ -175,6 +175,13 @@ def test_help_has_examples_and_needs_no_numba():
     assert b"numba" not in run.stderr
 
 
+def test_warmup_runs_the_librarys_steps(command, monkeypatch):
+    done = []
+    monkeypatch.setattr("fastreg._warmup._STEPS", {"a step": lambda: done.append(True)})
+    assert command.ok("warmup").stdout == ""
+    assert done == [True]
+
+
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     from fastreg.cli import main
 
