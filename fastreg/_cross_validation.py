@@ -17,7 +17,7 @@ from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, gram_nanoseconds
 from fastreg_kernels.householder import factor_rows
 from fastreg_kernels.matrix import Rows, matrix, rows_between, take_rows
 from fastreg_kernels.merging import merge_moments, merge_space
-from fastreg_kernels.moments import HEAD, measure
+from fastreg_kernels.moments import COUNT, HEAD, measure
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, Integers, check_memory, new_scratch
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import part_count, run_parts, this_thread_only
@@ -83,6 +83,12 @@ class Validation:
         if measure(rows, intercept, 0.0, moments, NO_SCRATCH) != Status.OK:
             self.refuse()
         return moments
+
+    def moments_of_all_rows(self) -> Floats | None:
+        """Return those of the data as it was given, if they are known, to spare the final fit."""
+        moments = self.merged
+        whole = moments is not None and moments[COUNT] == self.rows.X.n and len(moments) > HEAD
+        return moments if whole and self.unit == 1.0 else None
 
     def mean_squares(self, squares: Floats) -> Floats:
         """Return the mean squared errors of `rows`, from the sums over all held-out rows."""

@@ -10,7 +10,6 @@ from fastreg._inputs import rows_of
 from fastreg._latent import Latent
 from fastreg._pls import calibrate, calibrate_moments, check_setting
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import COUNT
 from fastreg_kernels.pls.components import Calibration
 from fastreg_kernels.pls.driver import Setting, most_components
 from fastreg_kernels.pls.extraction import Extraction
@@ -51,8 +50,7 @@ def _fit_all_rows(
     validation: Validation, setting: Setting, path: Floats
 ) -> tuple[Calibration, Extraction]:
     X, y, w, _ = validation.data
-    moments = validation.merged
-    if moments is not None and moments[COUNT] == X.shape[0] and validation.unit == 1.0:
+    if (moments := validation.moments_of_all_rows()) is not None:
         fitted = calibrate_moments(moments, setting, path)
         if fitted and fitted[1].accurate:
             return fitted

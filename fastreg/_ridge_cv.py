@@ -14,11 +14,14 @@ from fastreg._settings import check_flag
 from fastreg._spectrum import Dual, Primal, dual, inverses, primal
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.householder import factor_rows
+from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
+from fastreg_kernels.least_squares.problem import to_user_units
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import WEIGHT
+from fastreg_kernels.moments import FORM, PRODUCTS, WEIGHT
 from fastreg_kernels.passes import count_parts, part_of
-from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory, new_scratch, padded
+from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch, padded
 from fastreg_kernels.threads import one_blas_thread, run_parts
+from fastreg_kernels.triangular import factor_shape, factor_space
 from fastreg_kernels.validation.leave_one_out import (
     Smoothers,
     leave_one_out_space,
@@ -123,11 +126,26 @@ def _errors(
         squares, doubtful = _primal_squares(rows, spectrum, intercept, grid)
     else:
         squares, doubtful = _dual_squares(spectrum, grid)
+    validation.merged = spectrum.frame.moments
     squares *= validation.weight_scale / spectrum.frame.moments[WEIGHT_SCALE]
     if count := np.count_nonzero(doubtful):
         order = np.concatenate([folds.order[doubtful], folds.order[~doubtful]])
         squares += validation.squares(Folds(order, np.arange(count + 1), []), candidates)
     return grid, validation.mean_squares(squares)
+
+
+def _fit_all_rows(validation: Validation, alpha: float, intercept: bool) -> Floats:
+    """Return coef, (t, 1 + d): from the moments at hand if they keep the promise, or afresh."""
+    (X, y, w, _), d, t = validation.data, validation.rows.X.d, validation.rows.y.d
+    moments = validation.moments_of_all_rows()
+    if moments is not None and moments[FORM] == PRODUCTS:
+        coef, scratch = np.empty((t, 1 + d)), new_scratch(factor_space(d, t) + direct_space(d, t))
+        R, scratch = carve(scratch, factor_shape(d, t))
+        accurate = solve_by_cholesky(moments, alpha, R, coef, scratch).accurate
+        if accurate and to_user_units(moments, coef):
+            return coef
+    ridge = Ridge(alpha, fit_intercept=intercept).fit(X, y, w)
+    return np.column_stack([np.atleast_1d(ridge.intercept_), np.atleast_2d(ridge.coef_)])
 
 
 class RidgeCV(Model):
@@ -158,7 +176,7 @@ class RidgeCV(Model):
     --------
     >>> model = RidgeCV([0.1, 1, 10]).fit([[0], [1], [2], [3]], [1, 3, 4, 8])
     >>> model.alpha_, model.cv_errors_.round(2)
-    (0.1, array([ 2.42,  3.48,  8.81]))
+    (0.1, array([2.27, 3.31, 8.6 ]))
     """
 
     alpha_: float
@@ -186,8 +204,7 @@ class RidgeCV(Model):
         with one_blas_thread():
             alphas, errors = _errors(validation, alphas, intercept, self.cv is None)
         alpha = float(alphas[np.argmin(errors)])
-        ridge = Ridge(alpha, fit_intercept=intercept).fit(X, y, sample_weight)
-        self.coef_, self.intercept_ = ridge.coef_, ridge.intercept_
-        self.n_features_in_, self._names = ridge.n_features_in_, ridge._names
+        _, targets, _, names = validation.data
+        self._keep(_fit_all_rows(validation, alpha, intercept), targets.ndim == 1, names)
         self.alpha_, self.alphas_, self.cv_errors_ = alpha, alphas, validation.in_units_of_y(errors)
         return self

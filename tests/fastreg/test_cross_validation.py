@@ -75,7 +75,7 @@ def test_errors_equal_those_of_refits(rng, folds, n, d, plain):
         assert_allclose(model.cv_errors_, expected, rtol=1e-9)
         assert model.alpha_ == ALPHAS[np.argmin(expected)]
         chosen = fr.Ridge(model.alpha_, fit_intercept=intercept).fit(X, y, w)
-        assert_array_equal(model.predict(X), chosen.predict(X))
+        assert_allclose(model.predict(X), chosen.predict(X), atol=1e-9, rtol=0)
     model = fr.PLSRegressionCV(4, scale=plain, cv=cv).fit(X, y, w)
     expected = refits(textbook_pls, range(1, 5), splitter, X, y, w, scale=plain)
     assert_allclose(model.cv_errors_, expected, rtol=1e-9)

@@ -17,6 +17,7 @@ from fastreg_kernels.gram.layout import (
     sums_shape,
 )
 from fastreg_kernels.gram.panel import add_by_panels, panel_space
+from fastreg_kernels.gram.streaming import add_by_rows
 from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import add, row_pass
@@ -48,6 +49,8 @@ def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None
     fill(sums, 0.0)
     if X.d + rows.y.d <= _FEW_COLUMNS and (X.d == 1 or not is_dense(X.kind, X.column_step)):
         add_by_columns(rows, frame, sums, scratch)
+    elif len(sums) + SUMS == 0 and is_dense(X.kind, X.column_step):
+        add_by_rows(rows, frame, sums, scratch)
     else:
         add_by_panels(rows, frame, sums, scratch)
 

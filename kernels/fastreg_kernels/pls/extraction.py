@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
 from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.matrix import Rows, columns_between, matrix
-from fastreg_kernels.moments import HEAD, OFFSET, WEIGHT, mean
+from fastreg_kernels.moments import HEAD, OFFSET, mean
 from fastreg_kernels.pls.components import (
     Calibration,
     Work,
@@ -15,16 +15,13 @@ from fastreg_kernels.pls.components import (
     standardise,
     work_space,
 )
-from fastreg_kernels.pls.sweep import COPY_SPACE, Design, copy_rows, row_address, sweep
+from fastreg_kernels.pls.survey import survey_residuals, survey_space
+from fastreg_kernels.pls.sweep import COPY_SPACE, Design, copy_rows, sweep
 from fastreg_kernels.pls.vectors import add_multiple, inner, set_product
-from fastreg_kernels.reading import cell, is_dense, read_vector
+from fastreg_kernels.reading import cell, is_dense
 from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
-from fastreg_kernels.simd import LANES, fma, load, splat, store, total
+from fastreg_kernels.simd import LANES, fma, load, store
 
-# Rows whose residuals are surveyed: enough for their spread to a tenth, at little cost.
-_SURVEYED_ROWS = 64
-# A row with less freedom than this, 1 − leverage, is fitted exactly and tells nothing.
-_LEAST_FREEDOM = 1e-8
 # Rows that fit in the second-level cache are worth copying, to align them with its lines.
 _CACHED_VALUES = 1 << 16
 
@@ -144,36 +141,6 @@ def _read_targets(rows: Rows, Z: Design, calibration: Calibration, Y: Floats) ->
             Y[k, i] = value * Z.roots[i] * units[d + k]
 
 
-@kernel
-def _survey(Z: Design, calibration: Calibration, count: int, work: Work) -> float:
-    """Return the `variation` of ‖x − P t‖² / (1 − leverage) over evenly spaced rows."""
-    (moments, units, components), (n, d), T = calibration, Z.X[:2], work.T
-    kept, rows, sums, squares = 0, 0, 0.0, 0.0
-    for i in range(n):
-        kept += Z.roots[i] > 0.0
-    step, seen = (kept + _SURVEYED_ROWS - 1) // _SURVEYED_ROWS, 0
-    for i in range(n):
-        root = Z.roots[i]
-        seen += root > 0.0
-        freedom = 1.0 - root * root / moments[WEIGHT]
-        for a in range(count):
-            freedom -= (T[a, i] / components[a, -1]) ** 2
-        if root == 0.0 or seen % step or freedom < _LEAST_FREEDOM:
-            continue
-        row, size = row_address(Z.X, i), splat(0.0)
-        for j in range(0, d, LANES):
-            x = read_vector(row + j * Z.X.column_step, Z.X.kind, d - j)
-            residual = (x - load(Z.means, j, d - j)) * load(units, j, d - j) * root
-            for a in range(count):
-                residual = fma(-T[a, i], load(components, (a, 2 * d + j), d - j), residual)
-            size = fma(residual, residual, size)
-        value = total(size) * moments[WEIGHT] / (root * root * freedom)
-        rows, sums, squares = rows + 1, sums + value, squares + value * value
-    if rows < 2 or sums == 0.0:
-        return 0.0
-    return max(rows * squares / (sums * sums) - 1.0, 0.0) * rows / (rows - 1)
-
-
 @driver
 def from_rows(
     rows: Rows, calibration: Calibration, scale: bool, survey: bool, scratch: Floats
@@ -196,10 +163,13 @@ def from_rows(
     standardise(calibration.moments, scale, calibration.units, work)
     _read_targets(rows, Z, calibration, work.Y)
     count = _from_design(Z, calibration, work)
-    return Extraction(count, True, _survey(Z, calibration, count, work) if survey else 0.0)
+    variation = survey_residuals(Z, calibration, work.T[:count], scratch) if survey else 0.0
+    return Extraction(count, True, variation)
 
 
 @jitable
 def from_rows_space(n: int, d: int, t: int, k: int, in_place: bool) -> int:
-    converted = 0 if in_place else space(n * pitch(d)) + COPY_SPACE
-    return work_space(n, d, t, k) + space(d) + space(n) + converted
+    converted = 0 if in_place else space(n * pitch(d))
+    return (
+        work_space(n, d, t, k) + space(d) + space(n) + converted + max(COPY_SPACE, survey_space(k))
+    )

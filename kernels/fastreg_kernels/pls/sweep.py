@@ -14,7 +14,7 @@ from fastreg_kernels.tile import transposed
 
 # Rows that share each load of r, and stay in cache between the two products.
 _GROUP = 4
-_VALUE_NANOSECONDS = 0.08
+_VALUE_NANOSECONDS = 0.22
 _MOST_PARTS = 16
 COPY_SPACE = LANES * BLOCK
 
