@@ -5,6 +5,7 @@ folds'. Nothing is subtracted, so an outlier in one fold leaves no trace in the 
 """
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
@@ -60,7 +61,7 @@ class Validation:
             check_finite(weights, "sample_weight", signed=False)
             if not weights.any():
                 self.refuse()
-            self.weight_scale = 1.0 / float(weights.max())
+            self.weight_scale = 1.0 / max(float(weights.max()), sys.float_info.min)
         self.folds = make_folds(cv, X, y, groups, n, weights)
         counted = values if weights is None else values[weights > 0]
         exponent = math.frexp(max(float(counted.max()), -float(counted.min())))[1]

@@ -123,7 +123,7 @@ def test_prostate_has_the_published_slopes(reference_data):
 def test_meats_equals_the_twin_though_badly_conditioned(reference_data, rows, components, scale):
     X, Y = np.hsplit(table(reference_data, "meats")[:rows], [100])
     for y in Y, Y[:, 1]:
-        assert_is_textbook(fr.PLSRegression(components, scale=scale).fit(X, y), X, y, None, 1e-8)
+        assert_is_textbook(fr.PLSRegression(components, scale=scale).fit(X, y), X, y, None, 1e-9)
 
 
 def test_all_components_of_meats_are_least_squares(reference_data):
@@ -253,7 +253,7 @@ def test_meats_in_chunks_keeps_its_late_components(reference_data):
     model = fr.PLSRegression(25).fit(X[:120], Y[:120])
     for start in range(120, 215, 19):
         model.partial_fit(X[start : start + 19], Y[start : start + 19])
-    assert_is_textbook(model, X, Y, None, 1e-8)
+    assert_is_textbook(model, X, Y, None, 1e-9)
 
 
 def test_a_wide_fit_takes_no_further_rows(rng):

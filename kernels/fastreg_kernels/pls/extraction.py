@@ -22,6 +22,9 @@ from fastreg_kernels.reading import cell, is_dense
 from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
 from fastreg_kernels.simd import LANES, fma, load, store
 
+# A deflated YᵀX keeps the rounding of its first value, which matters to weak components. It is
+# formed afresh from the residuals when the scores have shrunk by this factor.
+_REFRESH = 1e-2
 # Rows that fit in the second-level cache are worth copying, to align them with its lines.
 _CACHED_VALUES = 1 << 16
 
@@ -94,15 +97,19 @@ def _has_plain_units(moments: Floats) -> bool:
 @driver
 def _from_design(Z: Design, calibration: Calibration, work: Work) -> int:
     """Extract from rows, whose targets are in `work.Y`, and return the count."""
-    sweep(Z, work.r[:0], work.Y, work.S)
-    _scale_columns(work.S, calibration.units[: Z.X.d])
-    for a in range(len(calibration.components)):
+    norms, strongest = calibration.components[:, -1], 0.0
+    for a in range(len(norms)):
+        if a == 0 or norms[a - 1] < _REFRESH * strongest:
+            sweep(Z, work.r[:0], work.Y, work.S)
+            _scale_columns(work.S, calibration.units[: Z.X.d])
+            strongest = 0.0
         if not propose(calibration, a, work):
             return a
         sweep(Z, work.r, work.T[a : a + 1], work.v)
         if not accept(calibration, a, work)[0]:
             return a
-    return len(calibration.components)
+        strongest = max(strongest, norms[a])
+    return len(norms)
 
 
 @kernel

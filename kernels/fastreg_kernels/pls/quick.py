@@ -16,6 +16,12 @@ from fastreg_kernels.scratch import LINE, Floats, misalignment
 
 
 @inline
+def _measured(rows: Rows, moments: Floats, scratch: Floats) -> bool:
+    use_plain_units(moments)
+    return measure_in_units(rows, True, 0.0, moments, scratch)
+
+
+@inline
 def _concluded(found: Extraction, calibration: Calibration, path: Floats) -> Extraction:
     finite = coefficients(calibration, found.components, path)
     return Extraction(found.components, found.accurate and finite, found.variation)
@@ -26,8 +32,7 @@ def _tall(
     rows: Rows, scale: bool, survey: bool, calibration: Calibration, path: Floats, scratch: Floats
 ) -> Extraction:
     scratch = scratch[misalignment(scratch) :]
-    use_plain_units(calibration.moments)
-    if not measure_in_units(rows, True, 0.0, calibration.moments, scratch):
+    if not _measured(rows, calibration.moments, scratch):
         return Extraction(0, False, 0.0)
     return _concluded(from_products(calibration, scale, scratch), calibration, path)
 
@@ -37,8 +42,7 @@ def _wide(
     rows: Rows, scale: bool, survey: bool, calibration: Calibration, path: Floats, scratch: Floats
 ) -> Extraction:
     scratch = scratch[misalignment(scratch) :]
-    use_plain_units(calibration.moments)
-    if not measure_in_units(rows, True, 0.0, calibration.moments, scratch):
+    if not _measured(rows, calibration.moments, scratch):
         return Extraction(0, False, 0.0)
     return _concluded(from_rows(rows, calibration, scale, survey, scratch), calibration, path)
 

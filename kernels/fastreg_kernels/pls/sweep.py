@@ -9,7 +9,7 @@ from fastreg_kernels.matrix import FLOAT64, Matrix, columns_between
 from fastreg_kernels.reading import BLOCK, is_dense, read_block, read_vector, stored_row
 from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
 from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
-from fastreg_kernels.threads import part_count, run_parts
+from fastreg_kernels.threads import part_count, run_parts, thread_count
 from fastreg_kernels.tile import transposed
 
 # Rows that share each load of r, and stay in cache between the two products.
@@ -106,7 +106,13 @@ def _bounds(X: Matrix) -> list[int]:
 def _sweep_on_threads(Z: Design, r: Floats, U: Floats, out: Floats) -> None:
     cuts = _bounds(Z.X)
     sums = np.empty((len(cuts) - 1, *out.shape))
-    run_parts(lambda k: _sweep_part(Z, cuts[k], cuts[k + 1], r, U, sums[k]), len(sums))
+    threads = min(thread_count(), len(sums))
+
+    def task(thread: int) -> None:  # The same rows each time, as they may still be in its cache.
+        for k in range(len(sums) * thread // threads, len(sums) * (thread + 1) // threads):
+            _sweep_part(Z, cuts[k], cuts[k + 1], r, U, sums[k])
+
+    run_parts(task, threads)
     np.sum(sums, axis=0, out=out)
 
 
