@@ -7,7 +7,7 @@ full rank and a plane to start from. Every function fills coef, (t, 1 + d), inte
 from collections.abc import Callable
 
 from fastreg_kernels.gram import SCALE
-from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.jit import driver, inline, jitable
 from fastreg_kernels.lad.levels import solve, solve_space
 from fastreg_kernels.lad.problem import (
     EXCHANGES,
@@ -89,7 +89,7 @@ def start_by_cholesky(moments: Floats, coef: Floats, scratch: Floats) -> bool:
     return solve_by_cholesky(moments, 0.0, R, coef, rest).full_rank
 
 
-@jitable
+@driver
 def fit(rows: Rows, problem: Problem, coef: Floats, record: Integers, scratch: Floats) -> Status:
     """Fit one or more rows, exactly unless the status is `NOT_CONVERGED`.
 

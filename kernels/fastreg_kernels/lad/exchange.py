@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.certificate import certify, certify_space
 from fastreg_kernels.lad.problem import EXCHANGES, Problem, Progress, forget, iterations_left
 from fastreg_kernels.lad.selection import breakpoints, weighted_quantile
@@ -129,7 +129,7 @@ def enter_rows(tableau: Tableau, quantile: float, rows: Integers, vertex: Intege
             pivot(tableau, quantile, vertex, best, row)
 
 
-@jitable
+@driver
 def solve_by_exchange(
     rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
 ) -> Status:

@@ -7,7 +7,7 @@ is too short, by about log(1 / ε), so an exact line search sets its length.
 import math
 
 from fastreg_kernels.gram import ORIGIN, SCALE
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.lad.problem import ROUNDS, Problem, Progress, block_space, iterations_left
 from fastreg_kernels.lad.selection import breakpoints, weighted_quantile
 from fastreg_kernels.lad.survey import (
@@ -150,7 +150,7 @@ def irls_round(
         _move(frame, direction[0], step, plane)
 
 
-@jitable
+@driver
 def approach(
     rows: Rows, frame: Floats, problem: Problem, survey: Floats, progress: Progress, scratch: Floats
 ) -> float:

@@ -8,7 +8,7 @@ rows to the exchange method.
 import math
 
 from fastreg_kernels.gram import SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
 from fastreg_kernels.lad.folding import Band, fold_and_verify, folding_space, is_foldable
 from fastreg_kernels.lad.irls import approach, irls_space
@@ -67,7 +67,7 @@ def _is_warm(vertex: Integers, n: int) -> bool:
     return 2 * known > len(vertex)
 
 
-@jitable
+@driver
 def solve_by_irls(
     rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
 ) -> Status:
@@ -184,7 +184,7 @@ def _survey_sample(
     return band_of_sample(table, frame, problem, survey, progress, scratch)
 
 
-@jitable
+@driver
 def solve(
     rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
 ) -> Status:

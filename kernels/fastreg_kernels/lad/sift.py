@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from numba.core import cgutils, types
 
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.problem import (
     block_shape,
     block_space,
@@ -161,7 +161,7 @@ def unfold(harvest: Floats, picks: Integers, folded: Floats) -> None:
             folded[side, j] = sums[j] / weight if weight else 0.0
 
 
-@jitable
+@driver
 def reduce_rows(
     rows: Rows, sieve: Sieve, picks: Integers, table: Floats, scratch: Floats
 ) -> tuple[int, int]:
