@@ -12,7 +12,7 @@ from fastreg._inputs import Array, check_training, refuse_values, rows_of
 from fastreg._model import Model
 from fastreg._settings import check_count, check_flag, check_number
 from fastreg_kernels.lad import driver, quick
-from fastreg_kernels.lad.levels import suits_exchange, suits_sample
+from fastreg_kernels.lad.levels import is_large, suits_exchange, suits_sample
 from fastreg_kernels.lad.problem import NO_LIMIT, NO_ROW, VERTEX, Problem
 from fastreg_kernels.matrix import KINDS
 from fastreg_kernels.scratch import NO_SCRATCH, Integers, check_memory
@@ -24,11 +24,12 @@ _BRIEF_WORK = 1e8
 
 
 @functools.lru_cache(maxsize=1024)
-def _quick_length(n: int, d: int, t: int) -> int:
-    """Return the scratch for a quick fit, or 0 if the shape suits none."""
+def _plan(n: int, d: int, t: int) -> tuple[int, bool]:
+    """Return the scratch for a quick fit, or 0 if the shape suits none, and whether it is small."""
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
-    small = suits_exchange(n, d) and not suits_sample(n, d) and t * n * d * d <= _BRIEF_WORK
-    return quick.small_space(n, d, t) if small and n > d else 0
+    small = suits_exchange(n, d) and not suits_sample(n, d)
+    brief = n > d and not is_large(n, d) and t * n * d * d <= _BRIEF_WORK
+    return quick.quick_space(n, d, t, small) if brief else 0, small
 
 
 class LADRegression(Model):
@@ -93,21 +94,22 @@ class LADRegression(Model):
         X, y, w, names = check_training(X, y, sample_weight)
         (n, d), one_target = X.shape, y.ndim == 1
         t = 1 if one_target else y.shape[1]
-        length = _quick_length(n, d, t)
-        coef, record = np.empty((t, 1 + d)), np.empty((t, VERTEX + 1 + d), np.int64)
+        length, small = _plan(n, d, t)
+        coef = np.empty((t, 1 + d))
         if not length:
             iterations = 0
-        elif X.dtype is None or y.dtype is None:  # Tables of separate columns.
-            iterations = quick.of_rows()(rows_of(X, y, w), setting, coef, record, np.empty(length))
+        elif not small or X.dtype is None or y.dtype is None:  # None: a table of columns.
+            solve = quick.small() if small else quick.medium()
+            iterations = solve(rows_of(X, y, w), setting, coef, np.empty(length))
         else:
             targets = y[:, None] if one_target else y
             weights = _NO_WEIGHTS if w is None else w[:, None]
             kinds = KINDS[X.dtype], KINDS[y.dtype], KINDS[weights.dtype]
-            iterations = quick.of_arrays()(
-                X, targets, weights, kinds, setting, coef, record, np.empty(length)
+            iterations = quick.small_of_arrays()(
+                X, targets, weights, kinds, setting, coef, np.empty(length)
             )
         if not iterations:
-            record.fill(NO_ROW)
+            record = np.full((t, VERTEX + 1 + d), NO_ROW, np.int64)
             status = driver.fit(rows_of(X, y, w), Problem(*setting), coef, record, NO_SCRATCH)
             if status in (Status.NON_FINITE, Status.TOO_FEW_ROWS):
                 refuse_values(X, y, w, names)

@@ -14,8 +14,8 @@ from tests.naive.irls import irls, least_loss, least_loss_near, pinball
 
 pytestmark = pytest.mark.filterwarnings("error:LADRegression stopped")
 
-# One for each method: exchange alone, IRLS and folding, and a sample over those.
-SHAPES = [(200, 3), (4000, 20), (60_000, 3)]
+# One for each method: exchange alone, IRLS and folding, and a sample, compiled or from Python.
+SHAPES = [(200, 3), (4000, 20), (8000, 3), (70_000, 3)]
 
 
 def coefficients(model):
@@ -257,6 +257,13 @@ def test_lost_rank_gives_the_smallest_slopes(rng, shape):
     model = LAD(0.3).fit(X, y)
     assert_allclose(model.coef_, np.linalg.pinv(mix) @ basic.coef_, atol=1e-11)
     assert_allclose(model.predict(X), basic.predict(Z), atol=1e-10)
+
+
+def test_a_repeated_column_is_never_taken_for_signal(rng):
+    for n in range(20, 220):
+        X, y = heavy_tailed(rng, n, 3)
+        coef = LAD().fit(np.c_[X, 3 * X[:, 0]], y).coef_
+        assert coef[3] == pytest.approx(3 * coef[0], rel=1e-10)
 
 
 @pytest.mark.parametrize("n", [201, 200_001])

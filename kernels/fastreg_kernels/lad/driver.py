@@ -31,6 +31,9 @@ from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fil
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
 
+# Beyond this, the smallest direction may be rounding in the cross-products and not in X at all.
+_SURE_CONTRACTION = 1e-2
+
 
 @inline
 def targets_space(d: int) -> int:
@@ -78,7 +81,7 @@ def for_each_target(solver: Callable[..., Status]) -> Callable[..., Status]:
     return jitable(run)
 
 
-_solve_targets = for_each_target(solve)
+solve_targets = for_each_target(solve)
 
 
 @jitable
@@ -86,7 +89,8 @@ def start_by_cholesky(moments: Floats, coef: Floats, scratch: Floats) -> bool:
     """Fill coef by least squares in the moments' units, if X surely has full rank."""
     t, d = len(coef), coef.shape[1] - 1
     R, rest = carve(reserve(scratch, factor_space(d, t) + direct_space(d, t)), factor_shape(d, t))
-    return solve_by_cholesky(moments, 0.0, R, coef, rest).full_rank
+    estimate = solve_by_cholesky(moments, 0.0, R, coef, rest)
+    return estimate.full_rank and estimate.contraction < _SURE_CONTRACTION
 
 
 @driver
@@ -103,12 +107,12 @@ def fit(rows: Rows, problem: Problem, coef: Floats, record: Integers, scratch: F
     if status != Status.OK:
         return status
     if n >= d and start_by_cholesky(moments, coef, scratch):
-        return _solve_targets(rows, problem, moments, record[0, :0], coef, record, scratch)
+        return solve_targets(rows, problem, moments, record[0, :0], coef, record, scratch)
     span, scratch = find_span(rows, problem.intercept, moments, scratch)
     table, scratch = carve_integers(reserve(scratch, space(3 * d)), (d, 3))
     basic = Rows(pick_columns(rows.X, span.basic, table), rows.y, rows.w)
     fill(coef, 0.0)
-    status = _solve_targets(basic, problem, moments, span.basic, coef, record, scratch)
+    status = solve_targets(basic, problem, moments, span.basic, coef, record, scratch)
     if basic.X.d == d or status == Status.NON_FINITE:
         return status
     if not lift(moments, span, coef, scratch):

@@ -43,7 +43,9 @@ _BAND_ROWS, _BAND_ROOTS = 8.0, 3.0
 # Up to this n·(1 + d)², the exchange method alone is faster than IRLS and folding.
 _EXCHANGE_WORK = 1e6
 # A sample pays if it has at most this share of the rows, and they have more values than this.
-_LARGEST_SAMPLE, _SAMPLE_VALUES = 0.19, 100_000
+_LARGEST_SAMPLE, _SAMPLE_VALUES = 0.3, 10_000
+# With more values than this, memory matters: a larger sample and its band would exceed half of X.
+_LARGE_VALUES, _LARGEST_LEAN_SAMPLE = 400_000, 0.19
 
 _fold_for_exchange = fold_and_verify(reduce_rows, solve_by_exchange)
 
@@ -90,9 +92,15 @@ def sample_size(n: int, d: int) -> int:
 
 
 @inline
+def is_large(n: int, d: int) -> bool:
+    return n * (3 + d) > _LARGE_VALUES
+
+
+@inline
 def suits_sample(n: int, d: int) -> bool:
     """Tell whether a problem has enough rows for the first level."""
-    return n * (1 + d) > _SAMPLE_VALUES and sample_size(n, d) <= _LARGEST_SAMPLE * n
+    share = _LARGEST_LEAN_SAMPLE if is_large(n, d) else _LARGEST_SAMPLE
+    return n * (1 + d) > _SAMPLE_VALUES and sample_size(n, d) <= share * n
 
 
 @kernel
@@ -190,6 +198,8 @@ def solve(
 ) -> Status:
     """The first level. Like `solve_by_exchange`."""
     n, d = rows.X.n, rows.X.d
+    if _is_warm(progress.vertex, n) and not is_large(n, d):
+        return solve_by_exchange(rows, frame, problem, progress, scratch)
     if suits_sample(n, d):
         m = sample_size(n, d)
         survey, rest = carve_survey(m, reserve(scratch, survey_space(m, d)))
@@ -198,8 +208,6 @@ def solve(
         status = _fold_for_irls(rows, frame, problem, band, progress, rest)
         if status != Status.TOO_FEW_ROWS:
             return status
-    elif _is_warm(progress.vertex, n):
-        return solve_by_exchange(rows, frame, problem, progress, scratch)
     return solve_by_irls(rows, frame, problem, progress, scratch)
 
 

@@ -1,52 +1,77 @@
-"""A small fit of full rank in a single compiled call, without a driver in Python."""
+"""Fits of full rank in a single compiled call, too brief to pay for a driver in Python.
+
+Each fills coef from a cold start, and returns the most iterations of a target, or 0
+if the driver must take over. A small fit needs only the exchange method, and so compiles sooner.
+"""
 
 from numba.core import types
 
-from fastreg_kernels.jit import entry, kernel
+from fastreg_kernels.jit import entry, inline, kernel
 from fastreg_kernels.lad.driver import (
     for_each_target,
+    solve_targets,
     start_by_cholesky,
     starting_space,
     targets_space,
 )
 from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
-from fastreg_kernels.lad.problem import EXCHANGES, ROUNDS, Problem, forget
+from fastreg_kernels.lad.levels import solve_space
+from fastreg_kernels.lad.problem import EXCHANGES, ROUNDS, Problem, carve_record, record_space
 from fastreg_kernels.matrix import ANY_ARRAY, ROWS, Rows, matrix_of_kind
 from fastreg_kernels.moments import HEAD, measure_in_units, use_plain_units
 from fastreg_kernels.scratch import LINE, Floats, Integers, carve, misalignment
 from fastreg_kernels.status import Status
 
-_exchange_targets = for_each_target(solve_by_exchange)
-
 Setting = tuple[float, bool, int]
+"""The fields of a `Problem`, which Numba takes from Python sooner as a plain tuple."""
+
+_exchange_targets = for_each_target(solve_by_exchange)
 
 
 @kernel
-def _fit_small(
-    rows: Rows, setting: Setting, coef: Floats, record: Integers, scratch: Floats
-) -> int:
-    """Fill coef and the record from a cold start, and return the most iterations of a target.
-
-    Return 0 if the driver must do it. `setting` holds the fields of a `Problem`.
-    """
-    problem, d, most = Problem(*setting), rows.X.d, 0
+def _start(
+    rows: Rows, intercept: bool, coef: Floats, scratch: Floats
+) -> tuple[bool, Floats, Integers, Floats]:
+    """Tell whether the rows are ordinary and of full rank, and carve their moments and a record."""
+    d = rows.X.d
     moments, scratch = carve(scratch[misalignment(scratch) :], (HEAD + d, d + rows.y.d))
+    record, scratch = carve_record(rows.y.d, d, scratch)
     use_plain_units(moments)
-    for k in range(len(record)):
-        forget(record[k])
-    if (
-        measure_in_units(rows, problem.intercept, 0.0, moments, scratch)
-        and start_by_cholesky(moments, coef, scratch)
-        and _exchange_targets(rows, problem, moments, record[0, :0], coef, record, scratch)
-        == Status.OK
-    ):
-        for k in range(len(record)):
-            most = max(most, record[k, ROUNDS] + record[k, EXCHANGES])
+    ordinary = measure_in_units(rows, intercept, 0.0, moments, scratch)
+    return ordinary and start_by_cholesky(moments, coef, scratch), moments, record, scratch
+
+
+@inline
+def _iterations(status: Status, record: Integers) -> int:
+    most = 0
+    for k in range(len(record) if status == Status.OK else 0):
+        most = max(most, record[k, ROUNDS] + record[k, EXCHANGES])
     return most
 
 
-def small_space(n: int, d: int, t: int) -> int:
-    return LINE + starting_space(n, d, t) + targets_space(d) + exchange_space(n, d)
+@kernel
+def _fit_small(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> int:
+    ready, moments, record, scratch = _start(rows, setting[1], coef, scratch)
+    if not ready:
+        return 0
+    problem, every = Problem(*setting), record[0, :0]
+    return _iterations(
+        _exchange_targets(rows, problem, moments, every, coef, record, scratch), record
+    )
+
+
+@kernel
+def _fit_medium(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> int:
+    ready, moments, record, scratch = _start(rows, setting[1], coef, scratch)
+    if not ready:
+        return 0
+    problem, every = Problem(*setting), record[0, :0]
+    return _iterations(solve_targets(rows, problem, moments, every, coef, record, scratch), record)
+
+
+def quick_space(n: int, d: int, t: int, small: bool) -> int:
+    solving = exchange_space(n, d) if small else solve_space(n, d)
+    return LINE + record_space(t, d) + starting_space(n, d, t) + targets_space(d) + solving
 
 
 @kernel
@@ -57,21 +82,20 @@ def _fit_small_arrays(
     kinds: tuple[int, int, int],
     setting: Setting,
     coef: Floats,
-    record: Integers,
     scratch: Floats,
 ) -> int:
     rows = Rows(
         matrix_of_kind(X, kinds[0]), matrix_of_kind(y, kinds[1]), matrix_of_kind(w, kinds[2])
     )
-    return _fit_small(rows, setting, coef, record, scratch)
+    return _fit_small(rows, setting, coef, scratch)
 
 
 _REST = (
     types.Tuple((types.float64, types.boolean, types.int64)),
     types.float64[:, ::1],
-    types.int64[:, ::1],
     types.float64[::1],
 )
-of_rows = entry(_fit_small, ROWS, *_REST)
-of_arrays = entry(_fit_small_arrays, *[ANY_ARRAY] * 3, types.UniTuple(types.int64, 3), *_REST)
+medium = entry(_fit_medium, ROWS, *_REST)
+small = entry(_fit_small, ROWS, *_REST)
+small_of_arrays = entry(_fit_small_arrays, *[ANY_ARRAY] * 3, types.UniTuple(types.int64, 3), *_REST)
 """Takes 2-D X, y and w and their kinds in place of rows."""
