@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastreg import RecursiveLeastSquares as RLS
+from tests.designs import NIST, nist, nist_digits
 from tests.naive.rls import discounted_fit, gain_vector_rls
 
 
@@ -191,6 +192,15 @@ def test_is_about_as_accurate_as_qr(rng, condition):
     Q, V = (np.linalg.qr(rng.standard_normal((n, 6)))[0] for n in (2000, 6))
     X = Q * np.geomspace(1, 1 / condition, 6) @ V
     assert_allclose(RLS().fit(X, X.sum(1)).coef_, 1, atol=max(1e-13, 1e-15 * condition))
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_matches_certified_values_about_as_well_as_qr(reference_data, name):
+    X, y, intercept, certified = nist(reference_data, name)
+    Q, R = np.linalg.qr(np.c_[np.ones(len(y)), X] if intercept else X)
+    qr_error = abs(np.linalg.solve(R, Q.T @ y) / certified - 1).max()
+    digits = nist_digits(RLS(fit_intercept=intercept).fit(X, y), certified)
+    assert digits >= min(10, -np.log10(qr_error + 1e-16) - 1)
 
 
 def test_rows_of_zero_weight_only_age_the_others(data):

@@ -13,7 +13,7 @@ import math
 from typing import Any
 
 from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.moments import EPSILON
+from fastreg_kernels.moments import EPSILON, FLOAT64_ROUNDING
 from fastreg_kernels.rls.state import (
     DIAGONAL,
     FADE,
@@ -29,12 +29,11 @@ from fastreg_kernels.rls.state import (
     column_at,
     vector_at,
 )
-from fastreg_kernels.scratch import LINE, Floats, view
+from fastreg_kernels.scratch import LINE, Floats
 from fastreg_kernels.simd import (
     LANES,
     VECTOR,
     Vector,
-    address,
     bits,
     first_lanes,
     fma,
@@ -55,8 +54,8 @@ LARGEST_VALUE = 1e130
 FLOOR = 1e-290
 # Squares this far above a column's own rounding are above what other columns pass on, too.
 _CLEAR = 1e12
-# Each row adds about this rounding to U, and the memory tells how many rows add up.
-_DRIFT = 4 * EPSILON
+# Each row adds about this rounding to U.
+_STEP_ROUNDING = 4 * EPSILON
 # A column with only rounding to offer for this much forgetting has its rounding ignored.
 _FADED = 0.5
 # After this much, it is no longer identified: its slope is pinned, and its D is held.
@@ -109,12 +108,28 @@ def _substitute(state: Floats, x: Floats, j: int, work: Floats) -> Vector:
 
 
 @inline
+def _drift(state: Floats) -> float:
+    """Return the squared relative rounding that has gathered in U.
+
+    The rows' errors add as a random walk, until forgetting makes the steps alike and they pile up.
+    """
+    memory = state[MEMORY]
+    return _STEP_ROUNDING**2 * memory * (1.0 + (1.0 - state[FORGETTING]) * memory * memory)
+
+
+@inline
 def _inherited_noise(state: Floats, d: int, j: int) -> Vector:
-    """Return Σᵢ noiseᵢ Uᵢₖ²: the rounding that earlier columns pass on to those from j on."""
-    noises, noise = view(0.0, address(state, vector_at(NOISE, d)), (d,)), splat(0.0)
+    """Return Σᵢ noiseᵢ Uᵢₖ²: the rounding that earlier columns pass on to those from j on.
+
+    A float64 column passes on its drift and a few ulps, without its own wide margin: U would
+    magnify that, and real signal would be lost in the first rows of a badly conditioned stream.
+    """
+    noises, roundings = state[vector_at(NOISE, d) :], state[vector_at(ROUNDING, d) :]
+    drift, noise = _drift(state), splat(0.0)
+    share = (drift + _STEP_ROUNDING**2) / (drift + FLOAT64_ROUNDING**2)
     for i in range(min(j + LANES, d) - 1):
         u = load(state, column_at(j, d) + LINE * i)
-        noise += u * noises[i] * u
+        noise += u * (noises[i] * (1.0 if roundings[i] > FLOAT64_ROUNDING**2 else share)) * u
     return noise
 
 
@@ -153,7 +168,7 @@ def _rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
 @inline
 def plan(state: Floats, x: Floats, weight: float, resistance: float, work: Floats) -> float:
     """Fill `work`, and return z·θ, or NaN if the row is out of range."""
-    d, forgetting, drift = len(x), state[FORGETTING], (_DRIFT * state[MEMORY]) ** 2
+    d, forgetting, drift = len(x), state[FORGETTING], _drift(state)
     fitted, refused = splat(0.0), 0
     for j in range(0, d, LANES):
         z = _substitute(state, x, j, work)
