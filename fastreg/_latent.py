@@ -58,7 +58,8 @@ class Latent(Model):
         names: Names,
     ) -> None:
         moments, self._units, components = calibration
-        self._head, self._moments = moments[:HEAD], moments if len(moments) > HEAD else None
+        resumable = len(moments) > HEAD and found.accurate
+        self._head, self._moments = moments[:HEAD], moments if resumable else None
         self.n_components_, self._components = found.components, components[: found.components]
         self._asked, self._scaled, self._variation = *setting, found.variation
         self._keep(coef, one_target, names)

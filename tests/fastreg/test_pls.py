@@ -256,6 +256,18 @@ def test_meats_in_chunks_keeps_its_late_components(reference_data):
     assert_is_textbook(model, X, Y, None, 1e-9)
 
 
+@pytest.mark.parametrize(("order", "resumable"), [("C", False), ("F", True)])
+def test_weak_components_of_large_data_keep_their_digits(rng, order, resumable):
+    (X, y), w = spectra(rng, 3000, 200, 1e-4), rng.uniform(0, 2, 3000)
+    model = fr.PLSRegression(6).fit(np.asarray(X, order=order), y, w)
+    assert_is_textbook(model, X, y, w, 1e-9)
+    if resumable:
+        assert_is_textbook(model.partial_fit(X, y, w), X, y, 2 * w, 1e-9)
+    else:
+        with pytest.raises(ValueError, match="badly conditioned"):
+            model.partial_fit(X, y)
+
+
 def test_a_wide_fit_takes_no_further_rows(rng):
     X, y = spectra(rng, 10, 30)
     with pytest.raises(ValueError, match="wide"):

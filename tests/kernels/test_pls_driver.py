@@ -37,6 +37,15 @@ def test_compiled_and_in_python_it_fits_any_fewer_rows_than_its_scratch_allows(
         assert_allclose(coef[:, 1:], twin.coef_, atol=1e-9 * abs(twin.coef_).max())
 
 
+def test_compiled_it_has_room_for_passes_over_tall_rows(rng):
+    X = rng.standard_normal((3001, 2)) @ rng.standard_normal((2, 200))
+    X += 1e-4 * rng.standard_normal(X.shape)
+    y, setting, coef = rng.standard_normal(3001), Setting(5, True), np.empty((1, 201))
+    scratch = new_scratch(fit_coef_space(3001, 200, 1, setting))
+    assert compiled_fit_coef(rows_of(X, y), setting, coef, scratch) == Status.OK
+    assert_allclose(coef[0, 1:], pls(X, y, 5).coef_, atol=1e-9 * abs(coef[0, 1:]).max())
+
+
 def test_the_status_tells_of_lost_rank_and_of_bad_values(rng):
     X, y, coef = rng.standard_normal((9, 1)) * [1, 2], rng.standard_normal(9), np.empty((1, 3))
     assert fit_coef(rows_of(X, y), Setting(2, True), coef, NO_SCRATCH) == Status.RANK_DEFICIENT

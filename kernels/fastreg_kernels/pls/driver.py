@@ -1,6 +1,7 @@
 """The driver: tall data is fitted from its moments, and wide data from its rows.
 
-Cross-products that prove too coarse for a late component give way to a factor from QR.
+Cross-products that prove too coarse for a late component give way to a factor from QR, or to
+the rows themselves if passes over them cost less.
 """
 
 from typing import NamedTuple
@@ -18,9 +19,17 @@ from fastreg_kernels.pls.extraction import (
     from_products,
     from_rows,
     from_rows_space,
+    reads_in_place,
 )
 from fastreg_kernels.scratch import Floats, carve, copy, reserve, space
 from fastreg_kernels.status import Status
+
+# Up to this many multiplications QR costs little, and it lets the fit take further rows.
+_CHEAP_QR_WORK = 1e8
+# QR costs about as much as one pass for every so many columns.
+_COLUMNS_A_PASS = 4
+# The scores may take this share of X's values, which is 5% of float32, and this many more.
+_SCORES_SHARE, _SPARE_VALUES = 0.025, 300_000
 
 
 class Setting(NamedTuple):
@@ -61,11 +70,21 @@ def solve(calibration: Calibration, scale: bool, scratch: Floats) -> Extraction:
     return from_products(calibration, scale, scratch)
 
 
+@inline
+def _room_for_scores(n: int, d: int) -> int:
+    """Return the values that passes over tall rows may keep, or 0 if QR is cheap."""
+    return int(_SCORES_SHARE * n * d) + _SPARE_VALUES if 1.0 * n * d * d > _CHEAP_QR_WORK else 0
+
+
 @driver
 def fit(
     rows: Rows, scale: bool, survey: bool, calibration: Calibration, scratch: Floats
 ) -> tuple[Status, Extraction]:
-    """Fill what `carve_calibration` gave for one or more rows. Wide ones may be surveyed."""
+    """Fill what `carve_calibration` gave for one or more rows.
+
+    If the components came from the rows, those may be surveyed. If they had to, as the moments
+    were too coarse, the extraction is not `accurate`: the components are, but not the moments.
+    """
     moments = calibration.moments
     status = measure(rows, True, 0.0, moments, scratch)
     if status != Status.OK:
@@ -73,10 +92,15 @@ def fit(
     if len(moments) == HEAD:
         return status, from_rows(rows, calibration, scale, survey, scratch)
     extraction = solve(calibration, scale, scratch)
-    if not extraction.accurate:
-        factor_rows(rows, moments, scratch)
-        extraction = solve(calibration, scale, scratch)
-    return status, extraction
+    if extraction.accurate:
+        return status, extraction
+    X, passes = rows.X, len(calibration.components) + rows.y.d + 1
+    affordable = _COLUMNS_A_PASS * passes <= X.d and passes * X.n <= _room_for_scores(X.n, X.d)
+    if affordable and reads_in_place(X, moments):
+        count, _, variation = from_rows(rows, calibration, scale, survey, scratch)
+        return status, Extraction(count, False, variation)
+    factor_rows(rows, moments, scratch)
+    return status, solve(calibration, scale, scratch)
 
 
 @jitable
@@ -85,7 +109,8 @@ def fit_space(n: int, d: int, t: int, setting: Setting) -> int:
     k, side = most_components(n, d, setting), d if n >= d else 0
     tall = max(factor_rows_space(n, d, t), from_moments_space(d, t, k)) if side else 0
     wide = from_rows_space(min(n, d), d, t, k, False)
-    return max(measure_space(n, d, t, side), tall, wide)
+    passes = from_rows_space(1, d, t, k, True) + min(_room_for_scores(n, d), (k + t + 1) * n)
+    return max(measure_space(n, d, t, side), tall, wide, passes)
 
 
 @driver

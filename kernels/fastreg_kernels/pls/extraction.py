@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
 from fastreg_kernels.jit import driver, jitable, kernel
-from fastreg_kernels.matrix import Rows, columns_between, matrix
+from fastreg_kernels.matrix import Matrix, Rows, columns_between, matrix
 from fastreg_kernels.moments import HEAD, OFFSET, mean
 from fastreg_kernels.pls.components import (
     Calibration,
@@ -19,12 +19,13 @@ from fastreg_kernels.pls.survey import survey_residuals, survey_space
 from fastreg_kernels.pls.sweep import COPY_SPACE, Design, copy_rows, sweep
 from fastreg_kernels.pls.vectors import add_multiple, inner, set_product
 from fastreg_kernels.reading import cell, is_dense
-from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
+from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, padded, reserve, space
 from fastreg_kernels.simd import LANES, fma, load, store
 
 # A deflated YᵀX keeps the rounding of its first value, which matters to weak components. It is
-# formed afresh from the residuals when the scores have shrunk by this factor.
-_REFRESH = 1e-2
+# formed afresh from the residuals when the scores have shrunk by the first factor, or when one
+# component has shrunk it by the second.
+_WEAKENING, _SUDDEN_FALL = 1e-2, 1e-3
 # Rows that fit in the second-level cache are worth copying, to align them with its lines.
 _CACHED_VALUES = 1 << 16
 
@@ -33,7 +34,7 @@ class Extraction(NamedTuple):
     components: int
     """How many components the data supports, of those that the calibration has room for."""
     accurate: bool
-    """False if cross-products were too coarse for them, and a factor would do better."""
+    """False if the moments' cross-products are too coarse for them."""
     variation: float
     """The variance over the squared mean of the rows' squared residuals in X, if surveyed."""
 
@@ -94,17 +95,31 @@ def _has_plain_units(moments: Floats) -> bool:
     return plain
 
 
+@kernel
+def _squares(S: Floats) -> float:
+    return inner(flat(S), flat(S))
+
+
+@driver
+def _form_covariances(Z: Design, units: Floats, work: Work) -> None:
+    sweep(Z, work.r[:0], work.Y, work.S)
+    _scale_columns(work.S, units[: Z.X.d])
+
+
 @driver
 def _from_design(Z: Design, calibration: Calibration, work: Work) -> int:
     """Extract from rows, whose targets are in `work.Y`, and return the count."""
-    norms, strongest = calibration.components[:, -1], 0.0
+    norms, strongest, squares = calibration.components[:, -1], 0.0, 0.0
+    _form_covariances(Z, calibration.units, work)
     for a in range(len(norms)):
-        if a == 0 or norms[a - 1] < _REFRESH * strongest:
-            sweep(Z, work.r[:0], work.Y, work.S)
-            _scale_columns(work.S, calibration.units[: Z.X.d])
-            strongest = 0.0
         if not propose(calibration, a, work):
             return a
+        before, squares = squares, _squares(work.S)
+        if a and (squares < _SUDDEN_FALL**2 * before or norms[a - 1] < _WEAKENING * strongest):
+            _form_covariances(Z, calibration.units, work)
+            strongest = 0.0
+            if not propose(calibration, a, work):
+                return a
         sweep(Z, work.r, work.T[a : a + 1], work.v)
         if not accept(calibration, a, work)[0]:
             return a
@@ -149,13 +164,19 @@ def _read_targets(rows: Rows, Z: Design, calibration: Calibration, Y: Floats) ->
 
 
 @driver
+def reads_in_place(X: Matrix, moments: Floats) -> bool:
+    """Tell whether `from_rows` would work on X where it lies, rather than on a copy."""
+    dense = is_dense(X.kind, X.column_step)
+    return dense and X.n * X.d > _CACHED_VALUES and _has_plain_units(moments)
+
+
+@driver
 def from_rows(
     rows: Rows, calibration: Calibration, scale: bool, survey: bool, scratch: Floats
 ) -> Extraction:
     """Extract from rows whose moments are measured, in one pass a component."""
     X, t, k = rows.X, rows.y.d, len(calibration.components)
-    n, d, plain = X.n, X.d, _has_plain_units(calibration.moments)
-    in_place = plain and is_dense(X.kind, X.column_step) and n * d > _CACHED_VALUES
+    n, d, in_place = X.n, X.d, reads_in_place(X, calibration.moments)
     scratch = reserve(scratch, from_rows_space(n, d, t, k, in_place))
     work, scratch = carve_work(n, d, t, k, scratch)
     means, scratch = carve(scratch, (d,))
@@ -163,7 +184,7 @@ def from_rows(
     if not in_place:
         converted, scratch = carve(scratch, (n, pitch(d)))
         copy_rows(X, converted, scratch)
-        if not plain:
+        if not _has_plain_units(calibration.moments):
             _scale_columns(converted, calibration.moments[SCALE, :d])
         X = columns_between(matrix(converted), 0, d)
     Z = Design(X, means, roots)
