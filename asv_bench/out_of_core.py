@@ -34,7 +34,7 @@ def main() -> int:
         threads_per_worker=1,
         memory_limit=WORKER_BYTES,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
     )
     with cluster, Client(cluster):
         for name in sys.argv[1:] or ["LinearRegression"]:

@@ -21,7 +21,7 @@ MODELS = [fr.LinearRegression(), fr.Ridge(5.0), fr.PLSRegression(3), fr.Recursiv
 def client():
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

@@ -131,3 +131,12 @@ def test_the_same_bits_on_any_number_of_threads(rng):
     finally:
         fr.set_num_threads(None)
     assert_array_equal(coefficients(fr.LinearRegression().fit(X, y)), alone)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_constant_target_does_not_hide_lost_rank(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((300, 3)) @ rng.standard_normal((3, 4))
+    assert fr.LinearRegression().fit(X, np.ones(300)).rank_ == 3
+    assert fr.LinearRegression().partial_fit(X, np.ones(300)).rank_ == 3
+    assert fr.LinearRegression(fit_intercept=False).fit(X.T, np.zeros(4)).rank_ == 3

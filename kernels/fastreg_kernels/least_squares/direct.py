@@ -91,7 +91,8 @@ def _solve(moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floa
     set_coefficients(moments, slopes, coef)
     inverse_norm, leverage = probe(R, norms, probes)
 
-    noise, accurate = sum_noise(moments[COUNT]) * mass / d, True
+    noise = sum_noise(moments[COUNT]) * mass / d
+    accurate = noise * inverse_norm <= PROMISE
     for k in range(t):
         intercept, size = scaled_squares(moments, coef[k])
         penalised, terms = 0.0, abs(mean(moments, d + k))
@@ -104,8 +105,10 @@ def _solve(moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floa
         intercept_error += noise * math.sqrt(moments[SQUARES, d + k])  # That of the mean of y.
         accurate &= slope_error <= PROMISE * math.sqrt(size)
         accurate &= intercept_error <= PROMISE * math.sqrt(intercept + size)
-    full_rank = PROBE_MARGIN * rounding * inverse_norm < 1.0
-    amplification = math.sqrt(inverse_norm) if moments[FORM] == FACTOR else inverse_norm
+    factored = moments[FORM] == FACTOR
+    # Cross-products hide every direction below their own noise.
+    full_rank = PROBE_MARGIN * max(rounding, 0.0 if factored else noise) * inverse_norm < 1.0
+    amplification = math.sqrt(inverse_norm) if factored else inverse_norm
     return Estimate(full_rank, full_rank and accurate, noise * amplification)
 
 

@@ -121,6 +121,8 @@ def _solve(
     for i in range(n):
         shortest = min(shortest, norms[i])
     least_singular, contraction = shortest / math.sqrt(inverse_norm), sum_noise(d) * inverse_norm
+    if not PROBE_MARGIN * contraction < 1.0:
+        return -1
     # Errors arise in the user's units. `even` and `by_size` carry one to scaled columns and the
     # intercept, if it is the same in each slope, or in proportion to the slope's column.
     longest = means = by_size = 0.0
@@ -149,7 +151,7 @@ def _solve(
             allowed = tolerance * math.sqrt(intercept + size)
             if left + rounding <= allowed and left <= PROMISE * math.sqrt(intercept + size):
                 break
-            if steps == _MOST_STEPS or not (contraction < 1.0 and rounding < allowed):
+            if steps == _MOST_STEPS or not rounding < allowed:
                 return -1
             _residual(A, A[d + k], problem.alpha * moments[WEIGHT_SCALE], dual, slopes, residual)
     return rank
