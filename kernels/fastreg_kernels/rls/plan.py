@@ -35,7 +35,6 @@ from fastreg_kernels.simd import (
     VECTOR,
     Vector,
     bits,
-    first_lanes,
     fma,
     lane,
     load,
@@ -182,7 +181,7 @@ def plan(state: Floats, x: Floats, weight: float, resistance: float, work: Float
         noise = select(rounding > noise, rounding, noise)
         D, level = select(fade > LOST, forgotten(D, forgetting), D), noise + FLOOR
         clear = (z * z > level * resistance * _CLEAR) & (level * _CLEAR < D) & (fade >= _FADED)
-        if bits(first_lanes(d - j) & ~clear):
+        if bits((z * z > level * resistance) & ~clear):  # Neither surely signal nor surely noise.
             level += _inherited_noise(state, d, j)
         bar = select((fade < _FADED) | (level >= D), level, -1.0)
         c, s, news, resistance = _rotations(resistance, z, D, bar)
