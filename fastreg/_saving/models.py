@@ -104,7 +104,10 @@ def _stream_states(fit: Fields, shape: Shape) -> list[Floats]:
     d, t = shape
     if d > stream.MOST_FEATURES:
         raise damaged(f"a stream takes at most {stream.MOST_FEATURES} features")
-    heads, vectors = fit.floats("head", t, len(stream.SCALARS)), fit.floats("vectors", t, stream.VECTORS, d)
+    heads, vectors = (
+        fit.floats("head", t, len(stream.SCALARS)),
+        fit.floats("vectors", t, stream.VECTORS, d),
+    )
     pairs = d * (d - 1) // 2
     uppers = fit.floats("upper", t * pairs).reshape(t, pairs)
     targets = list(map(packing.Parts, heads, vectors, uppers))
