@@ -15,7 +15,7 @@ from fastreg._inputs import (
     check_training,
     rows_of,
 )
-from fastreg._many import schedule
+from fastreg._many.call import Call
 from fastreg._many.fits import BatchFits, GroupFits, RollingFits
 from fastreg._many.frames import layout_of, named
 from fastreg._many.groups import Groups, find_groups
@@ -30,61 +30,13 @@ from fastreg._many.times import (
     window_width,
     without_rows,
 )
+from fastreg._many.windows import find_windows, leave_out, share_fits
 from fastreg._settings import check_count, check_flag
 from fastreg_kernels.many.members import Results, Rule, Source
 from fastreg_kernels.matrix import Rows, absent, matrix, take, take_rows
 from fastreg_kernels.status import Status
 
 _NO_STEPS = (0, 0, 0)
-_BLOCK = 1 << 12
-
-
-def _find(table: Table, wrong: Any, axes: list[str], names: Names = None) -> str | None:
-    """Return the place of the first value that is `wrong`, if there is one."""
-    for start, block in blocks(table):
-        if (found := wrong(block)).any():
-            first, *rest = map(int, np.unravel_index(found.argmax(), found.shape))
-            index = [start + first, *(repr(names[j]) if names else j for j in rest)]
-            return ", ".join(f"{axis} {at}" for axis, at in zip(axes, index, strict=False))
-    return None
-
-
-class _Call:
-    """The checked arguments that the three functions share."""
-
-    def __init__(self, model: Any, d: int, min_rows: Any, missing: Any, stats: Any) -> None:
-        if not (isinstance(missing, str) and missing in ("drop", "raise")):
-            raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}")
-        self.method, self.strict = method_of(model, d), missing == "raise"
-        self.stats = check_flag("stats", stats)
-        least = self.method.min_rows if min_rows is None else check_count("min_rows", min_rows)
-        self.rule = Rule(min(least, np.iinfo(np.int64).max), 0)
-
-    def check_values(self, X: Table, y: Table, w: Array | None, names: Names) -> None:
-        """Refuse negative weights, and missing values if asked to."""
-        axes = ["fit", "row", "column"][3 - X.ndim :]
-        if w is not None and (place := _find(w, lambda block: block < 0, axes)):
-            raise ValueError(f"sample_weight has a negative value at {place}")
-        for argument, table, known in ("X", X, names), ("y", y, None), ("sample_weight", w, None):
-            if self.strict and table is not None and (place := _find(table, np.isnan, axes, known)):
-                raise ValueError(f"{argument} has a missing value (NaN, null or masked) at {place}")
-
-    def check_present(self, missing: Array, argument: str) -> None:
-        if self.strict:
-            raise ValueError(f"{argument} has a missing value at row {missing.argmax()}")
-
-    def groups_of(self, labels: list[Labels], n: int) -> Groups:
-        groups = find_groups(labels)
-        if groups.bounds[-1] < n:
-            self.check_present(groups.numbers(n) < 0, "groups")
-        return groups
-
-    def new_results(self, slots: int, rows: Rows) -> Results:
-        return schedule.new_results(slots, rows.X.d, rows.y.d, self.stats, self.method)
-
-    def run(self, source: Source, members: Members, results: Results) -> Results:
-        schedule.run(schedule.Job(self.method, source, members, self.rule, results))
-        return results
 
 
 def _timeless(rows: Rows, steps: tuple[int, int, int] = _NO_STEPS) -> Source:
@@ -168,7 +120,7 @@ def fit_batch(
         ]
         steps = table.strides[0], targets.strides[0], 0 if w is None else w.strides[0]
         source, members = _timeless(rows_of(*first), steps), Batch(fits, n)
-    call = _Call(model, table.shape[-1], min_rows, missing, stats)
+    call = Call(model, table.shape[-1], min_rows, missing, stats)
     call.check_values(table, targets, w, names)
     results = call.run(source, members, call.new_results(members.size, source.rows))
     stacked = table.ndim == 3
@@ -215,7 +167,7 @@ def fit_groups(
     """
     table, targets, w, names = check_training(X, y, sample_weight)
     n, d = table.shape
-    call, labels = _Call(model, d, min_rows, missing, stats), read_labels(groups, "groups", n)
+    call, labels = Call(model, d, min_rows, missing, stats), read_labels(groups, "groups", n)
     check_paired(labels, X=X, y=y, sample_weight=sample_weight)
     call.check_values(table, targets, w, names)
     found = call.groups_of(labels, n)
@@ -225,23 +177,6 @@ def fit_groups(
         model, names, y, targets.ndim == 2, X, y, *(column.values for column in labels)
     )
     return GroupFits(results, layout, found.keys)
-
-
-def _share_fits(results: Results, groups: Groups, stops: Array) -> None:
-    """Copy the fit of the last row of each time to that time's other rows."""
-    for start in range(0, int(groups.bounds[-1]), _BLOCK):
-        places = np.arange(start, min(start + _BLOCK, groups.bounds[-1]))
-        lasts = stops[np.searchsorted(stops, places, side="right")] - 1
-        for array in results:
-            array[groups.rows(places)] = array[groups.rows(lasts)]
-
-
-def _leave_out(results: Results, groups: Groups) -> None:
-    """Conclude the rows that have no label or no time, and so no window."""
-    outside = np.ones(len(results.status), bool)
-    outside[groups.order] = False
-    results.coef[outside] = results.stats[outside] = np.nan
-    results.status[outside], results.n_rows[outside] = Status.TOO_FEW_ROWS, 0
 
 
 def fit_rolling(
@@ -292,7 +227,7 @@ def fit_rolling(
     """
     table, targets, w, names = check_training(X, y, sample_weight)
     n, d = table.shape
-    call = _Call(model, d, min_rows, missing, stats)
+    call = Call(model, d, min_rows, missing, stats)
     labels = [] if groups is None else read_labels(groups, "groups", n)
     dates = [] if times is None else read_labels(times, "times", n)
     check_paired(labels + dates, X=X, y=y, sample_weight=sample_weight)
@@ -303,27 +238,14 @@ def fit_rolling(
     call.check_values(table, targets, w, names)
 
     found = call.groups_of(labels, n) if labels else Groups([], np.array([0, n]), None)
-    stops, ticks = None, absent(n)
-    if clock is not None:
-        if (untimed := clock != clock).any():
-            call.check_present(untimed, "times")
-            found = without_rows(found, untimed)
-        stops = time_stops(clock, found)
-        ticks = matrix(clock if clock.dtype.kind == "f" else clock.view(np.int64))
-    rows = _in_order(rows_of(table, targets, w), found)
-    source = Source(
-        rows, _NO_STEPS, ticks if found.order is None else take(ticks, found.order), decay
-    )
-    longest = int(np.diff(found.bounds).max(initial=1))
-    reach = 1 if window is None else None if dates else 1 if width.ticks >= longest else width.ticks
-    size = rows.X.n if stops is None else len(stops)
-    results = call.new_results(n, rows)
-    if rows.X.n < n:
-        _leave_out(results, found)
-    call.run(source, Windows(size, source, found.bounds, stops, width, reach), results)
-    if stops is not None:
-        _share_fits(results, found, stops)
+    if clock is not None and (untimed := clock != clock).any():
+        call.check_present(untimed, "times")
+        found = without_rows(found, untimed)
+    windows = find_windows(_in_order(rows_of(table, targets, w), found), found, clock, width, decay)
+    results = call.new_results(n, windows.source.rows)
+    leave_out(results, found)
+    share_fits(call.run(windows.source, windows, results), found, windows.stops)
     layout = layout_of(
         model, names, y, targets.ndim == 2, X, y, *(column.values for column in labels + dates)
     )
-    return RollingFits(results, layout, found, stops, named(labels, "group") + named(dates, "time"))
+    return RollingFits(results, layout, found, windows.stops, named(labels, "group") + named(dates, "time"))

@@ -13,8 +13,9 @@ from fastreg_kernels.scratch import Integers
 
 _BLOCK = 1 << 16
 _FIRST_ROOM = 1 << 10
-# Labels are first cut into runs of equal ones, if the runs are at least this long.
-_LEAST_RUN = 4
+# Labels are first cut into runs of equal ones, if the runs are at least this long: in a
+# sample, and then in all.
+_LEAST_RUN, _SAMPLE = 4, 1 << 12
 
 
 class Groups(NamedTuple):
@@ -104,22 +105,31 @@ def _number_rows(columns: list[Labels]) -> tuple[Integers, int]:
     return codes, found
 
 
+def _changes(values: Any) -> Array | None:
+    """Tell which labels differ from the one before, if the labels allow a quick comparison."""
+    if not isinstance(values, np.ndarray):
+        import narwhals as nw
+
+        if values.null_count():
+            return None
+        if values.dtype in (nw.String, nw.Categorical, nw.Enum):
+            return np.asarray((values[1:] != values[:-1]).to_numpy(), bool)
+        values = values.to_numpy()
+    return None if values.dtype.kind in "OT" else values[1:] != values[:-1]
+
+
 def _run_starts(columns: list[Labels], n: int) -> Integers | None:
-    """Return where labels change, unless that is nearly everywhere or hard to tell."""
-    changes = np.zeros(n, bool)
-    for _, values in columns:
-        if not isinstance(values, np.ndarray):
-            if values.null_count() or not (values.dtype.is_numeric() or values.dtype.is_temporal()):
+    """Return where runs of equal labels start, unless that is nearly everywhere or hard to tell."""
+    for length in (min(n, _SAMPLE), n):
+        starts = np.zeros(length, bool)
+        starts[0] = True
+        for column in columns:
+            if (changes := _changes(column.values[:length])) is None:
                 return None
-            values = values.to_numpy()
-        if values.dtype.kind == "O":
+            starts[1:] |= changes
+        if _LEAST_RUN * np.count_nonzero(starts) > length:
             return None
-        head = values[:_FIRST_ROOM]
-        if _LEAST_RUN * np.count_nonzero(head[1:] != head[:-1]) > _FIRST_ROOM * 3:
-            return None
-        changes[1:] |= values[1:] != values[:-1]
-    changes[0] = True
-    return np.flatnonzero(changes) if _LEAST_RUN * np.count_nonzero(changes) <= n else None
+    return np.flatnonzero(starts)
 
 
 def _sorting(keys: list[Labels]) -> Integers:

@@ -7,7 +7,7 @@ The sums' rows from `HEAD` on are centred to [XᵀX + αI, Xᵀy, means], and fa
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable
 from fastreg_kernels.least_squares.problem import PROMISE, Problem
 from fastreg_kernels.many import elimination
 from fastreg_kernels.many.lane_tile import SIDE, keep_rolled
@@ -238,7 +238,7 @@ def _write_output(notes: Floats, table: Integers, target: int, out: Floats) -> N
                 store(out, (table[m, SLOT], target, j), lines[m], out.shape[2] - j)
 
 
-@kernel
+@inline
 def solve_lanes(
     sums: Floats, notes: Floats, t: int, task: Task, table: Integers, results: Results
 ) -> None:

@@ -62,7 +62,7 @@ class Member(NamedTuple):
 
 class Work(NamedTuple):
     kept: Integers
-    """The stored rows that are not missing."""
+    """The stored rows that are not missing, if any are."""
     weights: Floats
     """Their weights, under decay."""
     gaps: Floats
@@ -116,11 +116,15 @@ def _keep_rows(source: Source, rows: Rows, start: int, target: int, work: Work) 
         for i in range(length):
             weight, flaw = block[WEIGHTS, i], block[FLAWS, i]
             if flaw == MISSING:
+                # The list is not needed, and its memory not touched, until a row is missing.
+                for k in range(kept if kept == first + i else 0):
+                    work.kept[k] = stored_row(rows.X, k)
                 continue
             count, infinite = count + (weight > 0.0), infinite | (flaw == INFINITE)
             for k in range(t if t > 1 else 0):
                 work.gaps[k] += 0.0 * block[d + k, i]
-            work.kept[kept] = stored_row(rows.X, first + i)
+            if kept < first + i:
+                work.kept[kept] = stored_row(rows.X, first + i)
             if len(work.weights):
                 left = fade(source.times, source.half_life, start + first + i, start + n - 1)
                 work.weights[kept] = weight * left

@@ -1,0 +1,87 @@
+"""The arguments that the three public functions share, checked."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastreg._frames import check_same_order
+from fastreg._inputs import (
+    Array,
+    Names,
+    Table,
+    as_numbers,
+    blocks,
+    check_training,
+    rows_of,
+)
+from fastreg._many import schedule
+from fastreg._many.fits import BatchFits, GroupFits, RollingFits
+from fastreg._many.frames import layout_of, named
+from fastreg._many.groups import Groups, find_groups
+from fastreg._many.labels import Labels, check_paired, read_labels
+from fastreg._many.members import Batch, Members, Runs, Windows
+from fastreg._many.methods import method_of
+from fastreg._many.times import (
+    half_life_ticks,
+    in_common_units,
+    read_times,
+    time_stops,
+    window_width,
+    without_rows,
+)
+from fastreg._settings import check_count, check_flag
+from fastreg_kernels.many.members import Results, Rule, Source
+from fastreg_kernels.matrix import Rows, absent, matrix, take, take_rows
+from fastreg_kernels.status import Status
+
+
+
+def _find(table: Table, wrong: Any, axes: list[str], names: Names = None) -> str | None:
+    """Return the place of the first value that is `wrong`, if there is one."""
+    for start, block in blocks(table):
+        if (found := wrong(block)).any():
+            first, *rest = map(int, np.unravel_index(found.argmax(), found.shape))
+            index = [start + first, *(repr(names[j]) if names else j for j in rest)]
+            return ", ".join(f"{axis} {at}" for axis, at in zip(axes, index, strict=False))
+    return None
+
+
+class Call:
+    """The checked arguments that the three functions share."""
+
+    def __init__(self, model: Any, d: int, min_rows: Any, missing: Any, stats: Any) -> None:
+        if not (isinstance(missing, str) and missing in ("drop", "raise")):
+            raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}")
+        self.method, self.strict = method_of(model, d), missing == "raise"
+        self.stats = check_flag("stats", stats)
+        least = self.method.min_rows if min_rows is None else check_count("min_rows", min_rows)
+        self.rule = Rule(min(least, np.iinfo(np.int64).max), 0)
+
+    def check_values(self, X: Table, y: Table, w: Array | None, names: Names) -> None:
+        """Refuse negative weights, and missing values if asked to."""
+        axes = ["fit", "row", "column"][3 - X.ndim :]
+        if w is not None and (place := _find(w, lambda block: block < 0, axes)):
+            raise ValueError(f"sample_weight has a negative value at {place}")
+        for argument, table, known in ("X", X, names), ("y", y, None), ("sample_weight", w, None):
+            if self.strict and table is not None and (place := _find(table, np.isnan, axes, known)):
+                raise ValueError(f"{argument} has a missing value (NaN, null or masked) at {place}")
+
+    def check_present(self, missing: Array, argument: str) -> None:
+        if self.strict:
+            raise ValueError(f"{argument} has a missing value at row {missing.argmax()}")
+
+    def groups_of(self, labels: list[Labels], n: int) -> Groups:
+        groups = find_groups(labels)
+        if groups.bounds[-1] < n:
+            self.check_present(groups.numbers(n) < 0, "groups")
+        return groups
+
+    def new_results(self, slots: int, rows: Rows) -> Results:
+        return schedule.new_results(slots, rows.X.d, rows.y.d, self.stats, self.method)
+
+    def run(self, source: Source, members: Members, results: Results) -> Results:
+        schedule.run(schedule.Job(self.method, source, members, self.rule, results))
+        return results
+
+
