@@ -1,40 +1,23 @@
 """The arguments that the three public functions share, checked."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from fastreg._frames import check_same_order
 from fastreg._inputs import (
     Array,
     Names,
     Table,
-    as_numbers,
     blocks,
-    check_training,
-    rows_of,
 )
 from fastreg._many import schedule
-from fastreg._many.fits import BatchFits, GroupFits, RollingFits
-from fastreg._many.frames import layout_of, named
 from fastreg._many.groups import Groups, find_groups
-from fastreg._many.labels import Labels, check_paired, read_labels
-from fastreg._many.members import Batch, Members, Runs, Windows
+from fastreg._many.labels import Labels
+from fastreg._many.members import Members
 from fastreg._many.methods import method_of
-from fastreg._many.times import (
-    half_life_ticks,
-    in_common_units,
-    read_times,
-    time_stops,
-    window_width,
-    without_rows,
-)
 from fastreg._settings import check_count, check_flag
 from fastreg_kernels.many.members import Results, Rule, Source
-from fastreg_kernels.matrix import Rows, absent, matrix, take, take_rows
-from fastreg_kernels.status import Status
-
+from fastreg_kernels.matrix import Rows
 
 
 def _find(table: Table, wrong: Any, axes: list[str], names: Names = None) -> str | None:
@@ -83,5 +66,3 @@ class Call:
     def run(self, source: Source, members: Members, results: Results) -> Results:
         schedule.run(schedule.Job(self.method, source, members, self.rule, results))
         return results
-
-

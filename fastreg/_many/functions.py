@@ -8,33 +8,26 @@ import numpy as np
 from fastreg._frames import check_same_order
 from fastreg._inputs import (
     Array,
-    Names,
-    Table,
     as_numbers,
-    blocks,
     check_training,
     rows_of,
 )
 from fastreg._many.call import Call
 from fastreg._many.fits import BatchFits, GroupFits, RollingFits
 from fastreg._many.frames import layout_of, named
-from fastreg._many.groups import Groups, find_groups
-from fastreg._many.labels import Labels, check_paired, read_labels
-from fastreg._many.members import Batch, Members, Runs, Windows
-from fastreg._many.methods import method_of
+from fastreg._many.groups import Groups
+from fastreg._many.labels import check_paired, read_labels
+from fastreg._many.members import Batch, Runs
 from fastreg._many.times import (
     half_life_ticks,
     in_common_units,
     read_times,
-    time_stops,
     window_width,
     without_rows,
 )
 from fastreg._many.windows import find_windows, leave_out, share_fits
-from fastreg._settings import check_count, check_flag
-from fastreg_kernels.many.members import Results, Rule, Source
-from fastreg_kernels.matrix import Rows, absent, matrix, take, take_rows
-from fastreg_kernels.status import Status
+from fastreg_kernels.many.members import Source
+from fastreg_kernels.matrix import Rows, absent, take_rows
 
 _NO_STEPS = (0, 0, 0)
 
@@ -248,4 +241,6 @@ def fit_rolling(
     layout = layout_of(
         model, names, y, targets.ndim == 2, X, y, *(column.values for column in labels + dates)
     )
-    return RollingFits(results, layout, found, windows.stops, named(labels, "group") + named(dates, "time"))
+    return RollingFits(
+        results, layout, found, windows.stops, named(labels, "group") + named(dates, "time")
+    )

@@ -20,6 +20,7 @@ def find_windows(
     rows: Rows, groups: Groups, times: Array | None, width: Width, half_life: float
 ) -> Windows:
     """Return the windows of rows that are in the groups' order. The times are in the user's."""
+    reach: int | None
     if times is None:
         stops, ticks = None, absent(rows.X.n)
         reach = 1 if width.ticks >= np.diff(groups.bounds).max(initial=0) else width.ticks
@@ -27,7 +28,10 @@ def find_windows(
         stops, reach = time_stops(times, groups), 1 if width.real == np.inf else None
         ticks = matrix(times if times.dtype.kind == "f" else times.view(np.int64))
         ticks = ticks if groups.order is None else take(ticks, groups.order)
-    source, size = Source(rows, (0, 0, 0), ticks, half_life), rows.X.n if stops is None else len(stops)
+    source, size = (
+        Source(rows, (0, 0, 0), ticks, half_life),
+        rows.X.n if stops is None else len(stops),
+    )
     return Windows(size, source, groups.bounds, stops, width, reach)
 
 

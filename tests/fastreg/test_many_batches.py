@@ -68,6 +68,17 @@ def test_any_width_solves_the_normal_equations(rng, d):
     np.testing.assert_allclose(np.c_[fits.intercept, fits.coef], truth, atol=1e-9)
 
 
+@pytest.mark.parametrize("n", [12, 70, 3000])
+def test_faults_are_found_without_weights_and_leave_other_members_bits_alone(rng, n):
+    X, y = stack(rng, 170, n, 3)
+    clean = fr.fit_batch(OLS, X, y).coef
+    spoil(rng, X[150:], y[150:], np.ones((20, n)))
+    X[9, :, 1] *= 1e-170
+    fits = fr.fit_batch(OLS, X, y)
+    check_members(fits, OLS, ((m, X[m], y[m], None) for m in [9, *range(150, 162)]))
+    np.testing.assert_array_equal(fits.coef[10:151], clean[10:151])
+
+
 @pytest.mark.parametrize("alpha", [0.0, 1e-3])
 @pytest.mark.parametrize("offset", [0.0, 1e4])
 def test_members_of_any_condition_keep_ten_digits(rng, alpha, offset):

@@ -10,6 +10,7 @@ import statsmodels.api as sm
 from statsmodels.regression.rolling import RollingOLS
 
 import fastreg as fr
+from fastreg._many import schedule
 from tests.fastreg.test_many_batches import MODELS, OLS
 from tests.naive.many import check_members, windows
 
@@ -62,6 +63,16 @@ def test_targets_drop_their_own_rows(rng, model, window):
     fits = fr.fit_rolling(model, X, Y, window, min_rows=3)
     for k in (0, 1, 2, 9):
         check_members(fits, model, (((i, k), *m) for i, *m in windows(X, Y[:, k], window)), 3)
+
+
+@pytest.mark.parametrize("model", [OLS, fr.RecursiveLeastSquares(0.999)], ids=repr)
+@pytest.mark.parametrize("window", [None, 40])
+def test_windows_carry_on_from_page_to_page(rng, monkeypatch, model, window):
+    monkeypatch.setattr(schedule, "_PAGE", 13)
+    (X, y), times = series(rng, 300, 2), np.cumsum(rng.integers(0, 2, 300))
+    y[100::9] = np.nan
+    fits = fr.fit_rolling(model, X, y, window, times=times)
+    check_members(fits, model, windows(X, y, window, times=times, every=3))
 
 
 def test_a_window_must_be_full_unless_min_rows_is_given(rng):
