@@ -12,8 +12,8 @@ _CALL_NANOSECONDS = 50e6
 
 
 class Method(NamedTuple):
-    loop: Any
-    """From `member_loop`."""
+    loops: tuple[Any, ...]
+    """From `member_loop`. Each fits what the ones before it left."""
     setting: Any
     fit_space: Callable[[int, int, int, Any], int]
     """The scratch for n rows or fewer, d features, t targets and the setting."""
@@ -35,7 +35,7 @@ def _least_squares(model: Any, d: int) -> Method:
     problem, plain = model._problem(), isinstance(model, fastreg.LinearRegression)
     min_rows = d + problem.intercept if plain else 1
     cost = 3000.0 + 0.2 * d**3, 5.0 * gram_nanoseconds(d, 1)
-    return Method(loop, problem, fit_space, min_rows, cost, in_lanes=True, std_err=plain)
+    return Method((loop,), problem, fit_space, min_rows, cost, in_lanes=True, std_err=plain)
 
 
 def _recursive(model: Any, d: int) -> Method:
@@ -47,7 +47,7 @@ def _recursive(model: Any, d: int) -> Method:
     row = row_nanoseconds(d)
     setting = Setting(fresh, max(1, int(_CALL_NANOSECONDS / row)))
     min_rows, cost = d + bool(model.fit_intercept), (200.0 + row, row)
-    return Method(loop, setting, fit_space, min_rows, cost, LINE + len(fresh), resumes=True)
+    return Method((loop,), setting, fit_space, min_rows, cost, LINE + len(fresh), resumes=True)
 
 
 def _partial(model: Any, d: int) -> Method:
@@ -56,15 +56,15 @@ def _partial(model: Any, d: int) -> Method:
 
     setting = model._setting()
     cost = 1000.0 + min(setting.n_components, d) * (300.0 + 0.2 * d * d), gram_nanoseconds(d, 1)
-    return Method(loop, setting, fit_coef_space, setting.n_components + 1, cost)
+    return Method((loop,), setting, fit_coef_space, setting.n_components + 1, cost)
 
 
 def _least_absolute(model: Any, d: int) -> Method:
     from fastreg_kernels.lad.problem import Problem
-    from fastreg_kernels.many.lad import fit_space, loop
+    from fastreg_kernels.many.lad import fit_space, loops
 
     problem, cost = Problem(*model._setting()), (3000.0 + 2.0 * d**3, 50.0 + 10.0 * d)
-    return Method(loop, problem, fit_space, d + problem.intercept, cost, memory=1 + d)
+    return Method(loops, problem, fit_space, d + problem.intercept, cost, memory=1 + d)
 
 
 _MAKERS = {

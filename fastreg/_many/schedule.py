@@ -182,7 +182,7 @@ def _fitter(job: Job, longest: int, t: int, compiled: bool) -> Callable[[Integer
     if compiled:
         length += method.fit_space(max(longest, 1), source.rows.X.d, t, method.setting)
     work, scratch = carve_work(source, longest, method.memory, new_scratch(length))
-    loop = method.loop if compiled else method.loop.py_func
+    loop = method.loops[0] if compiled else method.loops[0].py_func
     return lambda table: loop(source, job.rule, method.setting, table, job.results, work, scratch)
 
 
@@ -230,5 +230,6 @@ def run(job: Job) -> None:
     elif method.resumes and windows and windows.reach == 1 and job.source.half_life == math.inf:
         _for_each(list(range(status.shape[1])), lambda k: _expand(job, windows, k))
     for together in (True, False) if method.in_lanes and status.shape[1] > 1 else (False,):
-        if status.min() == PENDING:
-            _one_by_one(job, together)
+        for k in range(len(method.loops)):
+            if status.min() == PENDING:
+                _one_by_one(job._replace(method=method._replace(loops=method.loops[k:])), together)

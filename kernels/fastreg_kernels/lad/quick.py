@@ -25,7 +25,7 @@ from fastreg_kernels.status import Status
 Setting = tuple[float, bool, int]
 """The fields of a `Problem`, which Numba takes from Python sooner as a plain tuple."""
 
-_exchange_targets = for_each_target(solve_by_exchange)
+exchange_targets = for_each_target(solve_by_exchange)
 
 
 @kernel
@@ -56,7 +56,7 @@ def _fit_small(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> i
         return 0
     problem, every = Problem(*setting), record[0, :0]
     return _iterations(
-        _exchange_targets(rows, problem, moments, every, coef, record, scratch), record
+        exchange_targets(rows, problem, moments, every, coef, record, scratch), record
     )
 
 

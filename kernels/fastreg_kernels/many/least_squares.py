@@ -14,7 +14,7 @@ from fastreg_kernels.status import Status
 
 
 @jitable
-def _fit(member: Member, problem: Problem, scratch: Floats) -> Status:
+def _fit(member: Member, problem: Problem, scratch: Floats) -> int:
     rows, stats = member.rows, member.stats
     shape = ladder.moments_shape(rows.X.n, rows.X.d, rows.y.d)
     moments, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
@@ -30,7 +30,7 @@ def _fit(member: Member, problem: Problem, scratch: Floats) -> Status:
             unit_errors(moments, problem.intercept, errors, scratch)
         for k in range(1, len(stats)):
             copy(stats[k][STD_ERR:], errors)
-    return status
+    return status.value
 
 
 def fit_space(n: int, d: int, t: int, problem: Problem) -> int:

@@ -44,7 +44,10 @@ _SCREENED, _KEPT, _COUNT, _INFINITE, _FITTED, _TALLIES = 0, 3, 4, 5, 6, 9
 
 
 class Member(NamedTuple):
-    """What a method's `fit(member, setting, scratch)` gets. It returns a status."""
+    """What a method's `fit(member, setting, scratch)` gets.
+
+    That returns the value of a status, or `PENDING` to leave the member to a later loop.
+    """
 
     rows: Rows
     """Without the missing ones. All are finite, and they are stored in rising order."""
@@ -167,12 +170,12 @@ def _record(
         results.status[slot, k], results.n_rows[slot, k] = status, count
         if status == Status.NON_FINITE.value or status == Status.TOO_FEW_ROWS.value:
             leave_blank(results, slot, k)
-        elif results.stats.shape[2]:
+        elif results.stats.shape[2] and status != PENDING:
             own = _with_targets(rows, k - first, k - first + 1)
             assess(own, results.coef[slot, k], results.stats[slot, k], scratch)
 
 
-def member_loop(fit: Callable[[Member, Any, Floats], Status]) -> Any:
+def member_loop(fit: Callable[[Member, Any, Floats], int]) -> Any:
     """Return the loop for a jitable `fit`, as a kernel. Its `py_func` runs the driver in Python."""
 
     def loop(
@@ -196,12 +199,12 @@ def member_loop(fit: Callable[[Member, Any, Floats], Status]) -> Any:
                 shared = _with_targets(rows, k - first, end - first)
                 coef, stats = results.coef[slot][k:end], results.stats[slot][k:end]
                 if too_few or work.tally[_INFINITE]:
-                    status = Status.TOO_FEW_ROWS if too_few else Status.NON_FINITE
+                    status = Status.TOO_FEW_ROWS.value if too_few else Status.NON_FINITE.value
                 else:
                     overlaps, extends = _relate(source, work.tally[_FITTED:], start, stop, k)
                     member = Member(shared, coef, stats, work.memory, overlaps, extends)
                     status = fit(member, setting, scratch)
-                _record(shared, status.value, count, (slot, k), results, scratch)
+                _record(shared, status, count, (slot, k), results, scratch)
                 k, end = _next_targets(results.status[slot], work.gaps, first, end, last)
 
     # The name keys the disk cache and the linker's symbols, so each loop needs its own.

@@ -18,7 +18,7 @@ class Setting(NamedTuple):
 
 
 @jitable
-def _fit(member: Member, setting: Setting, scratch: Floats) -> Status:
+def _fit(member: Member, setting: Setting, scratch: Floats) -> int:
     """The memory holds the number of rows learnt, and from `LINE` on, the state."""
     rows, memory, state = member.rows, member.memory, member.memory[LINE:]
     if not member.extends:
@@ -29,9 +29,9 @@ def _fit(member: Member, setting: Setting, scratch: Floats) -> Status:
         stop = min(start + setting.rows_at_once, rows.X.n)
         memory[0] += run(state, rows_between(rows, start, stop), Record(nothing, nothing), scratch)
         if memory[0] < stop:
-            return Status.NON_FINITE
+            return Status.NON_FINITE.value
     layout.solve(state, member.coef[0])
-    return Status.OK if layout.identified(state) else Status.RANK_DEFICIENT
+    return Status.OK.value if layout.identified(state) else Status.RANK_DEFICIENT.value
 
 
 def fit_space(n: int, d: int, t: int, setting: Setting) -> int:
