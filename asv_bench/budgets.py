@@ -139,10 +139,13 @@ def main() -> None:
     names, over = [name for name in budgets if re.search(options.filter, name)], []
     for name in names:
         used, limit, unit = budgets[name](options.smallest)
+        if options.smallest:
+            print(f"{name}: runs")
+            continue
         row = {"name": name, "used": used, "limit": limit, "unit": unit}
         print("{:70}{:>15} of {:15}{}".format(*cells(row)), flush=True)
         task.save(options, "budgets", row)
-        over += [name] * (used > limit and not options.smallest)
+        over += [name] * (used > limit)
     task.finish(len(names), over, "Over budget")
 
 

@@ -53,8 +53,12 @@ def main() -> None:
     task.restart_in(threads=1)
     laws, broken = [law for law in LAWS if re.search(options.filter, law.name)], []
     for law in laws:
-        row = measure(smallest(law), 2) if options.smallest else measure(law)
-        if not options.smallest and row["holds"] == law.control:
+        if options.smallest:
+            measure(smallest(law), 2)
+            print(f"{law.name}: runs")
+            continue
+        row = measure(law)
+        if row["holds"] == law.control:
             broken.append(law.name)
         print("{:30}{:30}{:15}{:24}{}".format(*cells(row)), flush=True)
         task.save(options, "scaling", row)
