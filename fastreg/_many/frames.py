@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._inputs import Names
+from fastreg._inputs import Array, Names
 from fastreg._many.labels import Labels
 from fastreg._to_frame import library_of, make_frame
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR, Results
@@ -62,14 +62,20 @@ def _figures(results: Results, names: list[Any]) -> list[Labels]:
     return columns + [Labels(labels[j], stats[..., j].ravel()) for j in range(stats.shape[2])]
 
 
+def _targets(layout: Layout, t: int) -> Array:
+    if not (names := layout.target_names):
+        return np.arange(t)
+    # Only pandas can hold tuples, or names of several types, in one column.
+    return np.fromiter(names if layout.library == "pandas" else map(str, names), object, t)
+
+
 def build_frame(results: Results, layout: Layout, keys: list[Labels], index: Any) -> Any:
     """Return a row for each member and target. A name that a feature has gains an underscore."""
     slots, t, width = results.coef.shape
     members = np.repeat(np.arange(slots), t)
     columns = [key.take(members) for key in keys]
     if layout.has_targets:
-        targets = np.array(layout.target_names or range(t), object if layout.target_names else int)
-        columns.append(Labels("target", np.tile(targets, slots)))
+        columns.append(Labels("target", np.tile(_targets(layout, t), slots)))
     columns.append(Labels("intercept", results.coef[..., 0].ravel()))
     names = list(layout.names or (f"x{j}" for j in range(width - 1)))
     features = range(len(columns), len(columns) + len(names))

@@ -224,18 +224,20 @@ def fit_rolling(
     labels = [] if groups is None else read_labels(groups, "groups", n)
     dates = [] if times is None else read_labels(times, "times", n)
     check_paired(labels + dates, X=X, y=y, sample_weight=sample_weight)
-    clock = in_common_units(read_times(dates), window, half_life) if dates else None
+    clock, untimed = read_times(dates) if dates else (None, np.zeros(0, bool))
+    clock = None if clock is None else in_common_units(clock, window, half_life)
     width, decay = window_width(window, clock), half_life_ticks(half_life, clock)
     if clock is None and window is not None and min_rows is None:
         call.rule = call.rule._replace(min_span=width.ticks)
     call.check_values(table, targets, w, names)
 
     found = call.groups_of(labels, n) if labels else Groups([], np.array([0, n]), None)
-    if clock is not None and (untimed := clock != clock).any():
+    if untimed.any():
         call.check_present(untimed, "times")
         found = without_rows(found, untimed)
-    windows = find_windows(_in_order(rows_of(table, targets, w), found), found, clock, width, decay)
-    results = call.new_results(n, windows.source.rows)
+    rows = _in_order(rows_of(table, targets, w), found)
+    windows = find_windows(table, rows, found, clock, width, decay)
+    results = call.new_results(n, rows)
     leave_out(results, found)
     share_fits(call.run(windows.source, windows, results), found, windows.stops)
     layout = layout_of(

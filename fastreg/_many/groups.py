@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg._inputs import Array
-from fastreg._many.labels import Labels, is_missing
+from fastreg._many.labels import Labels, is_missing, naive_time
 from fastreg_kernels.many.labels import number_labels, place_rows
 from fastreg_kernels.scratch import Integers
 
@@ -183,7 +183,9 @@ def match_keys(known: list[Labels], keys: list[Labels]) -> Integers:
     for pair in zip(known, keys, strict=True):
         a, b = (key.to_numpy() for key in pair)
         if "M" in (a.dtype.kind, b.dtype.kind) and {a.dtype.kind, b.dtype.kind} <= {"M", "O"}:
-            a, b = (x.astype("M8") if x.dtype.kind == "O" else x for x in (a, b))
+            a, b = (
+                np.array([*map(naive_time, x)], "M8") if x.dtype == object else x for x in (a, b)
+            )
         if a.dtype.kind == b.dtype.kind in "mM":
             a, b = (x.astype(np.result_type(a, b)) for x in (a, b))
         old.append(a.tolist())

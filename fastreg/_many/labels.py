@@ -1,5 +1,6 @@
 """Columns of labels or times, in the library that they came from."""
 
+import datetime
 import sys
 from typing import Any, NamedTuple
 
@@ -78,3 +79,12 @@ def is_missing(label: Any) -> bool:
     """Tell whether a Python value is None, NaN, NaT or pandas' NA."""
     pandas = sys.modules.get("pandas")
     return label is None or (pandas is not None and label is pandas.NA) or bool(label != label)
+
+
+def naive_time(time: Any) -> Any:
+    """Return a Python value as NumPy takes it for a time: in UTC, and None if it is missing."""
+    if is_missing(time):
+        return None
+    if getattr(time, "tzinfo", None):
+        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
+    return time.to_datetime64() if hasattr(time, "to_datetime64") else time

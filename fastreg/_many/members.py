@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._inputs import Table
+from fastreg._many.groups import Groups
 from fastreg_kernels.many.members import SLOT, START, STOP, Source
 from fastreg_kernels.many.windows import Width, list_windows
 from fastreg_kernels.scratch import Integers
@@ -37,17 +39,24 @@ class Windows(NamedTuple):
 
     size: int
     source: Source
-    bounds: Integers
+    X: Table
+    """In the user's order."""
+    groups: Groups
     stops: Integers | None
     """Where the rows of each time end; None if each row has its own."""
     width: Width
     reach: int | None
     """The most rows in a window that will lose some; None if that depends on the times."""
+    skipped: int | None = None
+    """If given, the windows start from that number, and take the slots from 0 on."""
 
     def table(self, first: int, last: int) -> Integers:
         table = np.empty((last - first, 3), np.int64)
-        stops = self.bounds[:0] if self.stops is None else self.stops
-        list_windows(self.source, self.width, self.bounds, stops, first, table)
+        bounds = self.groups.bounds
+        stops = bounds[:0] if self.stops is None else self.stops
+        list_windows(self.source, self.width, bounds, stops, first + (self.skipped or 0), table)
+        if self.skipped is not None:
+            table[:, SLOT] = np.arange(first, last)
         return table
 
 

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._frames import Columns
+from fastreg._many.dependence import Dependence, find_dependence
 from fastreg._many.members import Members, Windows
 from fastreg._many.methods import Method
 from fastreg_kernels.many.lanes import Task
@@ -30,8 +32,9 @@ from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, work_space
 from fastreg_kernels.many.rolling import fit_windows, windows_space
 from fastreg_kernels.many.sliding import plan_sliding
 from fastreg_kernels.many.spans import fit_spans, spans_space
-from fastreg_kernels.matrix import columns_between
+from fastreg_kernels.matrix import columns_between, matrix_of_columns, take
 from fastreg_kernels.scratch import Floats, Integers, check_memory, new_scratch
+from fastreg_kernels.status import Status
 from fastreg_kernels.threads import one_blas_thread, part_count, run_parts, this_thread_only
 
 _PAGE = 1 << 15
@@ -48,6 +51,9 @@ _FEW_MEMBERS = 8
 _NARROW = 16
 # Each part of a rolling fit starts by summing a window, so parts are this many windows long.
 _WINDOWS_IN_PART = 2
+# A search for dependent columns costs this, and more for each row. It may find none, so it is made
+# only where it could save this many times as much.
+_SEARCH_NS, _SEARCH_GAIN = 3e5, 20.0
 
 
 class Job(NamedTuple):
@@ -175,6 +181,44 @@ def _through_lanes(job: Job) -> None:
         _for_each(gapped, lambda k: _in_lanes(job, k, k + 1, GAPPED))
 
 
+def _on_basic_columns(job: Job, windows: Windows, slots: Integers, found: Dependence) -> None:
+    """Conclude the pending windows, of these slots, in which the basic columns have full rank."""
+    rows, order, results = job.source.rows, windows.groups.order, job.results
+    columns = windows.X.columns if isinstance(windows.X, Columns) else windows.X.T
+    X = matrix_of_columns([columns[j] for j in found.basic])
+    source = job.source._replace(rows=rows._replace(X=X if order is None else take(X, order)))
+    own = new_results(windows.size, X.d, rows.y.d, results.stats.shape[2] > 0, job.method)
+    _through_lanes(Job(job.method, source, windows, job.rule, own))
+    solved = np.nonzero((results.status[slots] == PENDING) & (own.status == Status.OK))
+    at = slots[solved[0]], solved[1]
+    results.coef[at], results.status[at] = found.share_out(own.coef[solved]), Status.RANK_DEFICIENT
+    # The intercept's standard error stays 0 if there is none.
+    known = STD_ERR + (not job.method.setting.intercept)
+    results.stats[at] = np.nan
+    results.stats[..., :known][at] = own.stats[..., :known][solved]
+
+
+def _without_dependence(job: Job, windows: Windows, first: int, last: int) -> None:
+    """Fit the pending windows among these that share dependent columns, then try each half."""
+    table, d = windows.table(first, last), job.source.rows.X.d
+    pending = np.flatnonzero((job.results.status[table[:, SLOT]] == PENDING).any(axis=1))
+    if not len(pending):
+        return
+    fixed, per_row = job.method.nanoseconds
+    cost = fixed * len(pending) + per_row * _lengths(table[pending]).sum()
+    table, first = table[pending[0] : pending[-1] + 1], first + int(pending[0])
+    start, stop = int(table[0, START]), int(table[-1, STOP])
+    if cost < _SEARCH_GAIN * (_SEARCH_NS + (stop - start) * d * (20.0 + 0.1 * d)):
+        return
+    intercept = job.method.setting.intercept
+    if found := find_dependence(windows.X, windows.groups, start, stop, intercept):
+        stretch = windows._replace(size=len(table), skipped=first)
+        _on_basic_columns(job, stretch, table[:, SLOT], found)
+    if half := len(table) // 2:
+        _without_dependence(job, windows, first, first + half)
+        _without_dependence(job, windows, first + half, first + len(table))
+
+
 def _fitter(job: Job, longest: int, t: int, compiled: bool) -> Callable[[Integers], None]:
     """Return a function that fits tables in turn, with entries of that many rows and targets."""
     method, source = job.method, job.source
@@ -193,7 +237,7 @@ def _fit_entries(job: Job, table: Integers, compiled: bool) -> None:
 
 def _expand(job: Job, windows: Windows, target: int) -> None:
     """Fit one target's expanding windows in turn, so that each adds to the last."""
-    fit = _fitter(job, int(np.diff(windows.bounds).max()), 1, compiled=True)
+    fit = _fitter(job, int(np.diff(windows.groups.bounds).max()), 1, compiled=True)
     for page in _pages(windows, _page_length(sum(job.method.nanoseconds))):
         fit(np.column_stack([page, np.tile([target, target + 1], (len(page), 1))]))
 
@@ -227,6 +271,10 @@ def run(job: Job) -> None:
     windows = job.members if isinstance(job.members, Windows) else None
     if method.in_lanes and d <= (_WIDEST_WINDOWS if windows else _WIDEST_SPANS):
         _through_lanes(job)
+        if windows and not method.setting.alpha and status.min() == PENDING:
+            page = max(_PAGE // status.shape[1], 256)
+            for first in range(0, windows.size, page):
+                _without_dependence(job, windows, first, min(first + page, windows.size))
     elif method.resumes and windows and windows.reach == 1 and job.source.half_life == math.inf:
         _for_each(list(range(status.shape[1])), lambda k: _expand(job, windows, k))
     for together in (True, False) if method.in_lanes and status.shape[1] > 1 else (False,):

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg._inputs import Array
 from fastreg._many.groups import Groups
-from fastreg._many.labels import Labels, is_missing
+from fastreg._many.labels import Labels, is_missing, naive_time
 from fastreg._settings import check_count, check_number
 from fastreg_kernels.many.windows import Width
 from fastreg_kernels.scratch import Integers
@@ -20,40 +20,42 @@ _BLOCK = 1 << 16
 _CALENDAR = ("Y", "M")
 
 
-def _naive(time: Any) -> Any:
-    if is_missing(time):
-        return None
-    if getattr(time, "tzinfo", None):
-        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
-    return time.to_datetime64() if hasattr(time, "to_datetime64") else time
-
-
 def _from_objects(values: Array) -> Array:
-    times = [_naive(time) for time in values]
+    """Return Python values as an array of times, with NaT or 0 for a missing one."""
+    times = [naive_time(time) for time in values]
     for kinds, dtype in (
         (datetime.date | np.datetime64, "M8"),
         (datetime.timedelta | np.timedelta64, "m8"),
         (Integral | float, None),
     ):
         if all(time is None or isinstance(time, kinds) for time in times):
-            return np.array(times, dtype or (float if None in times else None))
+            return np.array(times, dtype) if dtype else np.array([time or 0 for time in times])
     return values
 
 
-def read_times(columns: list[Labels]) -> Array:
-    """Return the times as int64, float64, datetime64 or timedelta64."""
+def _with_gaps(column: Labels) -> tuple[Array, Array]:
+    """Return the times, and which are missing. Integers stay so: float64 would round large ones."""
+    values = column.values
+    if not isinstance(values, np.ndarray) and values.dtype.is_integer() and values.null_count():
+        return values.fill_null(0).to_numpy(), values.is_null().to_numpy()
+    times = column.to_numpy()
+    if times.dtype.kind == "O":
+        return _from_objects(times), np.fromiter(map(is_missing, times), bool, len(times))
+    return times, times != times
+
+
+def read_times(columns: list[Labels]) -> tuple[Array, Array]:
+    """Return the times as int64, float64, datetime64 or timedelta64, and which are missing."""
     if len(columns) != 1:
         raise ValueError(f"times must be one column, not {len(columns)}")
-    times = columns[0].to_numpy()
-    if times.dtype.kind == "O":
-        times = _from_objects(times)
+    times, missing = _with_gaps(columns[0])
     kind = times.dtype.kind
     if kind not in "iufmM":
         raise ValueError(f"times must hold dates or numbers, not values like {times[0]!r}")
     if kind in "fu" and (wild := np.abs(times) > (_MOST_TICKS if kind == "u" else 1.7e308)).any():
         raise ValueError(f"times has {times[wild][0]} at row {wild.argmax()}, which is too large")
     dtype = times.dtype.newbyteorder("=") if kind in "mM" else "f8" if kind == "f" else "i8"
-    return np.require(times, dtype, "A")
+    return np.require(times, dtype, "A"), missing
 
 
 def in_common_units(times: Array, *durations: Any) -> Array:

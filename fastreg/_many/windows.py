@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastreg._inputs import Array
+from fastreg._inputs import Array, Table
 from fastreg._many.groups import Groups
 from fastreg._many.members import Windows
 from fastreg._many.times import time_stops
@@ -17,9 +17,9 @@ _COPIED_VALUES = 1 << 17
 
 
 def find_windows(
-    rows: Rows, groups: Groups, times: Array | None, width: Width, half_life: float
+    X: Table, rows: Rows, groups: Groups, times: Array | None, width: Width, half_life: float
 ) -> Windows:
-    """Return the windows of rows that are in the groups' order. The times are in the user's."""
+    """Return the windows of rows that are in the groups' order. X and times are in the user's."""
     reach: int | None
     if times is None:
         stops, ticks = None, absent(rows.X.n)
@@ -32,7 +32,7 @@ def find_windows(
         Source(rows, (0, 0, 0), ticks, half_life),
         rows.X.n if stops is None else len(stops),
     )
-    return Windows(size, source, groups.bounds, stops, width, reach)
+    return Windows(size, source, X, groups, stops, width, reach)
 
 
 def leave_out(results: Results, groups: Groups) -> None:

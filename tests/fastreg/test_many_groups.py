@@ -174,3 +174,10 @@ def test_grunfeld_firms_agree_with_statsmodels(reference_data):
         assert fits.keys[m] == firm
         np.testing.assert_allclose(np.r_[fits.intercept[m], fits.coef[m]], peer.params, rtol=1e-9)
         np.testing.assert_allclose(fits.std_err[m], peer.bse, rtol=1e-9)
+
+
+def test_keys_with_a_time_zone_match_python_datetimes(rng):
+    days = pd.Series(pd.date_range("2020", periods=2, tz="Asia/Tokyo").repeat(5))
+    X = rng.standard_normal((10, 1))
+    fits = fr.fit_groups(fr.LinearRegression(), X, 2 * X[:, 0], days)
+    np.testing.assert_allclose(fits.predict(X, list(days)), 2 * X[:, 0])

@@ -235,3 +235,83 @@ def test_an_exact_sum_of_bike_rentals_is_recovered(reference_data):
     fits = fr.fit_rolling(OLS, X, table["cnt"], month, times=table["dteday"], stats=True)
     np.testing.assert_allclose(fits.coef[3:] - [1, 1, 0], 0, atol=1e-9)
     np.testing.assert_allclose(fits.r2[3:], 1, rtol=1e-14)
+
+
+@pytest.fixture
+def refitted(monkeypatch):
+    """Collect the lengths of the windows that are fitted from their own rows."""
+    lengths, fit = [], schedule._fit_entries
+
+    def recording(job, table, compiled):
+        lengths.extend(schedule._lengths(table))
+        fit(job, table, compiled)
+
+    monkeypatch.setattr(schedule, "_fit_entries", recording)
+    return lengths
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("window", "half_life"), [(None, None), (None, 3000), (4000, None)])
+def test_dependent_columns_do_not_refit_every_window(rng, refitted, intercept, window, half_life):
+    n, model = 30_000, fr.LinearRegression(fit_intercept=intercept)
+    (Z, y), w, groups = series(rng, n, 2), rng.uniform(0.5, 2, n), rng.integers(0, 2, n)
+    levels = rng.integers(0, np.where(np.arange(n) < 17_000, 3, 4))
+    X = np.c_[Z, np.eye(4)[levels], Z @ [0.1, 30]]
+    Y = np.c_[y + levels, np.where(rng.random(n) < 0.1, np.nan, y)]
+    X[::101, 0] = np.nan
+    options = {"groups": groups, "half_life": half_life}
+    fits = fr.fit_rolling(model, X, Y, window, w, min_rows=9, stats=True, **options)
+    assert len(refitted) < fits.status.size / 10
+    for k in range(2):
+        members = [((i, k), *m) for i, *m in windows(X, Y[:, k], window, w, every=997, **options)]
+        check_members(fits, model, members, 9)
+    at, *last = members[-1]
+    kept = ~np.isnan(last[0][:, 0] + last[1])
+    rows = [part[kept] for part in last]
+    summary = model.fit(*rows).summary(*rows)
+    assert (fits.r2[at], fits.rmse[at]) == pytest.approx((summary.r2, summary.rmse), rel=1e-9)
+    assert np.isnan(fits.std_err[at][1:]).all()
+
+
+def test_columns_that_an_outlier_makes_look_alike_stay_apart(rng):
+    X, _ = series(rng, 20_000, 2)
+    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    X[0] = 1e13
+    fits = fr.fit_rolling(OLS, X, X @ [1, 2], 3000)
+    assert (fits.status[3000:] == fr.Status.OK).all()
+    np.testing.assert_allclose(fits.coef[3000:] - [1, 2], 0, atol=1e-9)
+
+
+def test_a_constant_target_does_not_hide_a_repeated_column(rng):
+    x = rng.standard_normal((400, 1))
+    X, y = np.c_[x, 3 * x], np.full(400, 2.0)
+    rolling, grouped = fr.fit_rolling(OLS, X, y, 10), fr.fit_groups(OLS, X, y, np.arange(400) // 10)
+    assert (np.r_[rolling.status[9:], grouped.status] == fr.Status.RANK_DEFICIENT).all()
+
+
+def test_a_constant_target_has_statistics_without_a_refit(rng, refitted):
+    fits = fr.fit_rolling(OLS, rng.standard_normal((300, 2)), np.full(300, 0.1), None, stats=True)
+    assert max(refitted, default=0) < 10
+    assert (fits.r2[3:] == 1).all()
+    assert not np.c_[fits.coef, fits.rmse, fits.std_err][3:].any()
+
+
+def test_dummies_for_successive_years_do_not_refit_every_window(rng, refitted):
+    (Z, y), year = series(rng, 60_000, 1), np.arange(60_000) // 20_000
+    X = np.c_[Z, np.eye(3)[year]]
+    fits = fr.fit_rolling(OLS, X, y + year, None)
+    assert len(refitted) < 600
+    check_members(fits, OLS, windows(X, y + year, None, every=4001))
+
+
+@pytest.mark.parametrize("make", [list, pl.Series, lambda times: pd.array(times, "Int64")])
+def test_a_missing_time_does_not_round_the_others(rng, make):
+    times = make([None, *range(1_700_000_000_000_000_000, 1_700_000_000_000_000_005)])
+    fits = fr.fit_rolling(OLS, *series(rng, 6, 1), 3, times=times)
+    assert fits.n_rows.tolist() == [0, 1, 2, 3, 3, 3]
+
+
+def test_targets_with_names_of_two_levels_keep_them(rng):
+    names = [("close", "A"), ("close", "B")]
+    Y = pd.DataFrame(rng.random((5, 2)), columns=pd.MultiIndex.from_tuples(names))
+    assert fr.fit_rolling(OLS, rng.random((5, 1)), Y, 3).to_frame()["target"].tolist() == names * 5

@@ -165,7 +165,9 @@ def _judge_design(sums: Floats, notes: Floats, d: int, t: int, alpha: float) -> 
         mass += fma(weight * offset, offset * inverse, 1.0)
         data_share = larger(fma(diagonal - alpha, inverse, EPSILON), data_share)
     noise = (12.0 + sqrt(get(sums, TALLY, DEPTH))) * mass * (EPSILON / d)
-    return _Design(_SURE_SIGNAL * rounding < 1.0, noise, trace, sqrt(leverage), data_share)
+    # Cross-products hide every direction below their own noise, even where y asks nothing of it.
+    full_rank = (_SURE_SIGNAL * rounding < 1.0) & (noise * trace <= PROMISE)
+    return _Design(full_rank, noise, trace, sqrt(leverage), data_share)
 
 
 @inline
@@ -200,11 +202,13 @@ def _solve_target(
     goal, whole_size = PROMISE * PROMISE, fma(weight * intercept, intercept, size)
     accurate = design.full_rank & _in_range(sums, mean, squares)
     accurate = accurate & (slope_error * slope_error * design.data_share <= goal * size)
-    accurate = accurate & (weight * intercept_error * intercept_error <= goal * whole_size)
+    of_mean = design.noise * design.noise * shifted
+    intercept_squares = fma(weight * intercept_error, intercept_error, of_mean)
+    accurate = accurate & (intercept_squares <= goal * whole_size)
     known = (design.noise * (penalised + shifted) < _STATS_PROMISE * left) & (
         get(sums, SQUARES, k) > 0.0
     )
-    return accurate, select(known, left, math.nan)
+    return accurate, select(known | (shifted == 0.0), left, math.nan)
 
 
 @inline
@@ -216,7 +220,7 @@ def _put_stats(
     squares = get(sums, SQUARES, k)
     if errors and not intercept:
         squares = fma(weight * mean, mean, squares)
-    put(notes, _OUTPUT, R2, 1.0 - left / squares)
+    put(notes, _OUTPUT, R2, select(left == 0.0, 1.0, 1.0 - left / squares))
     put(notes, _OUTPUT, RMSE, sqrt(left / weight))
     if errors:
         freedom = get(sums, TALLY, COUNT) - (d + intercept)
