@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 import fastreg as fr
 from fastreg._inputs import check_features
+from fastreg._many.fits import Fits
 from fastreg._settings import check_count
 from fastreg.plot._drawing import (
     BLUE,
@@ -142,6 +143,7 @@ def coefficients(
     times : array-like, (rows,), optional
         Numbers or dates. The default is the row number.
     names : sequence, (features,), optional
+        By default those of the table that `fit_rolling` was given.
 
     Examples
     --------
@@ -152,6 +154,7 @@ def coefficients(
     if coef is None or np.ndim(coef) != 2:
         raise ValueError("fits must hold one target's slopes for each row, as (rows, features)")
     table, own_names = check_features(coef)
+    own_names = fits._layout.names if isinstance(fits, Fits) else own_names
     slopes = np.asarray(table, dtype=np.float64)
     x = np.arange(len(slopes)) if times is None else np.asarray(times)
     if x.shape != (len(slopes),):

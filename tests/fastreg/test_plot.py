@@ -97,3 +97,9 @@ def test_constant_data_can_be_drawn(n):
 def test_bad_input_is_named(name, arguments, message):
     with pytest.raises(ValueError, match=message):
         getattr(fr.plot, name)(*arguments, ax=new_axes())
+
+
+def test_rolling_slopes_are_named_after_their_columns(rng):
+    X = pd.DataFrame(rng.standard_normal((30, 2)), columns=["market", "value"])
+    ax = fr.plot.coefficients(fr.fit_rolling(fr.LinearRegression(), X, X.sum(axis=1), 10))
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["market", "value"]
