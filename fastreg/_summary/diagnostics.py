@@ -198,7 +198,7 @@ class Diagnostics(Printable):
         checks: dict[str, Any] = {name: check._asdict() for name, check in self.checks.items()}
         return plain(checks | {"vif": self.vif, "condition_number": self.condition_number})
 
-    def _document(self) -> Document:
+    def _document(self, row_labels: Any = None) -> Document:
         parts: Document = []
         for name, check in self.checks.items():
             figure = "" if math.isnan(check.statistic) else f" {number(check.statistic, 3)}"
@@ -208,8 +208,9 @@ class Diagnostics(Printable):
             parts += [f"{title}: {verdict} ({check.test}{figure})", f"  {check.message}"]
         if (self.cooks_distance > 0.0).any():
             row = int(np.nanargmax(self.cooks_distance))
+            label = f", counting from 0: {row}" if row_labels is None else f": {row_labels[row]}"
             parts.append(
-                f"Most influential row, counting from 0: {row} (Cook's distance "
+                f"Most influential row{label} (Cook's distance "
                 f"{number(self.cooks_distance[row], 3)}, leverage {number(self.leverage[row], 3)})"
             )
         return parts

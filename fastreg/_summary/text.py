@@ -43,7 +43,8 @@ def _target(summary: "Summary", k: int) -> Document:
 
 def describe(summary: "Summary") -> Document:
     """Return the heading, each target's table and figures, and the notes."""
-    parts: Document = [f"{summary._model!r} on {summary.n_rows:,} rows"]
+    plural = "s" * (summary.n_rows != 1)
+    parts: Document = [f"{summary._model!r} on {summary.n_rows:,} row{plural}"]
     if summary._covariance and summary.df_resid > 0:
         name, df = summary._covariance.name, summary.df_resid
         parts.append(f"Standard errors: {name}; {df:,} residual degrees of freedom")

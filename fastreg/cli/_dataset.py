@@ -82,6 +82,7 @@ class Dataset:
             self._untouched = False
         self.n_read, self.n_dropped, self.missing = 0, 0, Counter()
         for frame in frames:
+            self.table.check_rows(self._used)
             complete = frame.drop_nulls(self._used)
             self.n_read += frame.height
             self.n_dropped += frame.height - complete.height

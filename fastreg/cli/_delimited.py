@@ -16,6 +16,7 @@ from charset_normalizer import from_bytes
 
 from fastreg.cli._cells import MISSING
 from fastreg.cli._options import Reading
+from fastreg.cli._short_rows import ShortRows
 from fastreg.cli._table import TOP_ROWS, Table, find_header, holds_any, numbered
 from fastreg.cli._terminal import notice
 
@@ -68,6 +69,7 @@ class DelimitedTable(Table):
         self._header_line = (self.separator.join(self.names) + "\n").encode()
         head = islice(self._reader(io.StringIO(body)), _HEAD_CELLS // len(self.names))
         self.head = self._frame_of(head, self._first_row)
+        self._short_rows = ShortRows(self.head, self.separator)
         self.estimated_rows = size * top.count(b"\n") // len(self._top)
 
     def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
@@ -81,9 +83,13 @@ class DelimitedTable(Table):
             while block:
                 upcoming = reader.submit(next, blocks, None)
                 frame = self._parse(block, floats, row)
+                self._short_rows.scan(block, frame, row)
                 yield numbered(frame, row)
                 row += frame.height
                 block = upcoming.result()
+
+    def check_rows(self, used: Collection[str]) -> None:
+        self._short_rows.report(used)
 
     def _as_utf8(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         # Polars reads UTF-8 itself, but knows no line that ends in a carriage return alone.

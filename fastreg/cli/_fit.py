@@ -10,7 +10,7 @@ from fastreg.cli._dataset import Dataset, Rows
 from fastreg.cli._models import model_for, needs_tuning, tuned
 from fastreg.cli._options import Method, Outputs, Reading, Roles, Settings
 from fastreg.cli._predict import save_model
-from fastreg.cli._result import Fit, write_fit
+from fastreg.cli._result import Fit, Scores, write_fit
 from fastreg.cli._sources import open_table
 from fastreg.cli._table import ROW
 from fastreg.cli._terminal import counted, notice, progress
@@ -92,7 +92,10 @@ def _fit_stream(data: Dataset, settings: Settings) -> Fit:
     data.report_losses()
     if not count:
         raise ValueError("no row of positive weight is left to fit")
-    fit = Fit(model, chosen, needs_tuning(settings), count)
+    # As in a summary, R² is uncentred for plain least squares without an intercept.
+    plain = not chosen.alpha and chosen.forgetting in (None, 1.0)
+    scores = Scores(centred=chosen.intercept or not plain)
+    fit = Fit(model, chosen, needs_tuning(settings), count, train=scores)
     absent = "standard errors or diagnostics"
     if data.table.rereadable:
         for train, test in parts:

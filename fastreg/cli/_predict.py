@@ -72,6 +72,7 @@ class _Predictor:
         names, count = self._table.names, 0
         numeric = [key for key, feature in self._features.items() if feature.levels is None]
         for raw in self._table.chunks():
+            self._table.check_rows(self._features)
             frame = self._cells.numbers(raw, numeric)
             columns = {name: (frame if typed else raw)[key] for key, name in names.items()}
             for name, values in self._predictions(frame).items():

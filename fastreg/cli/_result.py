@@ -1,7 +1,6 @@
 """What a fit reports, as text, JSON and a table."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,10 +19,13 @@ _TERM_COLUMNS = ("std_err", "t", "p", "lower", "upper")
 
 
 class Scores:
-    """The weighted metrics of rows that come a chunk at a time."""
+    """The weighted metrics of rows that come a chunk at a time.
 
-    def __init__(self) -> None:
-        self.n_rows = 0
+    Unless `centred`, R² measures y from zero.
+    """
+
+    def __init__(self, centred: bool = True) -> None:
+        self.n_rows, self._centred = 0, centred
         # For each chunk: its weight, MSE, MAE, and the mean and variance of y.
         self._chunks: list[tuple[float, ...]] = []
 
@@ -33,7 +35,7 @@ class Scores:
             return
         y, prediction = rows.y.to_numpy(), model.predict(rows.X)
         w = None if rows.sample_weight is None else rows.sample_weight.to_numpy()
-        mean = np.average(y.astype(np.float64, copy=False), weights=w)
+        mean = np.average(y.astype(np.float64, copy=False), weights=w) if self._centred else 0.0
         self.n_rows += len(y)
         self._chunks.append(
             (
@@ -136,17 +138,8 @@ def _as_document(fit: Fit, terms: pl.DataFrame) -> Document:
     if fit.test.n_rows:
         parts += ["", f"Held out ({counted(fit.test.n_rows, 'row')}): {_figures(fit.test)}"]
     if fit.diagnostics:
-        parts += ["", *(_by_file_row(line, fit) for line in fit.diagnostics._document())]
+        parts += ["", *fit.diagnostics._document(fit.row_numbers)]
     return parts
-
-
-def _by_file_row(line: str, fit: Fit) -> str:
-    """Name a row by its number in the file, not by its index among the training rows."""
-    return re.sub(
-        r"^(Most influential row), counting from 0: (\d+)",
-        lambda match: f"{match[1]}: {fit.row_numbers[int(match[2])]}",
-        line,
-    )
 
 
 def _figures(scores: Scores) -> str:

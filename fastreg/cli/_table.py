@@ -80,6 +80,9 @@ class Table(ABC):
     def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
         """Yield every row, numbered. The columns in `floats` may come as numbers already."""
 
+    def check_rows(self, used: Collection[str]) -> None:  # noqa: B027
+        """Refuse rows, of those read so far, whose values in the `used` columns are in doubt."""
+
     def key(self, name: str) -> str:
         """Return the key of the column of that name, in any letter case."""
         name = tidy(name)

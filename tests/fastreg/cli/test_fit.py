@@ -189,3 +189,12 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         main()
     assert "[cli]" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("method", [["ols"], ["rls"], ["ridge", "--alpha", 2]])
+def test_streaming_does_not_change_r2_without_an_intercept(command, small_blocks, method):
+    text = "x,y\n" + "".join(f"{k % 9},{20 + k % 9 + k % 4}\n" for k in range(600))
+    options = "--no-intercept", "--method", *method
+    held, streamed = (command.fit(text, *options, "--memory", size) for size in (1000, 0))
+    assert "streamed" in streamed["notices"]
+    assert streamed["metrics"]["r2"] == pytest.approx(held["metrics"]["r2"], rel=1e-10)

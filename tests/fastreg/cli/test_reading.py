@@ -218,3 +218,23 @@ def test_published_files_match_a_fit_of_the_cleaned_numbers(
     fit = command.fit(path, "--target", target, *options)
     assert (list(fit["coef"]), fit["n_rows"]) == (list(X.columns), len(y))
     assert [fit["intercept"], *fit["coef"].values()] == pytest.approx(lstsq(X, y), rel=1e-7)
+
+
+@pytest.mark.parametrize("name", ["item {}", '"item, {}\nboxed"', '{}" pipe'])
+@pytest.mark.parametrize("memory", [0, 1000])
+def test_a_row_that_skips_a_cell_is_named(command, small_blocks, name, memory):
+    lines = [f"{k},{2 * k},{k % 7},{name.format(k)}\n" for k in range(200)]
+    lines[150] = f"300,3,{name.format(0)}\n"
+    text, options = "x,y,z,name\n\n" + "".join(lines), ("--features", "x", "--memory", memory)
+    assert "row 153 has 3 cells and the header has 4" in command.refusal(text, *options)
+
+
+def test_a_short_row_that_lacks_a_used_column_is_dropped_and_named(command):
+    fit = command.fit("x,z,y\n1,0,2\n2,1,4\n9,18\n3,0,6\n5,7,10\nSource\n", "--na", "Source")
+    assert (fit["n_rows"], fit["coef"]["x"]) == (4, pytest.approx(2))
+    assert "row 4 has 2 cells" in fit["notices"]
+
+
+def test_remarks_may_be_left_off_the_end_of_a_row(command):
+    fit = command.fit("x,y,remark\n1,2\n2,4,checked\n3,6\n4,8\n", "--features", "x")
+    assert (fit["n_rows"], fit["notices"]) == (4, "")
