@@ -58,6 +58,7 @@ def _try_rivals(data: Data, judges: Any, out: dict[str, Standing]) -> dict[str, 
             continue
         try:
             entry = rival.enter(data)
+            warnings.simplefilter("ignore")  # Importing statsmodels turns its warnings back on.
             standing = _verified(entry, judges(rival.intercept), truth.peer_tolerance(data.work))
         except ImportError:
             standing = Standing(note="missing")
