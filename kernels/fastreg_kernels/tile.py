@@ -9,7 +9,7 @@ from typing import Any
 
 from numba.core import cgutils, types
 
-from fastreg_kernels.jit import jitable
+from fastreg_kernels.jit import kernel
 from fastreg_kernels.simd import (
     DOUBLE,
     I64,
@@ -32,8 +32,6 @@ DOT_COLUMNS = 4 if LANES == 8 else 3
 VECTOR_BYTES = 8 * LANES
 CACHE_LINE = 64
 
-# The last rows of a matrix get a lower tile, one vector wide, rather than work on padding.
-_LOW_TILES = [rows for rows in (2, 4) if rows < LANES]
 # Two units of four cycles' latency need this many independent sums; small tiles keep several sets.
 _SUMS_IN_FLIGHT = 8
 _MULTIPLY_ADD = f"llvm.fmuladd.{suffix(VECTOR)}"
@@ -63,7 +61,7 @@ def _emit_step(builder: Any, k: Any, sums: list[list[Any]], args: Any) -> None:
 
 def _emit_tile(builder: Any, rows: int, vectors: int, args: Any) -> None:
     c, c_step, *_, depth, sign, _ = args
-    ways = max(1, _SUMS_IN_FLIGHT // (rows * vectors))
+    ways = max(1, _SUMS_IN_FLIGHT // max(2, rows * vectors))
     sums = [
         [
             [cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)]
@@ -87,22 +85,20 @@ def _emit_tile(builder: Any, rows: int, vectors: int, args: Any) -> None:
 @primitive(types.none)
 def _tile(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     rows, vectors, *operands = args
-    shapes = [(low, 1) for low in _LOW_TILES] + [(LANES, v + 1) for v in range(TILE_VECTORS)]
     done = builder.append_basic_block()
-    for most_rows, most_vectors in shapes:
-        fits = builder.and_(
-            builder.icmp_signed("<=", rows, I64(most_rows)),
-            builder.icmp_signed("<=", vectors, I64(most_vectors)),
-        )
-        with builder.if_then(fits):
-            _emit_tile(builder, most_rows, most_vectors, operands)
-            builder.branch(done)
-    builder.branch(done)
+    shape = builder.add(builder.mul(vectors, I64(LANES)), rows)
+    switch = builder.switch(shape, done)
+    for height, width in itertools.product(range(1, LANES + 1), range(1, TILE_VECTORS + 1)):
+        block = builder.append_basic_block()
+        switch.add_case(I64(width * LANES + height), block)
+        builder.position_at_end(block)
+        _emit_tile(builder, height, width, operands)
+        builder.branch(done)
     builder.position_at_end(done)
     return context.get_dummy_value()
 
 
-@jitable
+@kernel
 def tile(
     rows: int,
     vectors: int,
@@ -116,9 +112,9 @@ def tile(
     """C[i, j] += sign · Σₖ A[k, i] B[k, j], for k < depth and j < vectors · LANES.
 
     Each operand is (address, bytes from one row to the next); B's third entry is the bytes from
-    one vector to the next within a row. `vectors` is at most `TILE_VECTORS`. At least
-    min(rows, LANES) rows of C are updated and at most `LANES`, so C and A must be padded to whole
-    vectors. Meanwhile `depth` cache lines are prefetched from `ahead` on.
+    one vector to the next within a row. `vectors` is at most `TILE_VECTORS`. The first
+    min(rows, LANES) rows of C are updated, and there is at least one.
+    Meanwhile `depth` cache lines are prefetched from `ahead` on.
     """
     _tile(min(rows, LANES), vectors, c[0], c[1], a[0], a[1], b[0], b[1], b[2], depth, sign, ahead)
 

@@ -4,6 +4,8 @@ A block of rows of Z is packed into a panel of slivers. Sliver v holds columns v
 row, one vector a row, so every stream that a tile reads is contiguous.
 """
 
+import numpy as np
+
 from fastreg_kernels.gram.layout import (
     ORIGIN,
     SCALE,
@@ -14,18 +16,21 @@ from fastreg_kernels.gram.layout import (
     read_root_weights,
 )
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.matrix import Matrix, Rows, columns_between
+from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.scratch import LINE, Floats, carve, padded, space
+from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space
 from fastreg_kernels.simd import (
     LANES,
+    Vector,
     address,
+    bits,
     first_lanes,
     fma,
     load,
     select,
     splat,
     store,
+    total,
 )
 from fastreg_kernels.tile import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES, tile, transposed
 
@@ -37,14 +42,63 @@ def _panel_shape(n: int, columns: int) -> tuple[int, int, int]:
 
 
 @inline
+def _add_to(sums: Floats, row: int, j: int, terms: Vector) -> None:
+    store(sums, (len(sums) + row, j), load(sums, (len(sums) + row, j)) + terms)
+
+
+@inline
+def _pack_plain_rows(
+    at: int, step: int, count: int, width: int, origin: Vector, sliver: Floats
+) -> Vector:
+    """Pack `count` rows of float64, a multiple of four, that need neither weights nor scales."""
+    a = b = c = d = splat(0.0)  # Four sums in turn hide the latency of each.
+    for first in range(0, count, 4):
+        for i in range(4):
+            z = read_vector(at, FLOAT64, width) - origin
+            store(sliver, (first + i, 0), z)
+            a, b, c, d, at = b, c, d, a + z, at + step
+    return (a + b) + (c + d)
+
+
+@inline
 def _pack_by_rows(
-    M: Matrix, start: int, j: int, roots: Floats, frame: Floats, sliver: Floats
-) -> None:
-    """Pack M's first columns, which are columns j … of [X y] and adjacent, then zeros."""
+    M: Matrix, start: int, j: int, weighted: bool, roots: Floats, frame: Floats, sliver: Floats
+) -> Vector:
+    """Pack M's first columns, which are columns j … of [X y] and adjacent. Return their Σ √w·z."""
     scale, origin = load(frame, (SCALE, j), M.d), load(frame, (ORIGIN, j), M.d)
-    for i in range(len(roots)):
+    a = b = c = d = splat(0.0)
+    done = 0
+    if M.kind == FLOAT64 and not (weighted or M.order or bits(first_lanes(M.d) & ~(scale == 1.0))):
+        at, done = M.address + (M.first + start) * M.row_step, len(roots) // 4 * 4
+        if M.d >= LANES:  # A constant width spares the mask.
+            a = _pack_plain_rows(at, M.row_step, done, LANES, origin, sliver)
+        else:
+            a = _pack_plain_rows(at, M.row_step, done, M.d, origin, sliver)
+    for i in range(done, len(roots)):
         x = read_vector(M.address + stored_row(M, start + i) * M.row_step, M.kind, M.d)
-        store(sliver, (i, 0), fma(x, scale, -origin) * roots[i])
+        root = roots[np.uint64(i)]  # Unsigned, so that nothing checks for a negative index.
+        z = fma(x, scale, -origin) * root
+        store(sliver, (i, 0), z)
+        a, b, c, d = b, c, d, fma(z, root, a)
+    return (a + b) + (c + d)
+
+
+@inline
+def _pack_target(
+    values: Floats, j: int, roots: Floats, frame: Floats, sliver: Floats, sums: Floats
+) -> None:
+    """Pack the `values` of column j, a target that shares a sliver with X, and add its sums."""
+    scale, origin, count = frame[SCALE, j], frame[ORIGIN, j], len(roots)
+    linear = squares = splat(0.0)
+    for i in range(0, count, LANES):
+        root = load(roots, i, count - i)
+        z = fma(load(values, i), scale, -origin) * root
+        store(values, i, z)
+        linear, squares = fma(z, root, linear), fma(z, z, squares)
+    for i in range(np.uint64(count)):
+        sliver[i, np.uint64(j % LANES)] = values[i]
+    sums[SUMS, j] += total(linear)
+    sums[SUMS_OF_SQUARES, j] += total(squares)
 
 
 @inline
@@ -69,41 +123,47 @@ def _pack_by_columns(
 
 
 @jitable
-def _pack(
-    rows: Rows, start: int, roots: Floats, frame: Floats, panel: Floats, staging: Floats
-) -> None:
-    """Fill the `panel` with len(roots) rows of Z from `start` on.
+def _sum_of_sliver(sliver: Floats, roots: Floats, squares: bool) -> Vector:
+    """Return Σ z², or else Σ √w·z."""
+    a = b = c = d = splat(0.0)
+    for i in range(len(roots)):
+        z = load(sliver, (i, 0))
+        a, b, c, d = b, c, d, fma(z, z if squares else splat(roots[i]), a)
+    return (a + b) + (c + d)
 
-    `staging` is (LANES, BLOCK) of scratch.
+
+@jitable
+def _pack(
+    rows: Rows,
+    start: int,
+    roots: Floats,
+    frame: Floats,
+    panel: Floats,
+    sums: Floats,
+    staging: Floats,
+) -> None:
+    """Fill the `panel` with len(roots) rows of Z from `start` on, and add their column sums.
+
+    Squares of X are skipped where the products will give them. `staging` is (LANES, BLOCK).
     """
-    X, y, count = rows.X, rows.y, len(roots)
+    X, y, multiplied = rows.X, rows.y, min(rows.X.d, len(sums) + SUMS)
     for j in range(0, X.d + y.d, LANES):
         sliver = panel[j // LANES]
         M, first = (X, j) if j < X.d else (y, j - X.d)
-        if M.d == 1 or not is_dense(M.kind, M.column_step):
+        by_rows = M.d > 1 and is_dense(M.kind, M.column_step)
+        if by_rows:
+            linear = _pack_by_rows(
+                columns_between(M, first, M.d), start, j, rows.w.d > 0, roots, frame, sliver
+            )
+        else:
             _pack_by_columns(rows, start, j, roots, frame, sliver, staging)
-            continue
-        _pack_by_rows(columns_between(M, first, M.d), start, j, roots, frame, sliver)
-        for k in range(max(j, X.d), min(j + LANES, X.d + y.d) if j < X.d else 0):
-            read_column(y, k - X.d, start, count, staging[0])
-            scale, origin = frame[SCALE, k], frame[ORIGIN, k]
-            for i in range(count):
-                sliver[i, k - j] = fma(staging[0, i], scale, -origin) * roots[i]
-
-
-@inline
-def _add_column_sums(panel: Floats, roots: Floats, d: int, sums: Floats) -> None:
-    """Add Σ √w·z for every column, and Σ z² for those from d on: the products cover the others."""
-    count, last = len(roots), len(sums)
-    for v in range(len(panel)):
-        sliver, j = panel[v], v * LANES
-        for squares in range(2 if j + LANES > d else 1):
-            row = last + (SUMS_OF_SQUARES if squares else SUMS)
-            a = b = c = e = splat(0.0)  # Four sums in turn hide the latency of each.
-            for i in range(count):
-                z = load(sliver, (i, 0))
-                a, b, c, e = b, c, e, fma(z, z if squares else splat(roots[i]), a)
-            store(sums, (row, j), load(sums, (row, j)) + ((a + b) + (c + e)))
+            linear = _sum_of_sliver(sliver, roots, False)
+        _add_to(sums, SUMS, j, linear)
+        if j + (0 if by_rows else LANES - 1) >= multiplied:
+            _add_to(sums, SUMS_OF_SQUARES, j, _sum_of_sliver(sliver, roots, True))
+        for k in range(X.d, min(j + LANES, X.d + y.d) if by_rows and j < X.d else 0):
+            read_column(y, k - X.d, start, len(roots), staging[0])
+            _pack_target(staging[0], k, roots, frame, sliver, sums)
 
 
 @inline
@@ -129,22 +189,33 @@ def _ahead(X: Matrix, start: int, turn: int, otherwise: int) -> int:
 
 
 @inline
-def _add_products(panel: Floats, count: int, X: Matrix, following: int, sums: Floats) -> None:
-    """Add the panel's upper triangle to `sums`, and meanwhile prefetch the `following` rows."""
-    slivers, base, jump, turn = len(panel), address(panel), panel.strides[0], 0
-    for stop in range(slivers, 0, -TILE_VECTORS):
-        for u in range(min(stop, (len(sums) + SUMS) // LANES)):
+def _add_products(
+    panel: Floats, count: int, rows: Rows, following: int, sums: Floats, edge: Floats
+) -> None:
+    """Add the panel's upper triangle to `sums`, and meanwhile prefetch the `following` rows.
+
+    A last sliver that is not full would waste lanes, so its columns are rows of `edge` instead.
+    """
+    X, base, jump, turn = rows.X, address(panel), panel.strides[0], 0
+    whole, needed = (X.d + rows.y.d) // LANES, (len(sums) + SUMS) // LANES
+    for stop in range(whole, 0, -TILE_VECTORS):
+        for u in range(min(stop, needed)):
             v = max(u, stop - TILE_VECTORS)
             c = address(sums, (u * LANES, v * LANES)), sums.strides[0]
             a, b = (base + u * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
             tile(X.d - u * LANES, stop - v, c, a, b, count, 1.0, _ahead(X, following, turn, a[0]))
             turn += 1
+    for v in range(0, needed if len(edge) else 0, TILE_VECTORS):
+        c, vectors = (address(edge, (0, v * LANES)), edge.strides[0]), min(TILE_VECTORS, needed - v)
+        a, b = (base + whole * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
+        tile(len(edge), vectors, c, a, b, count, 1.0, _ahead(X, following, turn, a[0]))
+        turn += 1
 
 
 @jitable
 def panel_space(n: int, d: int, t: int) -> int:
     slivers, height, _ = _panel_shape(n, d + t)
-    return space(slivers * height * LANES) + (LANES + 1) * BLOCK
+    return space(slivers * height * LANES) + (LANES + 1) * BLOCK + space(LANES * padded(d))
 
 
 @kernel
@@ -154,13 +225,16 @@ def add_by_panels(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> N
     panel, scratch = carve(scratch, _panel_shape(X.n, X.d + rows.y.d))
     staging, scratch = carve(scratch, (LANES, BLOCK))
     roots, scratch = carve(scratch, (BLOCK,))
-    products = min(X.d, len(sums) + SUMS)
+    columns = X.d + rows.y.d
+    edge, scratch = carve(scratch, (columns % LANES, len(sums) + SUMS))
+    fill(edge, 0.0)
     for start in range(0, X.n, BLOCK):
         count = min(BLOCK, X.n - start)
         weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], roots)
-        _pack(rows, start, roots[:count], frame, panel, staging)
-        _add_products(panel, count, X, start + count, sums)
-        _add_column_sums(panel, roots[:count], products, sums)
+        _pack(rows, start, roots[:count], frame, panel, sums, staging)
+        _add_products(panel, count, rows, start + count, sums, edge)
         sums[SUM_OF_WEIGHTS, 0] += weight
-    for j in range(products):
+    for j in range(min(X.d, len(sums) + SUMS)):
+        for k in range(len(edge)):
+            sums[j, columns - len(edge) + k] = edge[k, j]
         sums[SUMS_OF_SQUARES, j] = sums[j, j]
