@@ -34,7 +34,7 @@ class Covariance:
         errors = np.empty((len(self.scale), len(points)))
         for k in range(len(errors)):
             shaped = points if self.shape is None else points @ self.shape[k]
-            row_norms(shaped, self.scale[k], errors[k])
+            row_norms(np.ascontiguousarray(shaped), self.scale[k], errors[k])
         return errors
 
     @cached_property

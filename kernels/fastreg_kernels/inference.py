@@ -10,8 +10,9 @@ from fastreg_kernels.jit import brief_kernel, entry, kernel, readonly
 from fastreg_kernels.matrix import Matrix, between, matrix
 from fastreg_kernels.moments import FORM, HEAD, PRODUCTS, SQUARES, WEIGHT, mean
 from fastreg_kernels.reading import BLOCK, read_block
+from fastreg_kernels.scales import LARGEST, SMALLEST
 from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
-from fastreg_kernels.simd import LANES, load, splat, store, total
+from fastreg_kernels.simd import LANES, fma, load, splat, store, total
 from fastreg_kernels.threads import part_count, run_parts
 from fastreg_kernels.triangular import cholesky, solve_upper
 
@@ -107,9 +108,16 @@ def covariance_root(moments: Floats, inverse: Floats, intercept: bool, root: Flo
 def row_norms(A: Floats, factor: float, out: Floats) -> None:
     """out[i] = factor · ‖A[i]‖, even where the squares of A leave float64's range."""
     for i in range(len(A)):
+        row, sums = A[i], splat(0.0)
+        for j in range(0, len(row), LANES):
+            values = load(row, j, len(row) - j)
+            sums = fma(values, values, sums)
+        if SMALLEST < total(sums) < LARGEST:
+            out[i] = factor * math.sqrt(total(sums))
+            continue
         largest = squares = 0.0
-        for value in A[i]:
+        for value in row:
             largest = max(largest, abs(value))
-        for value in A[i]:
+        for value in row:
             squares += (value / largest) ** 2 if value else 0.0
         out[i] = factor * largest * math.sqrt(squares)

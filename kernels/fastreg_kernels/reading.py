@@ -125,6 +125,14 @@ def _stack_square(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return builder.ptrtoint(cgutils.alloca_once(builder, ir.ArrayType(VECTOR, LANES)), I64)
 
 
+@inline
+def _store_columns(square: Floats, width: int, out: Floats, j: int, i: int) -> None:
+    columns = transposed(address(square), VECTOR_BYTES)
+    for k in range(LANES):
+        if k < width:
+            store(out, (j + k, i), columns[k])
+
+
 @kernel
 def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
     """out[j, :count] = M[start : start + count, j] for each j, then zeros up to a whole vector.
@@ -136,21 +144,19 @@ def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
             read_column(M, j, start, count, out[j])
         return
     ahead = min(BLOCK, max(LANES, _AHEAD_BYTES // (8 * M.d))) * M.row_step
-    square = view(0.0, _stack_square(), (LANES, LANES))
     for i in range(0, count, LANES):
         last = count - 1 - i
         for j in range(0, M.d, LANES):
-            at = M.address + j * M.column_step
-            if last >= LANES - 1 and not M.order:
+            at, square = M.address + j * M.column_step, view(0.0, _stack_square(), (LANES, LANES))
+            if last >= LANES - 1 and not M.order and M.kind == FLOAT64:
                 at += (M.first + start + i) * M.row_step
                 for k in range(LANES):
                     prefetch(at + k * M.row_step + ahead)
-                    store(square, (k, 0), read_vector(at + k * M.row_step, M.kind, M.d - j))
-            else:
-                for k in range(LANES):
-                    row = at + stored_row(M, start + i + min(k, last)) * M.row_step
-                    store(square, (k, 0), read_vector(row, M.kind, M.d - j if k <= last else 0))
-            columns = transposed(address(square), VECTOR_BYTES)
+                    store(square, (k, 0), read_vector(at + k * M.row_step, FLOAT64, M.d - j))
+                _store_columns(square, M.d - j, out, j, i)
+                continue
             for k in range(LANES):
-                if j + k < M.d:
-                    store(out, (j + k, i), columns[k])
+                row = at + stored_row(M, start + i + min(k, last)) * M.row_step
+                prefetch(row + ahead)
+                store(square, (k, 0), read_vector(row, M.kind, M.d - j if k <= last else 0))
+            _store_columns(square, M.d - j, out, j, i)
