@@ -203,7 +203,8 @@ class Dataset:
         return frame
 
     def _hold(self, memory: float) -> tuple[pl.DataFrame, bool]:
-        held, size, whole = GrowingFrame(), 0.0, True
+        expected = min(self.table.estimated_rows, memory / 8 / len(self._used))
+        held, size, whole = GrowingFrame(int(expected)), 0.0, True
         for frame in self._unread:
             held.append(frame)
             size += frame.estimated_size()

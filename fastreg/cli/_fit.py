@@ -1,6 +1,8 @@
 """`fastreg fit` for one model, on rows in memory or on a stream of them."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,10 @@ def run_fit(
     if settings.method == Method.lad or roles.time is not None:
         memory = np.inf
     with progress("fitting") as report, open_table(reading, [roles.target]) as table:
-        data = Dataset(table, reading, roles, memory, report)
+        # Importing Numba and SciPy takes half a second, which reading the rows can hide.
+        with ThreadPoolExecutor(1) as importer:
+            importer.submit(import_module, "fastreg._summary.methods")
+            data = Dataset(table, reading, roles, memory, report)
         if data.whole:
             fit = _fit_whole(data, settings)
             _diagnose(fit, outputs.diagnostics)

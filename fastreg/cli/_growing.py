@@ -2,28 +2,36 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 
 class GrowingFrame:
     """A frame whose columns of floats each end up in one piece, which models read in place.
 
-    Polars would keep every chunk until it had copied them all. Here a chunk's floats are appended
-    to buffers that grow in place, and the chunk is freed.
+    Polars would keep every chunk until it had copied them all. Here a chunk's floats are copied to
+    buffers with room for the `expected` rows, and the chunk is freed.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, expected: int) -> None:
         self.height = 0
-        self._floats: dict[str, bytearray] = {}
+        self._expected = expected
+        self._floats: dict[str, NDArray[np.float64]] = {}
         self._others: list[pl.DataFrame] = []
 
     def append(self, frame: pl.DataFrame) -> None:
+        start, stop = self.height, self.height + frame.height
         for column in frame.select(pl.col(pl.Float64)):
-            self._floats.setdefault(column.name, bytearray()).extend(column.to_numpy().data)
+            values = self._floats.get(column.name, np.empty(0))
+            if stop > len(values):
+                # Room that is never written takes no memory, so there may be plenty.
+                earlier, values = values[:start], np.empty(2 * max(stop, self._expected))
+                values[:start], self._floats[column.name] = earlier, values
+            values[start:stop] = column.to_numpy()
         self._others.append(frame.drop(self._floats))
-        self.height += frame.height
+        self.height = stop
 
     def finish(self) -> pl.DataFrame:
         return pl.concat(self._others).with_columns(
-            pl.Series(key, np.frombuffer(data), nan_to_null=True)
-            for key, data in self._floats.items()
+            pl.Series(key, values[: self.height], nan_to_null=True)
+            for key, values in self._floats.items()
         )
