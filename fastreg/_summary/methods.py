@@ -45,8 +45,11 @@ def _twin(model: Any) -> Any:
     return LinearRegression(fit_intercept=model.fit_intercept)
 
 
-def _same_moments(old: Floats, new: Floats) -> bool:
-    """Tell whether two sets of moments have one count, and the same weight, means and spreads."""
+def _same_moments(old: Floats, new: Floats, sample: Sample) -> bool:
+    """Tell whether old moments have the count, weight, means and spreads of the sample's new ones.
+
+    The old count may leave out rows of zero weight.
+    """
     if old[: SQUARES + 1].tobytes() == new[: SQUARES + 1].tobytes():
         return True
     weights = [m[WEIGHT] / m[WEIGHT_SCALE] for m in (old, new)]
@@ -54,7 +57,7 @@ def _same_moments(old: Floats, new: Floats) -> bool:
     spreads = [np.sqrt(m[SQUARES] / m[WEIGHT]) / m[SCALE] for m in (old, new)]
     gaps = np.abs(means[0] - means[1]) + np.abs(spreads[0] - spreads[1])
     return bool(
-        old[COUNT] == new[COUNT]
+        sample.n <= old[COUNT] <= sample.X.shape[0]
         and abs(weights[0] - weights[1]) <= _SAME * weights[0]
         and (gaps <= _SAME * spreads[0] + _SAME**2 * np.abs(means[0])).all()
     )
@@ -70,7 +73,7 @@ def _totals(model: Any) -> Any:
 def _was_fitted_on(model: Any, twin: Any, sample: Sample) -> bool:
     """Tell whether what the model remembers of its rows, and its fit, are those of the twin."""
     old, new = getattr(model, "_moments", None), getattr(twin, "_moments", None)
-    if old is not None and new is not None and not _same_moments(old, new):
+    if old is not None and new is not None and not _same_moments(old, new, sample):
         return False
     if (totals := _totals(model)) is not None:
         rows, w = sample.X.shape[0], sample.weights

@@ -285,3 +285,11 @@ def test_every_model_knows_its_training_rows(rng, kind, settings, infers):
     assert "Linearity" in str(s.diagnostics)
     for other in (noisy(rng), (X[:1], y[:1]), (np.r_[X, X], np.r_[y, y]), (X, y, 2.0)):
         assert not model.summary(*other).on_training_rows
+
+
+def test_a_chunk_without_weight_is_still_among_the_training_rows(rng):
+    X, y, w = rng.standard_normal((40, 2)), rng.standard_normal(40), np.arange(40) // 10
+    model = fr.LinearRegression()
+    for chunk in np.split(np.arange(40), 4):
+        model.partial_fit(X[chunk], y[chunk], w[chunk])
+    assert model.summary(X, y, w).on_training_rows
