@@ -6,12 +6,13 @@ then be fitted on the other columns, and their slopes shared out.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._inputs import Table
+from fastreg._frames import Columns
+from fastreg._inputs import Array, Table
 from fastreg._many.groups import Groups
 from fastreg_kernels.moments import FLOAT64_ROUNDING
 from fastreg_kernels.scales import LARGEST, SMALLEST
@@ -35,6 +36,17 @@ class Dependence(NamedTuple):
 
     def metric(self) -> Floats:
         return np.eye(len(self.others)) + self.shares.T @ self.shares
+
+    def basic_columns(self, X: Table, rows: Any) -> list[Array]:
+        """Return those columns of X. Of the `rows`, any that misses another value stays missing."""
+        columns = X.columns if isinstance(X, Columns) else X.T
+        first, *rest = (columns[j] for j in self.basic)
+        gaps = reduce(np.logical_or, (np.isnan(columns[j][rows]) for j in self.others))
+        if gaps.any():
+            marked = np.zeros(len(first), np.float32 if first.dtype == np.float32 else np.float64)
+            marked[rows] = np.where(gaps, np.nan, first[rows])
+            first = marked
+        return [first, *rest]
 
     def share_out(self, coef: Floats) -> Floats:
         """From intercepts and slopes on the basic columns, return those of smallest norm on all."""

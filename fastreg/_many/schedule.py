@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._frames import Columns
 from fastreg._many.dependence import Dependence, find_dependence
 from fastreg._many.members import Members, Windows
 from fastreg._many.methods import Method
@@ -181,11 +180,11 @@ def _through_lanes(job: Job) -> None:
         _for_each(gapped, lambda k: _in_lanes(job, k, k + 1, GAPPED))
 
 
-def _on_basic_columns(job: Job, windows: Windows, slots: Integers, found: Dependence) -> None:
-    """Conclude the pending windows, of these slots, in which the basic columns have full rank."""
+def _on_basic_columns(job: Job, windows: Windows, table: Integers, found: Dependence) -> None:
+    """Conclude the pending windows, of this table, in which the basic columns have full rank."""
     rows, order, results = job.source.rows, windows.groups.order, job.results
-    columns = windows.X.columns if isinstance(windows.X, Columns) else windows.X.T
-    X = matrix_of_columns([columns[j] for j in found.basic])
+    slots, spanned = table[:, SLOT], windows.groups.rows(slice(table[0, START], table[-1, STOP]))
+    X = matrix_of_columns(found.basic_columns(windows.X, spanned))
     source = job.source._replace(rows=rows._replace(X=X if order is None else take(X, order)))
     own = new_results(windows.size, X.d, rows.y.d, results.stats.shape[2] > 0, job.method)
     _through_lanes(Job(job.method, source, windows, job.rule, own))
@@ -213,7 +212,7 @@ def _without_dependence(job: Job, windows: Windows, first: int, last: int) -> No
     intercept = job.method.setting.intercept
     if found := find_dependence(windows.X, windows.groups, start, stop, intercept):
         stretch = windows._replace(size=len(table), skipped=first)
-        _on_basic_columns(job, stretch, table[:, SLOT], found)
+        _on_basic_columns(job, stretch, table, found)
     if half := len(table) // 2:
         _without_dependence(job, windows, first, first + half)
         _without_dependence(job, windows, first + half, first + len(table))

@@ -258,7 +258,7 @@ def test_dependent_columns_do_not_refit_every_window(rng, refitted, intercept, w
     levels = rng.integers(0, np.where(np.arange(n) < 17_000, 3, 4))
     X = np.c_[Z, np.eye(4)[levels], Z @ [0.1, 30]]
     Y = np.c_[y + levels, np.where(rng.random(n) < 0.1, np.nan, y)]
-    X[::101, 0] = np.nan
+    X[rng.random(X.shape) < 0.003] = np.nan
     options = {"groups": groups, "half_life": half_life}
     fits = fr.fit_rolling(model, X, Y, window, w, min_rows=9, stats=True, **options)
     assert len(refitted) < fits.status.size / 10
@@ -266,7 +266,7 @@ def test_dependent_columns_do_not_refit_every_window(rng, refitted, intercept, w
         members = [((i, k), *m) for i, *m in windows(X, Y[:, k], window, w, every=997, **options)]
         check_members(fits, model, members, 9)
     at, *last = members[-1]
-    kept = ~np.isnan(last[0][:, 0] + last[1])
+    kept = ~np.isnan(last[0].sum(axis=1) + last[1])
     rows = [part[kept] for part in last]
     summary = model.fit(*rows).summary(*rows)
     assert (fits.r2[at], fits.rmse[at]) == pytest.approx((summary.r2, summary.rmse), rel=1e-9)
