@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from fastreg_kernels.matrix import KINDS
 
-# Up to this many rows, copying a table whole costs less than visiting its columns in Python.
+# Up to this many rows, copying a pandas table whole costs less than visiting its columns in Python.
 _FEW_ROWS = 2048
+# The same for Polars and Arrow, whose columns cost less to visit.
+_SHORT_COLUMN = 512
 
 
 class Columns:
@@ -30,24 +32,50 @@ class Columns:
         return np.array(self.columns, dtype=dtype).T
 
 
-def _read_plain(value: Any) -> tuple[NDArray[Any] | Columns, list[Any] | None] | None:
-    """Read pandas or Polars data of plain numbers, in a tenth of the time that narwhals takes."""
-    if pandas := sys.modules.get("pandas"):
-        if isinstance(value, pandas.Series) and value.dtype in KINDS:
-            return value.to_numpy(), None
-        if isinstance(value, pandas.DataFrame):
-            dtypes = set(value.dtypes.tolist())
-            if len(dtypes) == 1 and dtypes <= KINDS.keys() and _is_cheap_whole(value):
-                return value.to_numpy(), value.columns.tolist()
-            if dtypes and dtypes <= KINDS.keys():
-                return Columns([c.to_numpy() for _, c in value.items()]), value.columns.tolist()
-    if polars := sys.modules.get("polars"):
-        plain = {polars.Float64, polars.Float32, polars.Int64, polars.Int32}
-        if isinstance(value, polars.Series) and value.dtype in plain:
-            return value.to_numpy(), None
-        if isinstance(value, polars.DataFrame) and value.width and set(value.dtypes) <= plain:
+Read = tuple[NDArray[Any] | Columns, list[Any] | None]
+
+
+def _joined(columns: list[NDArray[Any]]) -> NDArray[Any] | Columns:
+    """Return short columns of one dtype as an array, which is quicker to describe to a kernel."""
+    short = len(columns[0]) <= _SHORT_COLUMN and len({c.dtype for c in columns}) == 1
+    return np.array(columns).T if short else Columns(columns)
+
+
+def _read_pandas(value: Any, pandas: Any) -> Read | None:
+    if isinstance(value, pandas.Series) and value.dtype in KINDS:
+        return value.to_numpy(), None
+    if isinstance(value, pandas.DataFrame):
+        dtypes = set(value.dtypes.tolist())
+        if len(dtypes) == 1 and dtypes <= KINDS.keys() and _is_cheap_whole(value):
+            return value.to_numpy(), value.columns.tolist()
+        if dtypes and dtypes <= KINDS.keys():
+            return Columns([c.to_numpy() for _, c in value.items()]), value.columns.tolist()
+    return None
+
+
+def _read_polars(value: Any, polars: Any) -> Read | None:
+    plain = {polars.Float64, polars.Float32, polars.Int64, polars.Int32}
+    if isinstance(value, polars.Series) and value.dtype in plain:
+        return value.to_numpy(), None
+    if isinstance(value, polars.DataFrame):
+        dtypes = set(map(type, value.dtypes))
+        if len(dtypes) == 1 and dtypes <= plain and value.height <= _SHORT_COLUMN:
+            return value.to_numpy(), value.columns
+        if dtypes and dtypes <= plain:
             return Columns([c.to_numpy() for c in value.get_columns()]), value.columns
     return None
+
+
+def _read_arrow(value: Any, arrow: Any) -> Read | None:
+    if isinstance(value, arrow.Table):
+        plain = {arrow.float64(), arrow.float32(), arrow.int64(), arrow.int32()}
+        if value.num_columns and set(value.schema.types) <= plain:
+            return _joined([c.to_numpy() for c in value.itercolumns()]), value.schema.names
+    return None
+
+
+# Plain numbers are read through each library's own calls, in a tenth of narwhals' time.
+_PLAIN_READERS = {"pandas": _read_pandas, "polars": _read_polars, "pyarrow": _read_arrow}
 
 
 def _is_cheap_whole(frame: Any) -> bool:
@@ -60,9 +88,10 @@ def _is_cheap_whole(frame: Any) -> bool:
 
 def read_frame(
     value: Any, argument: str, readable: Callable[[NDArray[Any], str], NDArray[Any]]
-) -> tuple[NDArray[Any] | Columns, list[Any] | None] | None:
+) -> Read | None:
     """Return a table's or a column's numbers and names, or None if `value` is neither."""
-    if plain := _read_plain(value):
+    library = type(value).__module__.partition(".")[0]
+    if library in _PLAIN_READERS and (plain := _PLAIN_READERS[library](value, sys.modules[library])):
         return plain
     import narwhals as nw
 
