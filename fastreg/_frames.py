@@ -91,7 +91,9 @@ def read_frame(
 ) -> Read | None:
     """Return a table's or a column's numbers and names, or None if `value` is neither."""
     library = type(value).__module__.partition(".")[0]
-    if library in _PLAIN_READERS and (plain := _PLAIN_READERS[library](value, sys.modules[library])):
+    if library in _PLAIN_READERS and (
+        plain := _PLAIN_READERS[library](value, sys.modules[library])
+    ):
         return plain
     import narwhals as nw
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import linalg
@@ -29,6 +29,11 @@ _TINY = 1e-150
 _BLOCK_VALUES = 1 << 15
 
 
+@lru_cache(maxsize=64)
+def _factor_shapes(d: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    return factor_shape(d, 0), (d, padded(d))
+
+
 class Design:
     """Z = √w [1 X] · root has orthonormal columns, so (XᵀWX)⁻¹ = root · rootᵀ.
 
@@ -49,7 +54,7 @@ class Design:
         if self.rank < d:
             inverse = self._invert_basis()
         else:
-            self._R, inverse = np.empty(factor_shape(d, 0)), np.empty((d, padded(d)))
+            self._R, inverse = map(np.empty, _factor_shapes(d))
             inflation = invert_factor(self._moments, self._R, inverse)
             if inflation > _MOST_INFLATION and self._moments[FORM] != FACTOR:
                 self._moments = self._factor()

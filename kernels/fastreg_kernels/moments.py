@@ -25,6 +25,7 @@ from fastreg_kernels.gram import (
     SUMS,
     SUMS_OF_SQUARES,
     WEIGHT_SCALE,
+    column_sums,
     gram,
     gram_space,
     sums_shape,
@@ -154,7 +155,10 @@ def measure_in_units(
     _place_origin(rows, intercept, moments)
     again = False
     while True:
-        gram(rows, moments, sums, scratch)
+        if len(moments) > HEAD:
+            gram(rows, moments, sums, scratch)
+        else:
+            column_sums(rows, moments, sums, scratch)
         in_range = _centre(sums, rows.X.d, intercept, alpha, moments)
         if again or not _move_origin(moments):
             return in_range

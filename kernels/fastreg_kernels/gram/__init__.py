@@ -31,6 +31,7 @@ __all__ = [
     "SUMS_OF_SQUARES",
     "SUM_OF_WEIGHTS",
     "WEIGHT_SCALE",
+    "column_sums",
     "gram",
     "gram_nanoseconds",
     "gram_space",
@@ -49,8 +50,6 @@ def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None
     fill(sums, 0.0)
     if X.d + rows.y.d <= _FEW_COLUMNS and (X.d == 1 or not is_dense(X.kind, X.column_step)):
         add_by_columns(rows, frame, sums, scratch)
-    elif len(sums) + SUMS == 0 and is_dense(X.kind, X.column_step):
-        add_by_rows(rows, frame, sums, scratch)
     else:
         add_by_panels(rows, frame, sums, scratch)
 
@@ -70,7 +69,30 @@ gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)
 """``gram(rows, frame, sums, scratch)``: overwrite `sums` with those of the rows."""
 
 
+@kernel
+def _sums_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
+    fill(sums, 0.0)
+    if is_dense(rows.X.kind, rows.X.column_step):
+        add_by_rows(rows, frame, sums, scratch)
+    else:
+        add_by_panels(rows, frame, sums, scratch)
+
+
+@jitable
+def _sums_space(n: int, d: int, t: int) -> int:
+    return panel_space(n, 1, 0)
+
+
+@jitable
+def _sums_nanoseconds(d: int, t: int) -> float:
+    return 0.25 * (d + t)
+
+
+column_sums = row_pass(_sums_part, add, _sums_nanoseconds, _sums_space)
+"""Like `gram`, for sums that have no rows of cross-products."""
+
+
 @jitable
 def gram_space(n: int, d: int, t: int, products: int) -> int:
     height, width = sums_shape(products, d + t)
-    return space(height * width) + _part_space(n, d, t)
+    return space(height * width) + (_part_space(n, d, t) if products else _sums_space(n, d, t))

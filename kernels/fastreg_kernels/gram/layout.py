@@ -3,7 +3,7 @@
 A `frame` is (3, d + t) or taller: the rows `ORIGIN` and `SCALE`, and the weights' scale at
 `WEIGHT_SCALE`. The `sums` are (padded(d) + 3, pitch(d + t)): the cross-products, then the rows
 `SUMS` (Σ √w·z), `SUMS_OF_SQUARES` (Σ z²), and `SUM_OF_WEIGHTS`, which starts with Σ w.
-Sums that have only those three rows skip the cross-products.
+`column_sums` takes sums that have only those three rows.
 """
 
 from fastreg_kernels.jit import inline, jitable

@@ -148,7 +148,7 @@ def _pack(
     """
     X, y, multiplied = rows.X, rows.y, min(rows.X.d, len(sums) + SUMS)
     for j in range(0, X.d + y.d, LANES):
-        sliver = panel[j // LANES]
+        sliver = panel[j // LANES if multiplied else 0]
         M, first = (X, j) if j < X.d else (y, j - X.d)
         by_rows = M.d > 1 and is_dense(M.kind, M.column_step)
         if by_rows:
@@ -222,15 +222,18 @@ def panel_space(n: int, d: int, t: int) -> int:
 def add_by_panels(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
     """Fill the `sums`, which must be zero."""
     X = rows.X
-    panel, scratch = carve(scratch, _panel_shape(X.n, X.d + rows.y.d))
+    columns = X.d + rows.y.d
+    # Without products, no sliver is needed again, and one serves for all.
+    panel, scratch = carve(scratch, _panel_shape(X.n, columns if len(sums) + SUMS else 1))
     staging, scratch = carve(scratch, (LANES, BLOCK))
     roots, scratch = carve(scratch, (BLOCK,))
-    columns = X.d + rows.y.d
     edge, scratch = carve(scratch, (columns % LANES, len(sums) + SUMS))
     fill(edge, 0.0)
     for start in range(0, X.n, BLOCK):
         count = min(BLOCK, X.n - start)
-        weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], roots)
+        weight = float(count)
+        if rows.w.d or start == 0:  # Without weights, the first block's ones serve for all.
+            weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], roots)
         _pack(rows, start, roots[:count], frame, panel, sums, staging)
         _add_products(panel, count, rows, start + count, sums, edge)
         sums[SUM_OF_WEIGHTS, 0] += weight

@@ -8,7 +8,7 @@ from fastreg_kernels.jit import in_python, inline, kernel
 from fastreg_kernels.matrix import FLOAT64, Matrix, columns_between
 from fastreg_kernels.reading import BLOCK, is_dense, read_block, read_vector, stored_row
 from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
-from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
+from fastreg_kernels.simd import LANES, address, fma, load, prefetch, splat, store, total
 from fastreg_kernels.threads import part_count, run_parts, thread_count
 from fastreg_kernels.tile import transposed
 
@@ -16,6 +16,8 @@ from fastreg_kernels.tile import transposed
 _GROUP = 4
 _VALUE_NANOSECONDS = 0.22
 _MOST_PARTS = 16
+# The processor's own prefetching falls behind on this many streams.
+_AHEAD_BYTES = 2048
 COPY_SPACE = LANES * BLOCK
 
 Group = tuple[int, int, int, int]
@@ -59,6 +61,7 @@ def _columns(
     (new, old, shares), (a, b, c, d), at = step, sums, j * Z.X.column_step
     means, rotation, gathered = load(Z.means, j, count), load(r, j, count), load(out, j, count)
     for k in range(_GROUP):
+        prefetch(new[k] + at + _AHEAD_BYTES)
         a, b, c, d = b, c, d, fma(read_vector(new[k] + at, kind, count) - means, rotation, a)
         gathered = fma(read_vector(old[k] + at, kind, count) - means, shares[k], gathered)
     store(out, j, gathered, count)
