@@ -10,17 +10,14 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 ON_X86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
-GRAM = "tests/kernels/test_gram.py"
+LEAST_SQUARES = ["tests/kernels/test_gram.py", "tests/fastreg/test_least_squares.py"]
+OTHER_METHODS = [f"tests/kernels/test_{name}.py" for name in ("rls", "pls_driver", "lad")]
+MANY_FITS = ["tests/fastreg/test_many_rolling.py", "tests/fastreg/test_many_groups.py"]
 
 
 def run(environment, *arguments):
-    done = subprocess.run(
-        [sys.executable, *arguments],
-        env=os.environ | environment,
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
+    command, environment = [sys.executable, *arguments], os.environ | environment
+    done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -31,18 +28,12 @@ def run(environment, *arguments):
 )
 def test_narrower_vectors(lanes, cpu, features):
     environment = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    assert (
-        int(run(environment, "-c", "from fastreg_kernels.simd import LANES; print(LANES)")) == lanes
-    )
-    run(environment, "-m", "pytest", "-q", GRAM, "tests/fastreg/test_least_squares.py")
+    width = run(environment, "-c", "from fastreg_kernels.simd import LANES; print(LANES)")
+    assert int(width) == lanes
+    run(environment, "-m", "pytest", "-q", *LEAST_SQUARES, *OTHER_METHODS)
 
 
 def test_no_index_is_out_of_bounds():
     run(
-        {"NUMBA_BOUNDSCHECK": "1"},
-        "-m",
-        "pytest",
-        "-q",
-        GRAM,
-        "tests/fastreg/test_least_squares.py",
+        {"NUMBA_BOUNDSCHECK": "1"}, "-m", "pytest", "-q", *LEAST_SQUARES, *OTHER_METHODS, *MANY_FITS
     )
