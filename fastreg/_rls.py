@@ -141,7 +141,7 @@ class RecursiveLeastSquares(Model):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn further rows in order: all of them, or none if one is refused."""
-        self._learn(*check_training(X, y, sample_weight))
+        self._learn(*check_training(X, y, sample_weight, least_rows=0))
         return self
 
     def filter(
@@ -151,7 +151,7 @@ class RecursiveLeastSquares(Model):
 
         With `return_coef`, the trace also has `coef` and `intercept` from after each row.
         """
-        X, y, w, names = check_training(X, y, sample_weight)
+        X, y, w, names = check_training(X, y, sample_weight, least_rows=0)
         record = self._learn(X, y, w, names, outputs=True, coef=return_coef)
         outputs, coef = (part[0] if y.ndim == 1 else part.swapaxes(0, 1) for part in record)
         after = (coef[..., 1:], coef[..., 0]) if return_coef else (None, None)
@@ -183,6 +183,7 @@ class RecursiveLeastSquares(Model):
         X, names = check_row(x)
         targets = np.asarray(as_numbers(y, "y")[0])[None]
         check_finite(X, "x", names)
+        weight = float(weight) if isinstance(weight, bool | np.bool_) else weight
         checked = check_training(X, targets, check_number("weight", weight))[:3]
         errors = self._learn(*checked, names, outputs=True).outputs[:, 0, 1]
         return float(errors[0]) if targets.ndim == 1 else errors
@@ -343,6 +344,8 @@ class RecursiveLeastSquares(Model):
         record = Record(*map(np.empty, shapes))
         with self._exclusive():
             states = self._starting_states(X, y, names, restart)
+            if n == 0:
+                return record
             if (learnt := run_targets(states, rows, record)) < n:
                 _refuse_row(X, y, w, names, learnt)
             if restart or self._state is None:

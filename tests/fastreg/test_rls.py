@@ -310,3 +310,22 @@ def test_threads_sharing_a_stream_lose_no_row(rng):
 
 def test_passes_scikit_learns_checks():
     check_estimator(RLS(), on_skip=None)
+
+
+def test_a_batch_of_no_rows_changes_nothing(rng):
+    X, y = rng.standard_normal((9, 3)), rng.standard_normal(9)
+    model = RLS(0.9).partial_fit(X[:0], y[:0])
+    assert not hasattr(model, "coef_")
+    before = model.partial_fit(X, y).state_.copy()
+    assert model.filter(X[:0], y[:0], return_coef=True).coef.shape == (0, 3)
+    assert_array_equal(model.state_, before)
+    with pytest.raises(ValueError, match="expecting 3 features"):
+        model.partial_fit(X[:0, :2], y[:0])
+
+
+@pytest.mark.parametrize("flag", [bool, np.bool_])
+def test_a_flag_serves_as_a_weight(flag):
+    model = RLS()
+    for x, y, kept in [(0, 1, True), (5, 99, False), (1, 3, True)]:
+        model.update([x], y, flag(kept))
+    assert_allclose([model.intercept_, *model.coef_], [1, 2])
