@@ -11,6 +11,7 @@ from fastreg._lad import LADRegression
 from fastreg._model import Model
 from fastreg.dask._lad import fit_lad
 from fastreg.dask._partitions import Partition, in_worker, reduce_in_tree, with_partitions
+from fastreg_kernels.rls.state import WEIGHT
 
 __all__ = ["fit"]
 
@@ -43,8 +44,8 @@ def fit(model: M, X: Any, y: Any, sample_weight: Any = None) -> M:
     """
     fitter = _fitter(model)
     fresh = type(model)(**model.get_params())
-    fitted: M = with_partitions(functools.partial(fitter, fresh), X, y, sample_weight)
-    if not fitted.__sklearn_is_fitted__():
+    fitted: M | None = with_partitions(functools.partial(fitter, fresh), X, y, sample_weight)
+    if fitted is None or not fitted.__sklearn_is_fitted__():
         raise ValueError("there are no rows of positive weight to fit")
     return fitted
 
@@ -69,7 +70,7 @@ def _fit_moments(model: Chunked, partitions: list[Partition]) -> Chunked:
 
 def _learn(X: Any, y: Any, sample_weight: Any, model: Any) -> Any:
     # A task may run twice, so it must not change its input.
-    return copy.deepcopy(model).partial_fit(X, y, sample_weight) if len(X) else model
+    return copy.deepcopy(model).partial_fit(X, y, sample_weight)
 
 
 def _fit_stream(model: Any, partitions: list[Partition]) -> Any:
@@ -77,4 +78,4 @@ def _fit_stream(model: Any, partitions: list[Partition]) -> Any:
         for partition in partitions[start : start + _STREAM_WINDOW]:
             model = in_worker(_learn, partition, model)
         (model,) = dask.compute(model)
-    return model
+    return model if model.__sklearn_is_fitted__() and model.state_[..., WEIGHT].any() else None

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
+import numpy as np
 
+from fastreg._inputs import as_numbers
+from fastreg_kernels.scratch import Floats
 from fastreg_kernels.threads import this_thread_only
 
 # Summaries merged by one task: a shallow tree, whose tasks still hold little.
@@ -28,11 +31,14 @@ class _MisalignedError(Exception):
 
 
 def _blocks(collection: Any) -> list[Any]:
+    """Return the partitions, unoptimised, so that X and y share the tasks they have in common.
+
+    Optimised apart, each would run its own copy of a join or a sort, which orders rows by chance.
+    """
     if isinstance(collection, da.Array):
         whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-        # Unoptimised, X and y still share the tasks that they have in common.
         return list(whole_rows.to_delayed(optimize_graph=False).ravel())
-    return list(collection.to_delayed())
+    return list(collection.to_delayed(optimize_graph=False))
 
 
 def _known_lengths(collection: Any) -> tuple[int, ...] | None:
@@ -44,9 +50,31 @@ def _lengths(collection: Any) -> tuple[int, ...]:
     return _known_lengths(collection) or dask.compute(*map(dask.delayed(len), _blocks(collection)))
 
 
+def _floats(value: Any, argument: str) -> Floats:
+    return np.asarray(as_numbers(value, argument)[0], float)
+
+
+def _frame_as_array(frame: Any, argument: str) -> Any:
+    """Like `to_dask_array`, which would optimise the frame's tasks."""
+    width = () if frame.ndim == 1 else (len(frame.columns),)
+    blocks = [dask.delayed(_floats)(block, argument) for block in _blocks(frame)]
+    shapes = [(length, *width) for length in _lengths(frame)]
+    return da.concatenate(
+        list(map(functools.partial(da.from_delayed, dtype=float), blocks, shapes))
+    )
+
+
+def _as_collection(value: Any, argument: str) -> Any:
+    if not dask.is_dask_collection(value):
+        value = da.from_array(np.asarray(as_numbers(value, argument)[0]), name=False)
+    if value.ndim not in (1, 2):
+        raise ValueError(f"{argument} must have an entry for each row, but has shape {value.shape}")
+    return value
+
+
 def _rechunk(collection: Any, lengths: tuple[int, ...], argument: str) -> Any:
     if not isinstance(collection, da.Array):
-        collection = collection.to_dask_array(lengths=True)
+        collection = _frame_as_array(collection, argument)
     elif _known_lengths(collection) is None:
         collection = collection.copy().compute_chunk_sizes()
     if len(collection) != sum(lengths):
@@ -71,12 +99,7 @@ def with_partitions(work: Callable[[list[Partition]], Any], X: Any, y: Any, w: A
     if not dask.is_dask_collection(X) or getattr(X, "ndim", 0) != 2:
         raise ValueError("X must be a 2-D Dask array or a Dask data frame")
     given = {"y": y} | ({} if w is None else {"sample_weight": w})
-    others = {name: v if dask.is_dask_collection(v) else da.asarray(v) for name, v in given.items()}
-    for name, other in others.items():
-        if other.ndim not in (1, 2):
-            raise ValueError(
-                f"{name} must have one entry for each row, but has shape {other.shape}"
-            )
+    others = {name: _as_collection(value, name) for name, value in given.items()}
     if not all(map(_known_lengths, (X, *others.values()))):
         try:
             return work(_pair(X, others))

@@ -6,6 +6,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
@@ -30,7 +31,8 @@ def client():
 
 @pytest.fixture
 def on_cluster(client):
-    with dask.config.set(scheduler=client):
+    # A client in the configuration cannot be pickled, so a killed worker would never restart.
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         yield client
 
 
@@ -71,20 +73,26 @@ def test_data_frames_keep_their_column_names(on_cluster, data, y_partitions):
     assert list(fitted.feature_names_in_) == list("abcde")
 
 
-def test_a_killed_worker_changes_nothing(on_cluster, data, tmp_path):
-    X, y, _ = data
-    marker = tmp_path / "killed"
+# LAD's third pass is the first that folds rows.
+@pytest.mark.parametrize(
+    ("model", "fatal_pass"), [(fr.Ridge(), 1), (MODELS[3], 1), (fr.LADRegression(), 3)], ids=repr
+)
+def test_a_killed_worker_changes_nothing(on_cluster, rng, tmp_path, model, fatal_pass):
+    X = rng.standard_normal((100_000, 3))
+    y = X @ [1, -2, 3] + rng.standard_t(2, len(X))
 
     def die_once(block, block_id):
-        if block_id[0] == 6 and not marker.exists():
-            marker.touch()
-            os._exit(1)
+        if block_id[0] == 6:
+            passes = len(list(tmp_path.iterdir())) + 1
+            (tmp_path / str(passes)).touch()
+            if passes == fatal_pass:
+                os._exit(1)
         return block
 
-    features, target = da.from_array(X, 100), da.from_array(y, 100)
-    undisturbed = fr.dask.fit(fr.Ridge(), features, target)
-    disturbed = fr.dask.fit(fr.Ridge(), features.map_blocks(die_once, meta=X[:0]), target)
-    assert marker.exists()
+    features, target = da.from_array(X, 10_000), da.from_array(y, 10_000)
+    undisturbed = fr.dask.fit(model, features, target)
+    disturbed = fr.dask.fit(model, features.map_blocks(die_once, meta=X[:0]), target)
+    assert (tmp_path / str(fatal_pass + 1)).exists()
     assert_array_equal(disturbed.coef_, undisturbed.coef_)
 
 
@@ -95,14 +103,42 @@ def test_tasks_use_one_thread():
 
 
 def test_bad_input_is_named(data):
-    X, y, w = data
+    X, y, _ = data
     features = da.from_array(X, 100)
     with pytest.raises(ValueError, match="1000 rows, but y has 999"):
         fr.dask.fit(fr.Ridge(), features, y[1:])
-    with pytest.raises(ValueError, match="no rows of positive weight"):
-        fr.dask.fit(fr.Ridge(), features, y, 0 * w)
     with pytest.raises(TypeError, match="five basic models"):
         fr.dask.fit("ridge", features, y)
     X[205, 3] = np.inf
     with pytest.raises(ValueError, match="partition 2, X has infinity at row 5, column 3"):
         fr.dask.fit(fr.Ridge(), da.from_array(X, 100), y)
+
+
+@pytest.mark.parametrize("model", [fr.Ridge(0.0), fr.LADRegression()], ids=repr)
+@pytest.mark.parametrize("y_partitions", [None, 3])
+@pytest.mark.parametrize("reorder", ["merge", "set_index", "sort_values"])
+def test_rows_stay_paired_through_a_shuffle(rng, model, y_partitions, reorder):
+    table = pd.DataFrame(rng.standard_normal((800, 2)), columns=["a", "b"])
+    table = dd.from_pandas(table.assign(y=table.a + 2 * table.b, k=rng.integers(0, 9, 800)), 8)
+    if reorder == "merge":
+        table = table.merge(dd.from_pandas(pd.DataFrame({"k": range(9)}), 8), broadcast=False)
+    else:
+        table = getattr(table, reorder)("k").reset_index(drop=True)
+    target = table.y.repartition(npartitions=y_partitions) if y_partitions else table.y
+    assert_allclose(fr.dask.fit(model, table[["a", "b"]], target).coef_, [1, 2], rtol=1e-10)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame])
+def test_targets_and_weights_may_be_tables_in_memory(data, table):
+    X, y, w = data
+    columns = table({"y": y, "w": w})
+    fitted = fr.dask.fit(fr.LinearRegression(), da.from_array(X, 300), columns[["y"]], columns["w"])
+    assert_allclose(fitted.coef_[0], solve(X, y, w)[1:], rtol=1e-10)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("n", [0, 50])
+def test_rows_without_weight_are_refused(data, model, n):
+    X, y, w = (values[:n] for values in data)
+    with pytest.raises(ValueError, match="no rows of positive weight"):
+        fr.dask.fit(model, da.from_array(X, 20), y, 0 * w)
