@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastreg._inputs import Names, check_training, refuse_values, rows_of
+from fastreg._inputs import Array, Names, check_training, refuse_values, rows_of
 from fastreg._model import Model, check_same_columns
 from fastreg_kernels.least_squares.one_pass import summarise
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.merging import merge_moments, merge_space
-from fastreg_kernels.moments import FACTOR, FORM, HEAD
+from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory, new_scratch
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import one_blas_thread
@@ -33,6 +33,12 @@ class Chunk(NamedTuple):
         return d, self.moments.shape[1] - d
 
 
+def count_kept_rows(moments: Floats, weights: Array | None) -> None:
+    """Leave the rows of zero weight out of the count in the moments of those weights' rows."""
+    if weights is not None:
+        moments[COUNT] = np.count_nonzero(weights)
+
+
 def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chunk | None:
     """Check and summarise some rows. Return None if they have no weight."""
     X, y, w, names = check_training(X, y, sample_weight, least_rows=0)
@@ -42,6 +48,7 @@ def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chu
     status = summarise(rows_of(X, y, w), problem, moments, NO_SCRATCH) if n else Status.TOO_FEW_ROWS
     if status == Status.NON_FINITE:
         refuse_values(X, y, w, names)
+    count_kept_rows(moments, w)
     return Chunk(moments, y.ndim == 1, names) if status == Status.OK else None
 
 

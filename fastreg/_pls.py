@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._chunks import Chunk, Chunked
+from fastreg._chunks import Chunk, Chunked, count_kept_rows
 from fastreg._inputs import OUT_OF_RANGE, check_training, refuse_values, rows_of
 from fastreg._latent import Latent
 from fastreg._settings import check_count, check_flag
@@ -130,6 +130,7 @@ class PLSRegression(Latent, Chunked):
         rows = rows_of(X, y, w)
         path = np.empty((1, rows.y.d, 1 + rows.X.d))
         fitted = calibrate(rows, setting, path, survey=True) or refuse_values(X, y, w, names)
+        count_kept_rows(fitted[0].moments, w)
         self._keep_components(*fitted, setting, path[0], y.ndim == 1, names)
         return self
 

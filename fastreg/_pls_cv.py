@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastreg._chunks import count_kept_rows
 from fastreg._cross_validation import Candidates, CoarseProducts, Validation
 from fastreg._inputs import rows_of
 from fastreg._latent import Latent
@@ -111,7 +112,7 @@ class PLSRegressionCV(Latent):
         cap = _DEFAULT_MOST if by_default else self.max_components
         setting = check_setting("max_components", cap, self.scale)
         validation = Validation(self.cv, X, y, sample_weight, groups)
-        X, y, _, names = validation.data
+        X, y, w, names = validation.data
         n, d = validation.folds.most_training_rows(), X.shape[1]
         tried = max(most_components(n, d, setting), 1)
         errors, supported = _errors(validation, Setting(tried, setting.scale))
@@ -125,6 +126,7 @@ class PLSRegressionCV(Latent):
             )
         path = np.empty((1, validation.rows.y.d, 1 + d))
         fitted = _fit_all_rows(validation, best, path)
+        count_kept_rows(fitted[0].moments, w)
         self._keep_components(*fitted, best, path[0], y.ndim == 1, names)
         self.cv_errors_ = validation.in_units_of_y(errors)
         return self

@@ -338,3 +338,17 @@ def test_bad_values_in_wide_data_and_bad_scores_are_named(rng):
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit")
 def test_scikit_learn_accepts_the_estimator():
     check_estimator(fr.PLSRegression(), on_skip=None)
+
+
+@pytest.mark.parametrize("d", [9, 50])
+@pytest.mark.parametrize("route", ["fit", "partial_fit", "cv"])
+def test_rows_of_zero_weight_do_not_count_in_distances(rng, d, route):
+    (X, y), w = spectra(rng, 30, d), np.arange(30) % 3 > 0
+
+    def distances(*rows):
+        if route == "cv":
+            return fr.PLSRegressionCV(cv=None).fit(*rows).distances(X)
+        return getattr(fr.PLSRegression(3), route)(*rows).distances(X)
+
+    for ours, expected in zip(distances(X, y, w), distances(X[w], y[w]), strict=True):
+        assert_allclose(ours, expected, rtol=1e-7, atol=1e-12)
