@@ -37,6 +37,7 @@ def _from_objects(array: Array, argument: str) -> Array:
     for refused, what in (
         ((str, bytes), "text"),
         ((complex, np.complexfloating), "a complex number"),
+        ((np.datetime64, np.timedelta64), "a date or a duration"),
     ):
         if any(issubclass(kind, refused) for kind in kinds):
             at = next(i for i, value in enumerate(values) if isinstance(value, refused))
@@ -44,6 +45,8 @@ def _from_objects(array: Array, argument: str) -> Array:
             raise ValueError(
                 f"{argument} has {what} at {place}: {values[at]!r}; it must hold real numbers"
             )
+    if (pandas := sys.modules.get("pandas")) and type(pandas.NA) in kinds:
+        array = np.where(pandas.isna(array), np.nan, array)
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError, OverflowError) as error:
@@ -84,6 +87,8 @@ def as_numbers(value: Any, argument: str) -> tuple[Table, Names]:
         raise TypeError(
             f"{argument} is a sparse matrix, which is not supported; pass {argument}.toarray()"
         )
+    if isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value)):
+        value = np.ma.asarray(value)  # Rows of a masked array, whose masks NumPy would drop.
     if isinstance(value, np.ma.MaskedArray):
         array = _readable(np.asarray(value.data), argument)
         return (
