@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg._frames import check_same_order
-from fastreg._inputs import as_numbers, check_finite, check_weights
+from fastreg._inputs import Names, as_numbers, check_finite, check_weights
 from fastreg._settings import check_count
 from fastreg_kernels.scratch import Floats
 
@@ -35,7 +35,8 @@ class _Sample(NamedTuple):
 
     def variance(self, terms: Floats) -> Floats:
         """Return the mean squared deviation, which is exactly zero for a constant."""
-        shifted = terms - terms[:, :1]
+        heaviest = 0 if self.weights is None else self.weights.argmax()
+        shifted = terms - terms[:, heaviest, None]
         return self.mean((shifted - self.mean(shifted)[:, None]) ** 2)
 
     def spread(self, terms: Floats) -> Floats:
@@ -53,6 +54,7 @@ def _read(sample_weight: Any, **arguments: Any) -> tuple[list[Floats], Floats | 
     """Return the arguments as (targets, rows) and the weights, without the rows of zero weight."""
     check_same_order(**arguments, sample_weight=sample_weight)
     arrays: list[Floats] = []
+    known: Names = None
     for argument, value in arguments.items():
         table, names = as_numbers(value, argument)
         if table.ndim not in (1, 2) or 0 in table.shape:
@@ -60,6 +62,12 @@ def _read(sample_weight: Any, **arguments: Any) -> tuple[list[Floats], Floats | 
                 f"{argument} must be (rows,) or (rows, targets), and not empty, "
                 f"but has shape {table.shape}"
             )
+        if names and known and names != known and set(names) == set(known):
+            raise ValueError(
+                f"{argument} has its columns in another order, {names}; "
+                f"{next(iter(arguments))} has {known}"
+            )
+        known = names
         check_finite(table, argument, names)
         arrays.append(np.atleast_2d(np.ascontiguousarray(np.asarray(table).T, np.float64)))
         if arrays[-1].shape != arrays[0].shape:

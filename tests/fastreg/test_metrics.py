@@ -70,3 +70,14 @@ def test_small_integers_do_not_wrap_and_a_column_does_not_broadcast():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         metrics.mse(*arguments)
+
+
+def test_a_light_first_row_far_from_the_rest_costs_no_digits():
+    y, prediction = [1e17, 1, 2, 3], [1e17, 1, 2, 4]
+    assert metrics.r2(y, prediction, [1e-60, 1, 1, 1]) == pytest.approx(0.5, rel=1e-14)
+
+
+def test_targets_in_another_order_are_refused():
+    y = pd.DataFrame({"u": [1, 2], "v": [3, 5]})
+    with pytest.raises(ValueError, match="prediction has its columns in another order"):
+        metrics.mse(y, y[["v", "u"]])
