@@ -51,6 +51,8 @@ _benchmark_task("latency", "test", "Measure the percentiles of the microsecond c
 _benchmark_task("budgets", "test", "Check the budgets of memory and compile time.")
 _benchmark_task("report", "plot", "Rebuild docs/performance.md from the saved results.")
 _benchmark_task("long_stream", "test", "Run recursive least squares over 10⁸ rows.")
+_benchmark_task("out_of_core", "test", "Fit ten times a Dask cluster's memory.")
+_benchmark_task("nist", "test", "Print the digits on NIST's sets, beside the peers.")
 
 
 @nox.session

@@ -13,7 +13,7 @@ from asv_bench.workloads import OWN_PROCESSES, TABLE, Workload
 _SMALLEST = bool(os.environ.get("FASTREG_BENCH_SMALLEST"))
 _LAWS = {law.name: law for law in laws.LAWS if not law.control}
 # asv lets this package be imported, but nothing beside it.
-_DESIGNS = runpy.run_path(str(task.ROOT / "tests" / "designs.py"))
+DESIGNS = runpy.run_path(str(task.ROOT / "tests" / "designs.py"))
 
 
 def _by_name(workloads: Iterable[Workload]) -> dict[str, Workload]:
@@ -105,7 +105,7 @@ class LADSteps:
 
 
 class NIST:
-    params = (_DESIGNS["NIST"],)
+    params = (DESIGNS["NIST"],)
     param_names = ("set",)
 
     def setup(self, _: str) -> None:
@@ -115,8 +115,8 @@ class NIST:
     def track_error(self, name: str) -> float:
         """The largest relative error of a coefficient."""
         folder = Path(os.environ["FASTREG_REFERENCE_DATA"])
-        X, y, intercept, certified = _DESIGNS["nist"](folder, name)
+        X, y, intercept, certified = DESIGNS["nist"](folder, name)
         model = fr.LinearRegression(fit_intercept=intercept).fit(X, y)
-        return 10 ** -_DESIGNS["nist_digits"](model, certified)
+        return 10 ** -DESIGNS["nist_digits"](model, certified)
 
     track_error.unit = "relative error"
