@@ -9,7 +9,9 @@ import dask
 import dask.array as da
 import numpy as np
 
+from fastreg._frames import check_same_order
 from fastreg._inputs import as_numbers
+from fastreg._to_frame import library_of
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.threads import this_thread_only
 
@@ -90,6 +92,17 @@ def _pair(X: Any, others: dict[str, Any]) -> list[Partition]:
     return [Partition(k, block, columns[0][k], columns[1][k]) for k, block in enumerate(features)]
 
 
+def _check_labels(X: Any, others: dict[str, Any]) -> None:
+    """Refuse pandas arguments that hold a data frame's index labels in another order."""
+    labelled = {name: value for name, value in others.items() if library_of(value) == "pandas"}
+    if labelled and not isinstance(X, da.Array):
+        import pandas as pd
+
+        labels = pd.concat(dask.compute(*(block.iloc[:, :0] for block in _blocks(X))))
+        labelled = {"X": labels, **labelled}
+    check_same_order(**labelled)
+
+
 def with_partitions(work: Callable[[list[Partition]], Any], X: Any, y: Any, w: Any) -> Any:
     """Return work(partitions), where each partition holds the same rows of every argument.
 
@@ -100,6 +113,7 @@ def with_partitions(work: Callable[[list[Partition]], Any], X: Any, y: Any, w: A
         raise ValueError("X must be a 2-D Dask array or a Dask data frame")
     given = {"y": y} | ({} if w is None else {"sample_weight": w})
     others = {name: _as_collection(value, name) for name, value in given.items()}
+    _check_labels(X, given)
     if not all(map(_known_lengths, (X, *others.values()))):
         try:
             return work(_pair(X, others))

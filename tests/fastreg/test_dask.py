@@ -142,3 +142,12 @@ def test_rows_without_weight_are_refused(data, model, n):
     X, y, w = (values[:n] for values in data)
     with pytest.raises(ValueError, match="no rows of positive weight"):
         fr.dask.fit(model, da.from_array(X, 20), y, 0 * w)
+
+
+def test_a_pandas_target_in_another_order_is_refused(data):
+    X, y, _ = data
+    features, target = dd.from_pandas(pd.DataFrame(X), 4), pd.Series(y)
+    fitted = fr.dask.fit(fr.LinearRegression(), features, target)
+    assert_allclose(fitted.coef_, solve(X, y)[1:], rtol=1e-10)
+    with pytest.raises(ValueError, match="same index labels in another order"):
+        fr.dask.fit(fr.LinearRegression(), features, target.sort_values())
