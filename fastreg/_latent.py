@@ -1,13 +1,14 @@
 """What a fitted PLS model offers: its components, paths, scores and distances."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastreg._inputs import Names, as_numbers, blocks, check_finite
 from fastreg._model import Model, linear_map
 from fastreg._settings import check_count, check_number
+from fastreg._to_frame import library_of, make_frame
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
 from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, OFFSET, SQUARES, WEIGHT
 from fastreg_kernels.pls.components import Calibration, coefficients, parts
@@ -173,13 +174,34 @@ class Latent(Model):
         coef = self._path(min(count, self.n_components_), 1)[0]
         return linear_map(table, names, coef[..., 1:], coef[..., 0])
 
-    def transform(self, X: Any, y: Any = None) -> Floats:
+    def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores, ``(X − x_mean_) / x_scale_ @ x_rotations_``. `y` is not used."""
         table, names = self._check_features(X)
         slopes = self._parts()[1].T / self.x_scale_
-        return linear_map(table, names, slopes, -np.sum(slopes * self.x_mean_, axis=1))
+        scores = linear_map(table, names, slopes, -np.sum(slopes * self.x_mean_, axis=1))
+        output = getattr(self, "_sklearn_output_config", {}).get("transform", "default")
+        if output == "default":
+            return scores
+        frame = make_frame(dict(zip(self.get_feature_names_out(), scores.T, strict=True)), output)
+        if output == library_of(X) == "pandas":
+            frame.index = X.index
+        return frame
 
-    def fit_transform(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Floats:
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Make the scores a "pandas" or "polars" table, or by "default" an array."""
+        if transform not in (None, "default", "pandas", "polars"):
+            raise ValueError(f"transform must be default, pandas or polars, not {transform!r}")
+        if transform is not None:  # scikit-learn's `clone` keeps an attribute of this name.
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """Return the scores' names, as scikit-learn gives them. `input_features` is not used."""
+        self._check_fitted()
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{k}" for k in range(self.n_components_)], dtype=object)
+
+    def fit_transform(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Any:
         """Fit the model, and return the scores of X."""
         return self.fit(X, y, sample_weight, **options).transform(X)  # type: ignore[attr-defined]
 

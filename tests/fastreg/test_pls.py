@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import cross_decomposition
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -352,3 +353,16 @@ def test_rows_of_zero_weight_do_not_count_in_distances(rng, d, route):
 
     for ours, expected in zip(distances(X, y, w), distances(X[w], y[w]), strict=True):
         assert_allclose(ours, expected, rtol=1e-7, atol=1e-12)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_pipeline_can_ask_for_scores_as_a_table(rng, library):
+    X, y = spectra(rng, 20, 4)
+    table = pd.DataFrame(X, range(20, 0, -1), list("abcd"))
+    pipeline = clone(make_pipeline(fr.PLSRegression()).set_output(transform=library))
+    scores = pipeline.fit_transform(table, y)
+    assert type(scores).__module__.startswith(library)
+    assert list(scores.columns) == ["plsregression0", "plsregression1"]
+    assert list(scores.columns) == list(pipeline.get_feature_names_out())
+    assert library == "polars" or scores.index.equals(table.index)
+    assert_close(scores.to_numpy(), fr.PLSRegression().fit_transform(X, y))
