@@ -100,3 +100,12 @@ def test_a_bad_chunk_or_merge_changes_nothing(rng):
         with pytest.raises(ValueError, match=message):
             call()
     assert_array_equal(model.partial_fit(X, -y).coef_, untouched.partial_fit(X, -y).coef_)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e-20])
+def test_a_column_far_below_the_penalty_keeps_its_digits(rng, size):
+    X, y = rng.standard_normal((40, 3)) * [1, size, size], rng.standard_normal(40)
+    model = fr.Ridge().partial_fit(X[:9], y[:9]).partial_fit(X[9:], y[9:])
+    centred = X - X.mean(axis=0)
+    expected = np.linalg.solve(centred.T @ centred + np.eye(3), centred.T @ (y - y.mean()))
+    assert_allclose(model.coef_, expected, rtol=1e-12)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.householder import absorb_triangle
 from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.least_squares.problem import PROMISE, scaled_squares, set_coefficients
 from fastreg_kernels.moments import (
@@ -24,7 +25,7 @@ from fastreg_kernels.moments import (
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, fma, load, store
-from fastreg_kernels.triangular import absorb, cholesky, solve_lower, solve_upper
+from fastreg_kernels.triangular import cholesky, solve_lower, solve_upper
 
 # Seeds of seven probes, which x ← 2x² − 1 turns into sequences of mean 0 and variance 1/2.
 _SEEDS = np.cos(np.sqrt([2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0, 19.0]) * 100)
@@ -141,14 +142,14 @@ def solve_by_factor(
 ) -> Estimate:
     """Rung 3: like `solve_by_cholesky`, from moments that hold a `FACTOR`."""
     d = len(moments) - HEAD
-    _copy_triangle(moments, R)
-    block, _ = carve(scratch, (moments.shape[1], min(padded(d), BLOCK)))
-    for start in range(0, d if alpha else 0, BLOCK):
-        count = min(BLOCK, d - start)
-        fill(block, 0.0)
-        for i in range(count):
-            block[start + i, i] = math.sqrt(penalty(moments, alpha, start + i))
-        absorb(R, d, block, count)
+    if alpha:
+        # The penalty goes first: absorbed last, a large one would round away a small column.
+        fill(R, 0.0)
+        for j in range(d):
+            R[j, j] = math.sqrt(penalty(moments, alpha, j))
+        absorb_triangle(R[:d], moments[HEAD:], scratch)
+    else:
+        _copy_triangle(moments, R)
     return _solve(moments, alpha, R, coef, scratch)
 
 
