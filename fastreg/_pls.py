@@ -116,15 +116,7 @@ class PLSRegression(Latent, Chunked):
         return super()._problem()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model, forgetting any earlier fit.
-
-        Parameters
-        ----------
-        X : array-like or table, (rows, features)
-        y : array-like or table, (rows,) or (rows, targets)
-        sample_weight : array-like, (rows,), optional
-            Non-negative. A weight of zero leaves the row out.
-        """
+        """Fit the model, forgetting any earlier fit. The arguments are those of `Ridge.fit`."""
         setting = self._setting()
         X, y, w, names = check_training(X, y, sample_weight)
         rows = rows_of(X, y, w)

@@ -37,6 +37,8 @@ from fastreg_kernels.scratch import Floats, check_memory, new_scratch
 
 # A single row is learnt under the GIL, which is all the lock that it needs, if there is one.
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+# With less, the weighted squares of the smallest values allowed would count as nothing.
+_LEAST_WEIGHT = 1e-30
 _REALS = (float, int, np.floating, np.integer)
 _RANGE = f"values must be below {LARGEST_VALUE:g}, and a column's first above {1 / LARGEST_VALUE:g}"
 
@@ -136,6 +138,8 @@ class RecursiveLeastSquares(Model):
         X, y, w, names = check_training(X, y, sample_weight)
         if w is not None and not w.any():
             refuse_values(X, y, w, names)
+        if w is not None and 0.0 < w.max() < _LEAST_WEIGHT:
+            raise ValueError(f"sample_weight is below {_LEAST_WEIGHT:g} for every row; rescale it")
         self._learn(X, y, w, names, restart=True)
         return self
 

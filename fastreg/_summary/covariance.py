@@ -9,7 +9,7 @@ from scipy import linalg, special
 
 from fastreg._summary.design import Design
 from fastreg._summary.sample import Sample, coefficients, norms
-from fastreg_kernels.inference import row_norms
+from fastreg_kernels.inference import row_norms_entry
 from fastreg_kernels.scratch import Floats
 
 COV_TYPES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
@@ -34,7 +34,7 @@ class Covariance:
         errors = np.empty((len(self.scale), len(points)))
         for k in range(len(errors)):
             shaped = points if self.shape is None else points @ self.shape[k]
-            row_norms(np.ascontiguousarray(shaped), self.scale[k], errors[k])
+            row_norms_entry()(np.ascontiguousarray(shaped), self.scale[k], errors[k])
         return errors
 
     @cached_property

@@ -12,7 +12,7 @@ from fastreg._least_squares import LinearRegression
 from fastreg._summary.sample import Sample
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
 from fastreg_kernels.householder import factor_rows
-from fastreg_kernels.inference import covariance_root, invert_factor
+from fastreg_kernels.inference import covariance_root_entry, invert_factor_entry
 from fastreg_kernels.least_squares.ladder import moments_shape
 from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, SQUARES, floor, measure
 from fastreg_kernels.reading import BLOCK
@@ -55,12 +55,12 @@ class Design:
             inverse = self._invert_basis()
         else:
             self._R, inverse = map(np.empty, _factor_shapes(d))
-            inflation = invert_factor(self._moments, self._R, inverse)
+            inflation = invert_factor_entry()(self._moments, self._R, inverse)
             if inflation > _MOST_INFLATION and self._moments[FORM] != FACTOR:
                 self._moments = self._factor()
-                invert_factor(self._moments, self._R, inverse)
+                invert_factor_entry()(self._moments, self._R, inverse)
         self.root = np.empty((1 + d, 1 + self.rank))
-        covariance_root(self._moments, inverse, intercept, self.root)
+        covariance_root_entry()(self._moments, inverse, intercept, self.root)
 
     def _factor(self) -> Floats:
         """Return the moments with their factor from QR; wide data has only their head."""

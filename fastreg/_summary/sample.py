@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg._inputs import FLOAT64, Array, Names, Table, check_finite, matrix_of, refuse_values
 from fastreg._model import Model
-from fastreg_kernels.inference import row_norms, subtract_few, subtract_fit
+from fastreg_kernels.inference import row_norms_entry, subtract_few, subtract_fit
 from fastreg_kernels.moments import FLOAT64_ROUNDING
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats
@@ -27,7 +27,7 @@ def coefficients(model: Model) -> Floats:
 def norms(rows: Floats, factor: float = 1.0) -> Floats:
     """Return the norm of each row times a factor, even where its squares leave float64's range."""
     out = np.empty(len(rows))
-    row_norms(np.ascontiguousarray(rows), factor, out)
+    row_norms_entry()(np.ascontiguousarray(rows, FLOAT64), factor, out)
     return out
 
 

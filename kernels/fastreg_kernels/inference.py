@@ -4,7 +4,7 @@ import math
 
 from numba.core import types
 
-from fastreg_kernels.compensated import add_product
+from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import brief_kernel, entry, kernel, readonly
 from fastreg_kernels.matrix import Matrix, between, matrix
@@ -27,7 +27,7 @@ def subtract(X: Matrix, coef: Floats, intercept: float, r: Floats, scratch: Floa
         read_block(X, start, count, block)
         for i in range(0, count, LANES):
             high = load(r, start + i, count - i)
-            high, low = add_product(high, zero, splat(1.0), splat(-intercept), zero)
+            high, low = two_sum(high, splat(-intercept))
             for j in range(X.d):
                 high, low = add_product(high, low, load(block, (j, i)), splat(-coef[j]), zero)
             store(r, start + i, high + low, count - i)
@@ -121,3 +121,10 @@ def row_norms(A: Floats, factor: float, out: Floats) -> None:
         for value in row:
             squares += (value / largest) ** 2 if value else 0.0
         out[i] = factor * largest * math.sqrt(squares)
+
+
+# A small summary takes microseconds, of which dispatch would be a tenth.
+_FLAT = types.float64[::1]
+row_norms_entry = entry(row_norms, _TABLE, types.float64, _FLAT)
+invert_factor_entry = entry(invert_factor, _TABLE, _TABLE, _TABLE)
+covariance_root_entry = entry(covariance_root, _TABLE, _TABLE, types.boolean, _TABLE)

@@ -1,3 +1,5 @@
+import itertools
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -118,3 +120,18 @@ def test_bad_values_and_no_weight_are_refused(data):
     X[45, 1] = np.nan
     with pytest.raises(ValueError, match=r"partition 1, X has a missing .* row 5, column 1"):
         fr.dask.fit(fr.LADRegression(), da.from_array(X, (40, 3)), y)
+
+
+def test_tied_rows_whose_order_changes_from_pass_to_pass(rng):
+    table = np.c_[rng.integers(0, 3, (60_000, 3)), rng.integers(0, 5, 60_000)].astype(float)
+    passes = itertools.count()
+
+    def shuffled(block):
+        return np.random.default_rng(next(passes)).permutation(block)
+
+    rows = da.from_array(table, (10_000, 4)).map_blocks(shuffled, meta=table[:0], name="shuffled")
+    X, y = table[:, :3], table[:, 3]
+    with dask.config.set(scheduler="synchronous"):
+        fitted = fr.dask.fit(fr.LADRegression(), rows[:, :3], rows[:, 3])
+    best = np.abs(y - fr.LADRegression().fit(X, y).predict(X)).sum()
+    assert np.abs(y - fitted.predict(X)).sum() == pytest.approx(best, rel=1e-12)

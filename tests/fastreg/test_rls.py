@@ -329,3 +329,11 @@ def test_a_flag_serves_as_a_weight(flag):
     for x, y, kept in [(0, 1, True), (5, 99, False), (1, 3, True)]:
         model.update([x], y, flag(kept))
     assert_allclose([model.intercept_, *model.coef_], [1, 2])
+
+
+def test_weights_too_small_to_count_are_refused(rng):
+    X = rng.standard_normal((20, 2))
+    with pytest.raises(ValueError, match="rescale it"):
+        RecursiveLeastSquares().fit(X, X.sum(1), np.full(20, 1e-300))
+    fading = np.geomspace(1e-320, 1, 20) + (np.arange(20) > 12)
+    assert_allclose(RecursiveLeastSquares().fit(X, X.sum(1), fading).coef_, 1)
