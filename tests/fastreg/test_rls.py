@@ -334,6 +334,6 @@ def test_a_flag_serves_as_a_weight(flag):
 def test_weights_too_small_to_count_are_refused(rng):
     X = rng.standard_normal((20, 2))
     with pytest.raises(ValueError, match="rescale it"):
-        RecursiveLeastSquares().fit(X, X.sum(1), np.full(20, 1e-300))
+        RLS().fit(X, X.sum(1), np.full(20, 1e-300))
     fading = np.geomspace(1e-320, 1, 20) + (np.arange(20) > 12)
-    assert_allclose(RecursiveLeastSquares().fit(X, X.sum(1), fading).coef_, 1)
+    assert_allclose(RLS().fit(X, X.sum(1), fading).coef_, 1)
