@@ -34,11 +34,14 @@ from fastreg_kernels.simd import (
 )
 from fastreg_kernels.tile import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES, tile, transposed
 
+# Rows in a panel. With some tens of columns, it and the next rows share the first-level cache.
+_HEIGHT = 96
+
 
 @inline
 def _panel_shape(n: int, columns: int) -> tuple[int, int, int]:
     # One spare row keeps the slivers from competing for the same cache sets.
-    return padded(columns) // LANES, min(padded(n), BLOCK) + 1, LANES
+    return padded(columns) // LANES, min(padded(n), _HEIGHT) + 1, LANES
 
 
 @inline
@@ -168,7 +171,7 @@ def _pack(
 
 @inline
 def _ahead(X: Matrix, start: int, turn: int, otherwise: int) -> int:
-    """Return where the tile of this turn should prefetch `BLOCK` lines of the rows from `start` on.
+    """Return where the tile of this turn should prefetch `_HEIGHT` lines of rows from `start` on.
 
     Contiguous rows need only the next block. Contiguous columns take turns to fetch eight blocks.
     """
@@ -177,11 +180,11 @@ def _ahead(X: Matrix, start: int, turn: int, otherwise: int) -> int:
     if is_dense(X.kind, X.column_step):
         wanted = turn * CACHE_LINE < X.row_step
         return (
-            X.address + (X.first + start) * X.row_step + turn * BLOCK * CACHE_LINE
+            X.address + (X.first + start) * X.row_step + turn * _HEIGHT * CACHE_LINE
             if wanted
             else otherwise
         )
-    j = start // BLOCK % LINE + turn * LINE
+    j = start // _HEIGHT % LINE + turn * LINE
     if j >= X.d:
         return otherwise
     at, step, _ = column(X, j)
@@ -229,8 +232,8 @@ def add_by_panels(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> N
     roots, scratch = carve(scratch, (BLOCK,))
     edge, scratch = carve(scratch, (columns % LANES, len(sums) + SUMS))
     fill(edge, 0.0)
-    for start in range(0, X.n, BLOCK):
-        count = min(BLOCK, X.n - start)
+    for start in range(0, X.n, _HEIGHT):
+        count = min(_HEIGHT, X.n - start)
         weight = float(count)
         if rows.w.d or start == 0:  # Without weights, the first block's ones serve for all.
             weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], roots)
