@@ -275,10 +275,10 @@ def address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return builder.ptrtoint(_locate(context, builder, sig, args, whole=False), I64)
 
 
-def emit_prefetch(builder: Any, at: Any, level: int = 2) -> None:
-    """Emit a hint to read an integer address into the cache of that level."""
+def emit_prefetch(builder: Any, at: Any) -> None:
+    """Emit a hint to read an integer address into the first-level cache."""
     pointer = builder.inttoptr(at, I8.as_pointer())
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(4 - level), I32(1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
 
 @primitive(types.none)

@@ -47,7 +47,7 @@ def _pointer(builder: Any, kind: Any, base: Any, *terms: tuple[Any, Any]) -> Any
 def _emit_step(builder: Any, k: Any, sums: list[list[Any]], args: Any) -> None:
     """Emit sums[i][j] += A[k, i] · B[k, vector j]."""
     _, _, a, a_step, b, b_step, b_jump, _, _, ahead = args
-    emit_prefetch(builder, builder.add(ahead, builder.mul(k, I64(CACHE_LINE))), level=1)
+    emit_prefetch(builder, builder.add(ahead, builder.mul(k, I64(CACHE_LINE))))
     right = [
         builder.load(_pointer(builder, VECTOR, b, (k, b_step), (j, b_jump)), align=8)
         for j in range(len(sums[0]))

@@ -13,10 +13,11 @@ from fastreg_kernels.jit import inline, kernel
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.reading import BLOCK, cell, read_vector, stored_row
 from fastreg_kernels.scratch import Floats, carve
-from fastreg_kernels.simd import LANES, fma, load, splat, store
+from fastreg_kernels.simd import LANES, fma, load, prefetch, splat, store
 
 # Rows read side by side, for each update of the sums.
 _GROUP = 8
+_AHEAD_BYTES = 1024
 
 
 @inline
@@ -26,7 +27,9 @@ def _add_group(X: Matrix, start: int, roots: Floats, frame: Floats, sums: Floats
         scale, origin = load(frame, (SCALE, j), X.d - j), load(frame, (ORIGIN, j), X.d - j)
         at, linear, squares = X.address + j * X.column_step, splat(0.0), splat(0.0)
         for i in range(len(roots)):
-            x = read_vector(at + stored_row(X, start + i) * X.row_step, X.kind, X.d - j)
+            cells = at + stored_row(X, start + i) * X.row_step
+            prefetch(cells + _AHEAD_BYTES)
+            x = read_vector(cells, X.kind, X.d - j)
             z = fma(x, scale, -origin) * roots[i]
             linear, squares = fma(z, roots[i], linear), fma(z, z, squares)
         store(linear_row, j, load(linear_row, j) + linear)
