@@ -3,6 +3,7 @@
 import html
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,11 +93,12 @@ def as_html(document: Document) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-class Printable:
+class Printable(ABC):
     """A result that shows its `_document` in a terminal and in a notebook."""
 
+    @abstractmethod
     def _document(self) -> Document:
-        raise NotImplementedError
+        """Return the paragraphs and tables to show."""
 
     def __repr__(self) -> str:
         return as_text(self._document())

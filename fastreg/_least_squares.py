@@ -28,6 +28,8 @@ CLIMBS_IN_PYTHON = 8
 _climbs = itertools.count()
 # Small enough to climb in one call that neither threads nor hears Ctrl-C: n · d · (d + t).
 _SMALL_CLIMB = 2_000_000
+# That call cannot hold BLAS to one thread, so its matrices must be too small for BLAS to split.
+_SMALL_CLIMB_COLUMNS = 64
 
 
 @functools.lru_cache(maxsize=1024)
@@ -48,7 +50,8 @@ def _climb(
 ) -> tuple[int, int, bool]:
     """Run the whole ladder, and return the fields of its outcome."""
     n, d, t = rows.X.n, rows.X.d, rows.y.d
-    if n * d * (d + t) <= _SMALL_CLIMB and next(_climbs) >= CLIMBS_IN_PYTHON:
+    small = d <= _SMALL_CLIMB_COLUMNS and n * d * (d + t) <= _SMALL_CLIMB
+    if small and next(_climbs) >= CLIMBS_IN_PYTHON:
         scratch = np.empty(_climb_length(n, d, t))
         return quick.all_rungs_entry()(rows, alpha, intercept, moments, coef, scratch)
     return ladder.fit(rows, Problem(alpha, intercept), moments, coef, NO_SCRATCH)
