@@ -43,8 +43,9 @@ def _read(values: np.ndarray, passes: int) -> float:
 
 def _best_seconds(task: Callable[[int], object]) -> float:
     settle()
-    times = []
-    for _ in range(6):
+    times: list[float] = []
+    # For some tens of milliseconds the scheduler may keep both threads on one core.
+    while len(times) < 6 or sum(times) < 0.6:
         start = time.perf_counter()
         run_parts(task, thread_count())
         times.append(time.perf_counter() - start)

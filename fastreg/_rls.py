@@ -192,6 +192,16 @@ class RecursiveLeastSquares(Model):
         errors = self._learn(*checked, names, outputs=True).outputs[:, 0, 1]
         return float(errors[0]) if targets.ndim == 1 else errors
 
+    def predict(self, X: Any) -> Floats:
+        """Return ``X @ coef_.T + intercept_``, for an X of (rows, features)."""
+        state = self._state
+        if state is not None and type(X) is np.ndarray and X.dtype is FLOAT64 and X.ndim == 2:
+            # One row is quicker to predict than the coefficients are to solve for.
+            one = predict_row()(state, X[0]) if len(X) == state.ndim == 1 else math.nan
+            if math.isfinite(one):
+                return np.array([one])
+        return super().predict(X)
+
     def predict_one(self, x: Any) -> Any:
         """Return the prediction for one row, (features,). Before any row is learnt, it is 0."""
         state = self._single

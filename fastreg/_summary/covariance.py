@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+import scipy  # Its linalg loads on first use, which most summaries never make.
+from scipy import special
 
 from fastreg._summary.design import Design
 from fastreg._summary.sample import Sample, coefficients, norms
@@ -47,7 +48,9 @@ class Covariance:
         for k in np.flatnonzero(np.isfinite(self.scale) & (rank > 0)):
             effect, spanned = effects[:, k], rank
             if self.shape is not None:
-                effect, _, spanned, _ = linalg.lstsq(self.shape[k, 1:], effect, _ROUNDING**0.5)
+                effect, _, spanned, _ = scipy.linalg.lstsq(
+                    self.shape[k, 1:], effect, _ROUNDING**0.5
+                )
             if spanned == rank:
                 with np.errstate(all="ignore"):
                     statistics[k] = (np.hypot.reduce(effect) / self.scale[k]) ** 2 / rank

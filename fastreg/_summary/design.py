@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import linalg
+import scipy  # Its linalg loads on first use, which most summaries never make.
 
 from fastreg._inputs import Array, Table, rows_of
 from fastreg._least_squares import LinearRegression
@@ -83,10 +83,10 @@ class Design:
             self._R = self._centre(sample.X[sample.kept]) * self._moments[SCALE, :d] * roots
         units = np.array([floor(self._moments, j) or _TINY for j in range(d)])
         with one_blas_thread():
-            R, order = linalg.qr(self._R / units, mode="r", pivoting=True)
+            R, order = scipy.linalg.qr(self._R / units, mode="r", pivoting=True)
             basic, others = order[:rank], order[rank:]
             inverse = np.zeros((d, rank))
-            inverse[basic] = linalg.solve_triangular(R[:rank, :rank], np.eye(rank))
+            inverse[basic] = scipy.linalg.solve_triangular(R[:rank, :rank], np.eye(rank))
             self._shares = inverse[basic] @ R[:rank, rank:]
         self._basic, self._others = basic, others
         self._per_unit = self._moments[SCALE, :d] * np.sqrt(self._moments[WEIGHT_SCALE]) / units

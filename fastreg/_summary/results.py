@@ -154,21 +154,22 @@ class Summary(Printable):
                 )
         return self._around(centre, std_err, level)[:, self._targets]
 
-    def _error(self, metric: Any) -> Any:
-        r = self._sample.residuals.T
-        return metric(r, np.zeros_like(r), self._sample.weights, per_target=True)[self._targets]
-
     @cached_property
     def mse(self) -> Any:
-        return self._error(metrics.mse)
+        with np.errstate(over="ignore"):
+            return self.rmse**2
 
     @cached_property
     def rmse(self) -> Any:
-        return self._error(metrics.rmse)
+        sample = self._sample
+        root = sample.n**0.5 if sample.weights is None else norms(sample.roots[None])[0]
+        return norms(sample.errors, 1.0 / root)[self._targets]
 
     @cached_property
     def mae(self) -> Any:
-        return self._error(metrics.mae)
+        r = self._sample.residuals.T
+        mae = metrics.mae(r, np.zeros_like(r), self._sample.weights, per_target=True)
+        return mae[self._targets]
 
     @property
     def _uncentred(self) -> bool:

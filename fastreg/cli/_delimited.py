@@ -24,7 +24,7 @@ MAX_LINE_BYTES = 1_000_000
 BLOCK_BYTES = 16_000_000
 # The top of the file tells its encoding and layout.
 TOP_BYTES = 2_000_000
-_HEAD_CELLS = 100_000
+_HEAD_ROWS, _HEAD_CELLS = 1_000, 100_000
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 20, 100_000
 # In order of preference: a comma on every line may be a decimal comma.
 _SEPARATORS = ["\t", ";", ",", "|"]
@@ -67,7 +67,9 @@ class DelimitedTable(Table):
         body = lines.read()
         self._body_start = len(text[: len(text) - len(body)].encode())
         self._header_line = (self.separator.join(self.names) + "\n").encode()
-        head = islice(self._reader(io.StringIO(body)), _HEAD_CELLS // len(self.names))
+        head = islice(
+            self._reader(io.StringIO(body)), min(_HEAD_ROWS, _HEAD_CELLS // len(self.names))
+        )
         self.head = self._frame_of(head, self._first_row)
         self._short_rows = ShortRows(self.head, self.separator)
         self.estimated_rows = size * top.count(b"\n") // len(self._top)

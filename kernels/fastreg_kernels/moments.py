@@ -60,8 +60,9 @@ def mean(moments: Floats, j: int) -> float:
 @inline
 def penalty(moments: Floats, alpha: float, j: int) -> float:
     """Return the ridge penalty of slope j in working units."""
-    root = math.sqrt(alpha) * math.sqrt(moments[WEIGHT_SCALE]) * moments[SCALE, j]
-    return alpha * moments[WEIGHT_SCALE] if moments[SCALE, j] == 1.0 else root * root
+    if moments[SCALE, j] == 1.0:
+        return alpha * moments[WEIGHT_SCALE]
+    return (math.sqrt(alpha) * math.sqrt(moments[WEIGHT_SCALE]) * moments[SCALE, j]) ** 2
 
 
 @inline

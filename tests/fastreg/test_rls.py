@@ -337,3 +337,12 @@ def test_weights_too_small_to_count_are_refused(rng):
         RLS().fit(X, X.sum(1), np.full(20, 1e-300))
     fading = np.geomspace(1e-320, 1, 20) + (np.arange(20) > 12)
     assert_allclose(RLS().fit(X, X.sum(1), fading).coef_, 1)
+
+
+def test_one_row_is_predicted_like_many(rng):
+    X = rng.standard_normal((30, 3))
+    model = RLS(0.9).fit(X, rng.standard_normal(30))
+    assert_allclose(model.predict(X[:1]), X[:1] @ model.coef_ + model.intercept_, rtol=1e-12)
+    for bad in X[:1, :2], X[:1] * np.inf:
+        with pytest.raises(ValueError, match="X has"):
+            model.predict(bad)
