@@ -36,6 +36,8 @@ def _is_plain_stream(model: Any) -> bool:
 
 def _twin(model: Any) -> Any:
     """Return the plainest unfitted model that gives the same fit on the same rows."""
+    if type(model) is LinearRegression:
+        return LinearRegression(fit_intercept=model.fit_intercept)
     if hasattr(model, "n_components_"):
         return fr.PLSRegression(max(model.n_components_, 1), scale=model.scale)
     if hasattr(model, "quantile") or (hasattr(model, "forgetting") and not _is_plain_stream(model)):
@@ -50,7 +52,7 @@ def _same_moments(old: Floats, new: Floats, sample: Sample) -> bool:
 
     The old count may leave out rows of zero weight.
     """
-    if old[: SQUARES + 1].tobytes() == new[: SQUARES + 1].tobytes():
+    if old.tobytes() == new.tobytes():
         return True
     weights = [m[WEIGHT] / m[WEIGHT_SCALE] for m in (old, new)]
     means = [(m[ORIGIN] + m[OFFSET]) / m[SCALE] for m in (old, new)]
@@ -73,16 +75,17 @@ def _totals(model: Any) -> Any:
 def _was_fitted_on(model: Any, twin: Any, sample: Sample) -> bool:
     """Tell whether what the model remembers of its rows, and its fit, are those of the twin."""
     old, new = getattr(model, "_moments", None), getattr(twin, "_moments", None)
-    if old is not None and new is not None and not _same_moments(old, new, sample):
-        return False
-    if (totals := _totals(model)) is not None:
+    if old is not None and new is not None:
+        if not _same_moments(old, new, sample):
+            return False
+    elif (totals := _totals(model)) is not None:
         rows, w = sample.X.shape[0], sample.weights
         given = _totals(twin) or (rows, rows if w is None else w.sum())
         if not np.allclose(totals, given, rtol=_SAME**1.5, atol=0.0):
             return False
     if model.coef_.tobytes() == twin.coef_.tobytes():
         same = model.intercept_ == twin.intercept_
-        if same.all() if isinstance(same, np.ndarray) else same:
+        if same is np.True_ or np.all(same):
             return True
     errors = sample.weigh(sample.residuals_of(sample.y, coefficients(twin)))
     slack = _FIT_ERROR * sample.rounding

@@ -19,9 +19,11 @@ _FEW_VALUES = 1 << 18
 def coefficients(model: Model) -> Floats:
     """Return a copy of a model's coefficients as (targets, 1 + d), with the intercept first."""
     slopes = model.coef_
-    coef = np.empty((len(slopes) if slopes.ndim == 2 else 1, 1 + slopes.shape[-1]))
-    coef[:, 0], coef[:, 1:] = model.intercept_, slopes
-    return coef
+    if slopes.ndim == 2:
+        return np.column_stack([model.intercept_, slopes]).astype(FLOAT64, order="C")
+    coef = np.empty(1 + len(slopes))
+    coef[0], coef[1:] = model.intercept_, slopes
+    return coef[None]
 
 
 def norms(rows: Floats, factor: float = 1.0) -> Floats:

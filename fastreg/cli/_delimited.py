@@ -5,11 +5,12 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, islice
+from typing import TypeVar
 
 import polars as pl
 from charset_normalizer import from_bytes
@@ -19,6 +20,8 @@ from fastreg.cli._options import Reading
 from fastreg.cli._short_rows import ShortRows
 from fastreg.cli._table import TOP_ROWS, Table, find_header, holds_any, numbered
 from fastreg.cli._terminal import notice
+
+T = TypeVar("T")
 
 MAX_LINE_BYTES = 1_000_000
 BLOCK_BYTES = 16_000_000
@@ -78,17 +81,17 @@ class DelimitedTable(Table):
         if self._started:
             self._stream.seek(len(self._top))
         self._started = True
-        row, blocks = self._first_row, self._blocks()
-        # The next block is read, unzipped and cut while Polars parses this one.
-        with ThreadPoolExecutor(1) as reader:
-            block = next(blocks, None)
-            while block:
-                upcoming = reader.submit(next, blocks, None)
-                frame = self._parse(block, floats, row)
-                self._short_rows.scan(block, frame, row)
-                yield numbered(frame, row)
-                row += frame.height
-                block = upcoming.result()
+        # Reading, parsing and the caller's own work each go on while the others do.
+        with closing(_ahead(self._blocks())) as blocks:
+            yield from _ahead(self._frames(blocks, floats))
+
+    def _frames(self, blocks: Iterator[bytes], floats: Collection[str]) -> Iterator[pl.DataFrame]:
+        row = self._first_row
+        for block in blocks:
+            frame = self._parse(block, floats, row)
+            self._short_rows.scan(block, frame, row)
+            yield numbered(frame, row)
+            row += frame.height
 
     def check_rows(self, used: Collection[str]) -> None:
         self._short_rows.report(used)
@@ -179,6 +182,16 @@ class DelimitedTable(Table):
                 f"row {first_row + len(cells)} cannot be read ({error}); check its quotation marks"
             ) from None
         return pl.DataFrame(cells, schema=dict.fromkeys(self.names, pl.String), orient="row")
+
+
+def _ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """Yield the items, making each next one on another thread meanwhile."""
+    with ThreadPoolExecutor(1) as maker:
+        item = next(items, None)
+        while item is not None:
+            upcoming = maker.submit(next, items, None)
+            yield item
+            item = upcoming.result()
 
 
 def _codec_name(encoding: str) -> str:
