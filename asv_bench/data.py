@@ -182,7 +182,13 @@ class Data(ExitStack):
 
         from fastreg_kernels.threads import thread_count
 
-        options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+        # A cluster sets OMP_NUM_THREADS=1 in this process too, which must not reach later rows.
+        self.enter_context(mock.patch.dict(os.environ))
+        options = {
+            "host": "127.0.0.1",
+            "dashboard_address": "127.0.0.1:0",
+            "silence_logs": logging.ERROR,
+        }
         cluster = LocalCluster(thread_count(), threads_per_worker=1, **options)
         return self.enter_context(Client(self.enter_context(cluster)))
 
