@@ -1,12 +1,14 @@
 """Seeded data for a workload, and the objects in which it is handed over."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 from scipy.signal import lfilter
