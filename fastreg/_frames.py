@@ -1,5 +1,6 @@
 """Reading pandas, Polars and PyArrow tables and columns, through narwhals."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastreg_kernels.matrix import KINDS
+from fastreg_kernels.matrix import KINDS, Matrix, matrix_of_columns
 
 # Up to this many rows, copying a pandas table whole costs less than visiting its columns in Python.
 _FEW_ROWS = 2048
@@ -24,6 +25,10 @@ class Columns:
     def __init__(self, columns: Sequence[NDArray[Any]]) -> None:
         self.columns = columns
         self.shape = len(columns[0]), len(columns)
+
+    @functools.cached_property
+    def matrix(self) -> Matrix:
+        return matrix_of_columns(self.columns)
 
     def __getitem__(self, rows: Any) -> "Columns":
         return Columns([column[rows] for column in self.columns])

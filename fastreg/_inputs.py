@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastreg._frames import Columns, check_same_order, read_frame
-from fastreg_kernels.matrix import KINDS, Matrix, Rows, absent, matrix, matrix_of_columns
+from fastreg_kernels.matrix import KINDS, Matrix, Rows, absent, matrix
 
 Array = NDArray[Any]
 Table = Array | Columns
 Names = Sequence[Any] | None
+Given = tuple[Table, Table, Array | None]
+"""Checked X, y and weights."""
 
 FLOAT64 = np.dtype(np.float64)
 OUT_OF_RANGE = "the fit leaves float64's range; rescale X or y"
@@ -174,7 +176,7 @@ def check_training(
 
 def matrix_of(table: Table) -> Matrix:
     """Describe a checked table of one or two dimensions to the kernels."""
-    return matrix_of_columns(table.columns) if isinstance(table, Columns) else matrix(table)
+    return table.matrix if isinstance(table, Columns) else matrix(table)
 
 
 def rows_of(X: Table, y: Table, weights: Array | None) -> Rows:

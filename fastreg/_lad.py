@@ -14,11 +14,9 @@ from fastreg._settings import check_count, check_flag, check_number
 from fastreg_kernels.lad import driver, quick
 from fastreg_kernels.lad.levels import is_large, suits_exchange, suits_sample
 from fastreg_kernels.lad.problem import NO_LIMIT, NO_ROW, VERTEX, Problem
-from fastreg_kernels.matrix import KINDS
 from fastreg_kernels.scratch import NO_SCRATCH, Integers, check_memory
 from fastreg_kernels.status import Status
 
-_NO_WEIGHTS = np.empty((0, 0))
 # Up to this t·n·d², one compiled call ends too soon for anyone to miss Ctrl-C.
 _BRIEF_WORK = 1e8
 
@@ -88,18 +86,10 @@ class LADRegression(Model):
         t = 1 if one_target else y.shape[1]
         length, small = _plan(n, d, t)
         coef = np.empty((t, 1 + d))
-        if not length:
-            iterations = 0
-        elif not small or X.dtype is None or y.dtype is None:  # None: a table of columns.
+        iterations = 0
+        if length:
             solve = quick.small() if small else quick.medium()
-            iterations = solve(rows_of(X, y, w), setting, coef, np.empty(length))
-        else:
-            targets = y[:, None] if one_target else y
-            weights = _NO_WEIGHTS if w is None else w[:, None]
-            kinds = KINDS[X.dtype], KINDS[y.dtype], KINDS[weights.dtype]
-            iterations = quick.small_of_arrays()(
-                X, targets, weights, kinds, setting, coef, np.empty(length)
-            )
+            iterations = solve((X, y, w), setting, coef, np.empty(length))
         if not iterations:
             record = np.full((t, VERTEX + 1 + d), NO_ROW, np.int64)
             status = driver.fit(rows_of(X, y, w), Problem(*setting), coef, record, NO_SCRATCH)

@@ -7,18 +7,19 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._chunks import WORKING_COPIES, Chunk, Chunked
-from fastreg._inputs import OUT_OF_RANGE, check_training, refuse_values, rows_of
+from fastreg._inputs import OUT_OF_RANGE, Given, check_training, refuse_values, rows_of
 from fastreg._settings import check_flag, check_number
-from fastreg_kernels.gram import gram_nanoseconds
+from fastreg_kernels.crew import borrowed
+from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space
 from fastreg_kernels.least_squares import ladder, quick
 from fastreg_kernels.least_squares.problem import Problem
-from fastreg_kernels.matrix import KINDS, Rows, absent
+from fastreg_kernels.matrix import Rows, absent
+from fastreg_kernels.passes import crew_space
 from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, check_memory
 from fastreg_kernels.status import Status
-from fastreg_kernels.threads import part_count
+from fastreg_kernels.threads import LONGEST_PART_NS
 
 _FITTED = Status.OK, Status.RANK_DEFICIENT
-_NO_WEIGHTS = np.empty((0, 0))
 _NO_ROWS = Rows(absent(0), absent(0), absent(0))
 
 
@@ -33,11 +34,16 @@ _SMALL_CLIMB_COLUMNS = 64
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(n: int, d: int, t: int) -> tuple[tuple[int, int], int]:
-    """Return the moments' shape, and the scratch for a quick fit, or 0 if the shape suits none."""
+def _plan(n: int, d: int, t: int) -> tuple[tuple[int, int], int, int]:
+    """Return the moments' shape, the scratch for a quick fit, and that for each further thread.
+
+    The second is 0 if the shape suits no quick fit, and the third if it suits no threads.
+    """
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
-    in_one_part = n >= d and part_count(2, n * gram_nanoseconds(d, t)) == 1
-    return ladder.moments_shape(n, d, t), quick.first_rung_space(n, d, t) if in_one_part else 0
+    brief = n >= d and n * gram_nanoseconds(d, t) < LONGEST_PART_NS
+    length = quick.first_rung_space(n, d, t) if brief else 0
+    each = gram_space(n, d, t, d) if brief and gram_parts(n, d, t) > 1 else 0
+    return ladder.moments_shape(n, d, t), length, each
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,15 +52,15 @@ def _climb_length(n: int, d: int, t: int) -> int:
 
 
 def _climb(
-    rows: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats
+    given: Given, problem: Problem, measured: bool, moments: Floats, coef: Floats
 ) -> tuple[int, int, bool]:
     """Run the whole ladder, and return the fields of its outcome."""
-    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    (n, d), t = given[0].shape, len(coef)
     small = d <= _SMALL_CLIMB_COLUMNS and n * d * (d + t) <= _SMALL_CLIMB
     if small and next(_climbs) >= CLIMBS_IN_PYTHON:
-        scratch = np.empty(_climb_length(n, d, t))
-        return quick.all_rungs_entry()(rows, alpha, intercept, moments, coef, scratch)
-    return ladder.fit(rows, Problem(alpha, intercept), moments, coef, NO_SCRATCH)
+        return quick.all_rungs()(given, *problem, moments, coef, np.empty(_climb_length(n, d, t)))
+    fit = ladder.fit_measured if measured else ladder.fit
+    return fit(rows_of(*given), problem, moments, coef, NO_SCRATCH)
 
 
 class _LeastSquares(Chunked):
@@ -90,21 +96,18 @@ class _LeastSquares(Chunked):
         X, y, w, names = check_training(X, y, sample_weight)
         (n, d), one_target = X.shape, y.ndim == 1
         t = 1 if one_target else y.shape[1]
-        moments_shape, length = _plan(n, d, t)
-        moments, coef = np.empty(moments_shape), np.empty((t, 1 + d))
-        if not length:
-            solved = False
-        elif X.dtype is None or y.dtype is None:  # Tables of separate columns.
-            solve = quick.first_rung_of_rows()
-            solved = solve(rows_of(X, y, w), alpha, intercept, moments, coef, np.empty(length))
-        else:
-            Y, W = y[:, None] if one_target else y, _NO_WEIGHTS if w is None else w[:, None]
-            kinds = KINDS[X.dtype], KINDS[Y.dtype], KINDS[W.dtype]
-            solve = quick.first_rung_of_arrays()
-            solved = solve(X, Y, W, kinds, alpha, intercept, moments, coef, np.empty(length))
-        rank, resumable = d, True
-        if not solved:
-            status, rank, resumable = _climb(rows_of(X, y, w), alpha, intercept, moments, coef)
+        moments_shape, length, each = _plan(n, d, t)
+        given, moments, coef = (X, y, w), np.empty(moments_shape), np.empty((t, 1 + d))
+        reached, rank, resumable = quick.UNMEASURED, d, True
+        if each:
+            with borrowed() as threads:
+                scratch = np.empty(length + crew_space(threads, each))
+                reached = quick.first_rung()(given, alpha, intercept, moments, coef, scratch)
+        elif length:
+            reached = quick.first_rung()(given, alpha, intercept, moments, coef, np.empty(length))
+        if reached != quick.SOLVED:
+            problem, measured = Problem(alpha, intercept), reached == quick.MEASURED
+            status, rank, resumable = _climb(given, problem, measured, moments, coef)
             if status not in _FITTED:
                 refuse_values(X, y, w, names)
         self._keep(coef, one_target, names)

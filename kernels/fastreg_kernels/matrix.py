@@ -8,18 +8,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import cgutils, types
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.core import types
 from numba.np.numpy_support import as_dtype
 from numpy.typing import NDArray
 
 from fastreg_kernels.jit import in_python, inline
 from fastreg_kernels.scratch import Integers
-from fastreg_kernels.simd import (
-    I64,
-    address,
-    primitive,
-)
+from fastreg_kernels.simd import I64, address, primitive
 
 DTYPES = [np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]]
 KINDS = {dtype: kind for kind, dtype in enumerate(DTYPES)} | {np.dtype(bool): len(DTYPES) - 1}
@@ -84,30 +79,6 @@ def matrix(array: NDArray[Any]) -> Matrix:
     d = array.shape[-1] if array.ndim == 2 else 1
     steps = array.strides
     return Matrix(len(array), d, address(array), steps[0], steps[-1], _kind_of(array), 0, 0)
-
-
-class _AnyArray(types.Array):
-    """For `entry`: a 2-D array of any dtype, of which only the address and strides may be used."""
-
-
-ANY_ARRAY = _AnyArray(types.uint8, 2, "A", readonly=True, name="any array")
-register_model(_AnyArray)(models.ArrayModel)
-
-
-@unbox(_AnyArray)
-def _unbox_any(kind: _AnyArray, array: Any, c: Any) -> Any:
-    native = c.context.make_array(kind)(c.context, c.builder)
-    failed = c.pyapi.numba_array_adaptor(
-        array, c.builder.bitcast(native._getpointer(), c.pyapi.voidptr)
-    )
-    return NativeValue(native._getvalue(), is_error=cgutils.is_not_null(c.builder, failed))
-
-
-@inline
-def matrix_of_kind(array: NDArray[Any], kind: int) -> Matrix:
-    """Describe an `ANY_ARRAY`, whose dtype has that code in `KINDS`."""
-    (n, d), (row_step, column_step) = array.shape, array.strides
-    return Matrix(n, d, address(array), row_step, column_step, kind, 0, 0)
 
 
 def matrix_of_columns(columns: Sequence[NDArray[Any]]) -> Matrix:

@@ -1,17 +1,21 @@
-"""Passes over the rows that split into parts: on threads from Python, in turn when compiled."""
+"""Passes over the rows that split into parts by size, run on the crew, and merge in order."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastreg_kernels.jit import in_python, inline, kernel
+from fastreg_kernels.crew import borrowed, crew_size, shared
+from fastreg_kernels.jit import F, in_python, inline, jitable, kernel
 from fastreg_kernels.matrix import Rows, rows_between
 from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import Floats, carve, flat, new_scratch, reserve
-from fastreg_kernels.threads import fold_parts, part_count
+from fastreg_kernels.scratch import LINE, Floats, carve, flat, reserve, space
+from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count, part_count
 
 RowPass = Callable[[Rows, Any, Floats, Floats], None]
+
+# Starting a part's result and merging it take about this long for each value.
+_VALUE_NS = 0.5
+# Room for more results lets a fast thread run ahead of a slow one.
+_SPARE_VALUES = 1 << 15
 
 
 @kernel
@@ -36,6 +40,26 @@ def part_of(rows: Rows, k: int, count: int) -> Rows:
     return rows_between(rows, blocks * k // count * BLOCK, stop)
 
 
+class _Round(NamedTuple):
+    """Parts that run at once, from `first` on: a row of `results` each, and scratch for a seat."""
+
+    first: int
+    parts: int
+    results: Floats
+    scratches: Floats
+
+
+@inline
+def pass_parts(n: int, nanoseconds: float, size: int) -> int:
+    """Return the parts of a pass over n rows that each take that long, for a total of `size`."""
+    return crew_part_count(n // BLOCK, n * nanoseconds, _VALUE_NS * size)
+
+
+def crew_space(threads: int, length: int) -> int:
+    """Return the further scratch with which a pass that takes `length` alone can use `threads`."""
+    return (threads - 1) * length + _SPARE_VALUES * (threads > 1)
+
+
 def row_pass(
     body: RowPass,
     merge: Callable[[Floats, Floats, Floats], None],
@@ -47,36 +71,60 @@ def row_pass(
     `body` is a kernel with those arguments that overwrites `total`, using `body_space(n, d, t)` of
     scratch. `merge(total, part, scratch)` is a kernel that folds a later part's result into
     `total`, with as much scratch. The jitable `nanoseconds(d, t)` is the rough cost of a row.
-    The parts depend on the shape alone. Compiled, the pass takes `space(total.size)` more scratch.
+    The parts depend on the shape alone. Compiled, the pass takes `space(total.size)` more scratch,
+    and uses as many threads of a borrowed crew as the scratch has room for.
     """
 
-    def on_threads(rows: Rows, setting: Any, total: Floats, scratch: Floats) -> None:
-        d, t = rows.X.d, rows.y.d
-        count = count_parts(rows, nanoseconds(d, t))
-        length = body_space(rows.X.n, d, t)
-        scratch = reserve(scratch, length)
+    def named(function: F) -> F:
+        # The name keys the disk cache and the linker's symbols, so each pass needs its own.
+        function.__qualname__ = f"{body.__module__}.{body.__name__}.{function.__name__}"
+        return function
+
+    @jitable
+    @named
+    def do_part(k: int, seat: int, rows: Rows, setting: Any, total: Floats, job: _Round) -> None:
+        result = carve(job.results[k], total.shape)[0] if job.first + k else total
+        body(part_of(rows, job.first + k, job.parts), setting, result, job.scratches[seat])
+
+    do_parts = shared(do_part)
+
+    @named
+    def some_parts(
+        rows: Rows, setting: Any, total: Floats, parts: tuple[int, int, int], scratch: Floats
+    ) -> None:
+        start, stop, count = parts
+        size, length = space(total.size), body_space(rows.X.n, rows.X.d, rows.y.d)
+        seats = max(1, min(crew_size(), len(scratch) // (size + space(length))))
+        slots = max(1, min(stop - start, (len(scratch) - seats * space(length)) // size))
+        results, scratch = carve(scratch, (slots if seats > 1 else 1, size))
+        scratches, _ = carve(scratch, (seats, len(scratch) // seats // LINE * LINE))
+        for first in range(start, stop, len(results)):
+            taken = min(len(results), stop - first)
+            do_parts(taken, seats, rows, setting, total, _Round(first, count, results, scratches))
+            for k in range(0 if first else 1, taken):
+                merge(total, carve(results[k], total.shape)[0], scratches[0])
+
+    run = kernel(some_parts)
+
+    def from_python(rows: Rows, setting: Any, total: Floats, scratch: Floats) -> None:
+        n, d, t = rows.X.n, rows.X.d, rows.y.d
+        count, length = pass_parts(n, nanoseconds(d, t), total.size), body_space(n, d, t)
         if count == 1:
-            return body(rows, setting, total, scratch)
+            return body(rows, setting, total, reserve(scratch, length))
+        with borrowed() as threads:
+            length = space(length) + space(total.size)
+            scratch = reserve(scratch, length + crew_space(min(threads, count), length))
+            step = threads * max(1, int(count * LONGEST_PART_NS / (n * nanoseconds(d, t))))
+            for start in range(0, count, step):
+                run(rows, setting, total, (start, min(count, start + step), count), scratch)
+        return None
 
-        def task(k: int) -> Floats:
-            part = np.empty_like(total) if k else total
-            body(part_of(rows, k, count), setting, part, new_scratch(length))
-            return part
+    @named
+    def all_parts(rows: Rows, setting: Any, total: Floats, scratch: Floats) -> None:
+        count = pass_parts(rows.X.n, nanoseconds(rows.X.d, rows.y.d), total.size)
+        if count == 1:
+            body(rows, setting, total, scratch)
+        else:
+            run(rows, setting, total, (0, count, count), scratch)
 
-        def fold(part: Floats) -> None:
-            if part is not total:
-                merge(total, part, scratch)
-
-        return fold_parts(task, fold, count)
-
-    def in_turn(rows: Rows, setting: Any, total: Floats, scratch: Floats) -> None:
-        count = count_parts(rows, nanoseconds(rows.X.d, rows.y.d))
-        part, scratch = carve(scratch, total.shape)
-        for k in range(count):
-            body(part_of(rows, k, count), setting, part if k else total, scratch)
-            if k:
-                merge(total, part, scratch)
-
-    # The name keys the disk cache and the linker's symbols, so each pass needs its own.
-    in_turn.__qualname__ = f"{body.__module__}.{body.__name__}.in_turn"
-    return in_python(on_threads)(in_turn)
+    return in_python(from_python)(all_parts)

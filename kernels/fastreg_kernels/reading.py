@@ -7,7 +7,7 @@ from numba.core import cgutils, types
 
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import COLUMNS, DTYPES, FLOAT32, FLOAT64, INT64, Matrix
-from fastreg_kernels.scratch import Floats, view
+from fastreg_kernels.scratch import Floats, stack_room, view
 from fastreg_kernels.simd import (
     DOUBLE,
     I64,
@@ -119,12 +119,6 @@ def read_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
         i += 1
 
 
-@primitive(types.int64)
-def _stack_square(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    """Return the address of room for `LANES` vectors in the caller's frame."""
-    return builder.ptrtoint(cgutils.alloca_once(builder, ir.ArrayType(VECTOR, LANES)), I64)
-
-
 @inline
 def _store_columns(square: Floats, width: int, out: Floats, j: int, i: int) -> None:
     columns = transposed(address(square), VECTOR_BYTES)
@@ -139,6 +133,7 @@ def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
 
     `out` is C-ordered, with at least d rows that are each whole vectors long.
     """
+    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     if M.d == 1 or not is_dense(M.kind, M.column_step):
         for j in range(M.d):
             read_column(M, j, start, count, out[j])
@@ -147,7 +142,7 @@ def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
     for i in range(0, count, LANES):
         last = count - 1 - i
         for j in range(0, M.d, LANES):
-            at, square = M.address + j * M.column_step, view(0.0, _stack_square(), (LANES, LANES))
+            at = M.address + j * M.column_step
             if last >= LANES - 1 and not M.order and M.kind == FLOAT64:
                 at += (M.first + start + i) * M.row_step
                 for k in range(LANES):

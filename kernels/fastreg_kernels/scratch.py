@@ -14,7 +14,7 @@ from numba.core import cgutils, types
 from numpy.typing import NDArray
 
 from fastreg_kernels.jit import in_python, inline
-from fastreg_kernels.simd import I64, LANES, address, primitive
+from fastreg_kernels.simd import DOUBLE, I64, LANES, address, primitive
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -108,6 +108,17 @@ def carve(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 def carve_integers(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     """``carve_integers(scratch, shape)``: like `carve`, for int64."""
     return _emit_carve(context, builder, sig, args)
+
+
+@primitive(types.int64)
+def stack_room(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``stack_room(count)``: the address of aligned room for float64s, until the caller returns.
+
+    Call it before any loop or branch. Room of a constant size may then become registers.
+    """
+    room = builder.alloca(DOUBLE, size=args[0])
+    room.align = 8 * LINE
+    return builder.ptrtoint(room, I64)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Threads: one pool for the kernels, and a limit on those of BLAS.
+"""Threads: how many to use, a pool for Python tasks, and a limit on those of BLAS.
 
 Work is split by its size and merged in a fixed order, so results do not depend on the number of
 threads. Numba's own threading layers are not used, since they break under `fork` or when two
@@ -12,17 +12,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
-from fastreg_kernels.jit import jitable
+from fastreg_kernels.jit import inline, jitable
 
-T = TypeVar("T")
-
-# Waking a thread costs tens of microseconds, so less work than this stays in one part.
-_LEAST_SPLIT_NS = 240_000.0
+# Handing a Python task to another thread costs tens of microseconds, and a kernel's part under one.
+_PYTHON_PART_NS, _CREW_PART_NS = 12_000.0, 600.0
+# Two parts are worth making if the work is this many times what one more part costs.
+_WORTH = 20.0
 # Python hears Ctrl-C only between parts.
-_LONGEST_PART_NS = 100e6
+LONGEST_PART_NS = 100e6
 
 
 class _Process:
@@ -90,34 +90,50 @@ def this_thread_only() -> Iterator[None]:
 
 
 @jitable
-def part_count(items: int, nanoseconds: float) -> int:
-    """Return into how many parts to split work of about that duration: more as its square root."""
+def _split(items: int, nanoseconds: float, overhead: float) -> int:
     count = 1
     while 2 * count <= items and (
-        nanoseconds >= count * count * _LEAST_SPLIT_NS or nanoseconds > count * _LONGEST_PART_NS
+        nanoseconds >= count * count * _WORTH * overhead or nanoseconds > count * LONGEST_PART_NS
     ):
         count *= 2
     return count
+
+
+@inline
+def part_count(items: int, nanoseconds: float) -> int:
+    """Return into how many Python tasks to split work of that duration: more as its square root."""
+    return _split(items, nanoseconds, _PYTHON_PART_NS)
+
+
+@inline
+def crew_part_count(items: int, nanoseconds: float, overhead: float) -> int:
+    """Like `part_count`, for the parts of a shared loop that each add `overhead` nanoseconds."""
+    return _split(items, nanoseconds, _CREW_PART_NS + overhead)
 
 
 def run_parts(task: Callable[[int], object], count: int, threads: int = 0) -> None:
     """Call task(0), …, task(count − 1), in that order of starting, on this thread and the pool.
 
     No task is still running when this returns or raises. `threads` defaults to `thread_count()`.
+    If the tasks fill the threads, each keeps its own work to itself.
     """
-    parts = deque(range(count))
+    if count == 1:
+        task(0)
+        return
+    parts, threads = deque(range(count)), threads or thread_count()
 
     def work() -> None:
         try:
-            while (part := _take(parts)) is not None:
-                task(part)
+            with this_thread_only() if count >= threads else nullcontext():
+                while (part := _take(parts)) is not None:
+                    task(part)
         finally:
             parts.clear()  # After a failure or Ctrl-C, the other threads take no more parts.
 
     futures = []
     try:
         with suppress(RuntimeError):  # No thread may start at shutdown; this one then does it all.
-            for _ in range(min(count, threads or thread_count()) - 1 if count > 1 else 0):
+            for _ in range(min(count, threads) - 1):
                 futures.append(_process.pool.submit(work))
         work()
     finally:
@@ -132,36 +148,6 @@ def _take(parts: deque[int]) -> int | None:
         return parts.popleft()
     except IndexError:
         return None
-
-
-def fold_parts(task: Callable[[int], T], merge: Callable[[T], object], count: int) -> None:
-    """Call merge(task(0)), merge(task(1)), … in order, with the tasks on threads.
-
-    At most one result more than the threads is held at a time.
-    """
-    ready: dict[int, T] = {}
-    threads = thread_count()
-    merged, window, turn = 0, threads + 1, threading.Condition()
-
-    def step(part: int) -> None:
-        nonlocal merged, window
-        try:
-            if part >= merged + window:
-                with turn:
-                    turn.wait_for(lambda: part < merged + window)
-            ready[part] = task(part)
-            with turn:
-                while merged in ready:
-                    merge(ready.pop(merged))
-                    merged += 1
-                turn.notify_all()
-        except BaseException:
-            with turn:
-                window = count  # This part will never be merged, so nobody may wait for it.
-                turn.notify_all()
-            raise
-
-    run_parts(step, count, threads)
 
 
 @functools.cache

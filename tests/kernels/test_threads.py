@@ -6,17 +6,6 @@ import pytest
 from fastreg_kernels import threads
 
 
-def test_parts_merge_in_order_however_they_finish():
-    merged = []
-
-    def task(part):
-        time.sleep(0.01 * (part % 3 == 0))
-        return part
-
-    threads.fold_parts(task, merged.append, 16)
-    assert merged == list(range(16))
-
-
 @pytest.mark.parametrize("failing", [0, 1, 9])
 def test_a_failed_part_raises_and_leaves_nothing_running(failing):
     running = set()
@@ -29,7 +18,7 @@ def test_a_failed_part_raises_and_leaves_nothing_running(failing):
         running.remove(part)
 
     with pytest.raises(KeyError):
-        threads.fold_parts(task, lambda _: None, 64)
+        threads.run_parts(task, 64)
     assert not running
 
 

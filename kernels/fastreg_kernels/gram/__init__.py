@@ -20,7 +20,7 @@ from fastreg_kernels.gram.panel import add_by_panels, panel_space
 from fastreg_kernels.gram.streaming import add_by_rows
 from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.passes import add, row_pass
+from fastreg_kernels.passes import add, pass_parts, row_pass
 from fastreg_kernels.reading import is_dense
 from fastreg_kernels.scratch import Floats, fill, space
 
@@ -34,6 +34,7 @@ __all__ = [
     "column_sums",
     "gram",
     "gram_nanoseconds",
+    "gram_parts",
     "gram_space",
     "pitch",
     "read_root_weights",
@@ -63,6 +64,12 @@ def _part_space(n: int, d: int, t: int) -> int:
 def gram_nanoseconds(d: int, t: int) -> float:
     """Return the rough cost of one row."""
     return 1.2 + (d + t) * (0.23 + 0.007 * d)
+
+
+def gram_parts(n: int, d: int, t: int) -> int:
+    """Return into how many parts the routine splits n rows."""
+    height, width = sums_shape(d, d + t)
+    return pass_parts(n, gram_nanoseconds(d, t), height * width)
 
 
 gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)

@@ -17,10 +17,11 @@ from fastreg_kernels.lad.driver import (
 from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
 from fastreg_kernels.lad.levels import solve_space
 from fastreg_kernels.lad.problem import EXCHANGES, ROUNDS, Problem, carve_record, record_space
-from fastreg_kernels.matrix import ANY_ARRAY, ROWS, Rows, matrix_of_kind
+from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import HEAD, measure_in_units, use_plain_units
 from fastreg_kernels.scratch import LINE, Floats, Integers, carve, misalignment
 from fastreg_kernels.status import Status
+from fastreg_kernels.unboxing import ANY_ROWS
 
 Setting = tuple[float, bool, int]
 """The fields of a `Problem`, which Numba takes from Python sooner as a plain tuple."""
@@ -50,7 +51,8 @@ def _iterations(status: Status, record: Integers) -> int:
 
 
 @kernel
-def _fit_small(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> int:
+def _fit_small(given: Rows, setting: Setting, coef: Floats, scratch: Floats) -> int:
+    rows = Rows(*given)
     ready, moments, record, scratch = _start(rows, setting[1], coef, scratch)
     if not ready:
         return 0
@@ -61,7 +63,8 @@ def _fit_small(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> i
 
 
 @kernel
-def _fit_medium(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> int:
+def _fit_medium(given: Rows, setting: Setting, coef: Floats, scratch: Floats) -> int:
+    rows = Rows(*given)
     ready, moments, record, scratch = _start(rows, setting[1], coef, scratch)
     if not ready:
         return 0
@@ -74,28 +77,10 @@ def quick_space(n: int, d: int, t: int, small: bool) -> int:
     return LINE + record_space(t, d) + starting_space(n, d, t) + targets_space(d) + solving
 
 
-@kernel
-def _fit_small_arrays(
-    X: Floats,
-    y: Floats,
-    w: Floats,
-    kinds: tuple[int, int, int],
-    setting: Setting,
-    coef: Floats,
-    scratch: Floats,
-) -> int:
-    rows = Rows(
-        matrix_of_kind(X, kinds[0]), matrix_of_kind(y, kinds[1]), matrix_of_kind(w, kinds[2])
-    )
-    return _fit_small(rows, setting, coef, scratch)
-
-
 _REST = (
     types.Tuple((types.float64, types.boolean, types.int64)),
     types.float64[:, ::1],
     types.float64[::1],
 )
-medium = entry(_fit_medium, ROWS, *_REST)
-small = entry(_fit_small, ROWS, *_REST)
-small_of_arrays = entry(_fit_small_arrays, *[ANY_ARRAY] * 3, types.UniTuple(types.int64, 3), *_REST)
-"""Takes 2-D X, y and w and their kinds in place of rows."""
+medium = entry(_fit_medium, ANY_ROWS, *_REST)
+small = entry(_fit_small, ANY_ROWS, *_REST)

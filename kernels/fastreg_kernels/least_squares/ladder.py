@@ -154,16 +154,24 @@ def conclude(moments: Floats, rank: int, coef: Floats) -> Status:
 
 
 @driver
-def fit(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> Outcome:
-    """Fit one or more rows. `moments`, of `moments_shape`, receives theirs."""
-    status = measure(rows, problem.intercept, problem.alpha, moments, scratch)
-    if status != Status.OK:
-        return Outcome(status, 0, False)
+def fit_measured(
+    rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
+) -> Outcome:
+    """Fit rows whose moments, of `moments_shape`, are known."""
     if len(moments) == HEAD:
         rank, suffice = _fit_wide(rows, problem, moments, coef, scratch), False
     else:
         rank, suffice = _fit_tall(rows, problem, moments, coef, scratch)
     return Outcome(conclude(moments, rank, coef), rank, suffice)
+
+
+@driver
+def fit(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> Outcome:
+    """Fit one or more rows. `moments`, of `moments_shape`, receives theirs."""
+    status = measure(rows, problem.intercept, problem.alpha, moments, scratch)
+    if status != Status.OK:
+        return Outcome(status, 0, False)
+    return fit_measured(rows, problem, moments, coef, scratch)
 
 
 @jitable

@@ -1,4 +1,4 @@
-"""Fits in a single compiled call, for problems too small to pay for a driver in Python."""
+"""Fits in a single compiled call, for problems too brief to pay for a driver in Python."""
 
 from numba.core import types
 
@@ -6,23 +6,26 @@ from fastreg_kernels.jit import entry, jitable, kernel
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
 from fastreg_kernels.least_squares.problem import Problem
-from fastreg_kernels.matrix import ANY_ARRAY, ROWS, Rows, matrix_of_kind
+from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import measure_in_units, measure_space, use_plain_units
 from fastreg_kernels.scratch import LINE, Floats, carve, misalignment
 from fastreg_kernels.triangular import factor_shape, factor_space
+from fastreg_kernels.unboxing import ANY_ROWS
+
+UNMEASURED, MEASURED, SOLVED = range(3)
+"""How far the first rung came: the moments hold from the second on, and coef in the third."""
 
 
 @kernel
-def first_rung(
-    rows: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats, scratch: Floats
-) -> bool:
-    """Fill moments and coef, and return whether they keep the promise. If not, climb the ladder."""
-    scratch = scratch[misalignment(scratch) :]
+def _first_rung(
+    given: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats, scratch: Floats
+) -> int:
+    rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     use_plain_units(moments)
     if not measure_in_units(rows, intercept, alpha, moments, scratch):
-        return False
+        return UNMEASURED
     R, scratch = carve(scratch, factor_shape(rows.X.d, rows.y.d))
-    return solve_by_cholesky(moments, alpha, R, coef, scratch).accurate
+    return SOLVED if solve_by_cholesky(moments, alpha, R, coef, scratch).accurate else MEASURED
 
 
 @jitable
@@ -31,44 +34,17 @@ def first_rung_space(n: int, d: int, t: int) -> int:
 
 
 @kernel
-def _first_rung_of_arrays(
-    X: Floats,
-    y: Floats,
-    w: Floats,
-    kinds: tuple[int, int, int],
-    alpha: float,
-    intercept: bool,
-    moments: Floats,
-    coef: Floats,
-    scratch: Floats,
-) -> bool:
-    rows = Rows(
-        matrix_of_kind(X, kinds[0]), matrix_of_kind(y, kinds[1]), matrix_of_kind(w, kinds[2])
-    )
-    return first_rung(rows, alpha, intercept, moments, coef, scratch)
-
-
-@kernel
-def all_rungs(
-    rows: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats, scratch: Floats
+def _all_rungs(
+    given: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats, scratch: Floats
 ) -> tuple[int, int, bool]:
-    """Return the fields of `ladder.fit`'s outcome, with `LINE` more scratch than that needs."""
     status, rank, resumable = ladder.fit(
-        rows, Problem(alpha, intercept), moments, coef, scratch[misalignment(scratch) :]
+        Rows(*given), Problem(alpha, intercept), moments, coef, scratch[misalignment(scratch) :]
     )
     return status.value, rank, resumable
 
 
-_REST = (
-    types.float64,
-    types.boolean,
-    types.float64[:, ::1],
-    types.float64[:, ::1],
-    types.float64[::1],
-)
-all_rungs_entry = entry(all_rungs, ROWS, *_REST)
-first_rung_of_rows = entry(first_rung, ROWS, *_REST)
-first_rung_of_arrays = entry(
-    _first_rung_of_arrays, *[ANY_ARRAY] * 3, types.UniTuple(types.int64, 3), *_REST
-)
-"""Takes 2-D X, y and w and their kinds in place of rows, which take longer to make than to fit."""
+_TABLE = types.float64[:, ::1]
+_ARGUMENTS = ANY_ROWS, types.float64, types.boolean, _TABLE, _TABLE, types.float64[::1]
+first_rung = entry(_first_rung, *_ARGUMENTS)
+all_rungs = entry(_all_rungs, *_ARGUMENTS)
+"""Returns the fields of `ladder.fit`'s outcome, with `LINE` more scratch than that needs."""
