@@ -145,6 +145,18 @@ def test_all_components_keep_the_digits_of_qr_against_exact_arithmetic(rng, cond
     assert_close(fr.PLSRegression(8).fit(X, y).coef_, exact[1:], max(1e-10, 1e-15 * condition))
 
 
+@pytest.mark.parametrize(("n", "d"), [(40, 5), (6, 9)])
+@pytest.mark.parametrize("scale", [True, False])
+def test_a_close_fit_goes_on_to_the_weak_directions_that_hold_its_residual(rng, n, d, scale):
+    X = rng.standard_normal((n, 2)) @ rng.standard_normal((2, d))
+    X += 3e-8 * rng.standard_normal((n, d))
+    y = X @ rng.standard_normal(d)
+    model = fr.PLSRegression(5, scale=scale).fit(X, y)
+    assert model.n_components_ == 5
+    assert_close(model.coef_, pls(X, y, 5, scale).coef_, 1e-6)
+    assert_close(model.predict(X), y, 1e-13)
+
+
 def test_a_constant_column_gets_no_slope(rng):
     X = np.c_[rng.standard_normal(49), np.full(49, 0.1)]
     model = fr.PLSRegression().fit(X, 1 + 2 * X[:, 0])

@@ -30,6 +30,8 @@ _HOPELESS_AMPLIFICATION = 1e13
 _LEAST_SQUARES = 1e-280
 # What deflation leaves of a target that is fitted exactly, as a share of its norm.
 _TARGET_ROUNDING = 8 * EPSILON
+# With more of its squares left than this, a target's covariance cannot hide in rounding.
+_SMALL_RESIDUAL = 1e-4
 
 
 class Calibration(NamedTuple):
@@ -142,8 +144,12 @@ def propose(calibration: Calibration, a: int, work: Work) -> bool:
     left = False
     for k in range(t):
         _orthogonalise(S[k], components[:a])
-        last = abs(components[a - 1, 3 * d + k]) * components[a - 1, -1] if a else work.norms[d + k]
-        left |= _exceeds(S[k], FLOAT64_ROUNDING * last, work.norms)
+        size = abs(components[a - 1, 3 * d + k]) * components[a - 1, -1] if a else work.norms[d + k]
+        # A small residual in a weak direction has a covariance that is smaller still.
+        unexplained = math.sqrt(inner(work.Y[k], work.Y[k]))
+        if unexplained > FLOAT64_ROUNDING * work.norms[d + k]:
+            size = min(size, unexplained)
+        left |= _exceeds(S[k], FLOAT64_ROUNDING * size, work.norms)
     squares = inner(flat(S), flat(S))
     if not (left and squares > _LEAST_SQUARES):
         return False
@@ -154,11 +160,24 @@ def propose(calibration: Calibration, a: int, work: Work) -> bool:
     set_multiple(w, 1.0 / w[largest_at(w)], w)  # scikit-learn's sign
     set_multiple(w, 1.0 / math.sqrt(inner(w, w)), w)
     copy(r, w)
-    for j in range(a):
+    # With one target only the last term is more than rounding, and scores will see to the rest.
+    for j in range(max(a - 1, 0) if t == 1 and work.T.shape[1] else 0, a):
         _, earlier_r, earlier_p, _ = parts(components[j], d)
         add_multiple(r, -inner(r, earlier_p), earlier_r)
     set_product(work.r, r, calibration.units)
     return True
+
+
+@jitable
+def nearly_fitted(components: Floats, norms: Floats) -> bool:
+    """Tell whether the components leave almost nothing of some target; these are their norms."""
+    for k in range(len(norms)):
+        explained = 0.0
+        for a in range(len(components)):
+            explained += (components[a, k - len(norms) - 1] * components[a, -1]) ** 2
+        if explained > (1.0 - _SMALL_RESIDUAL) * norms[k] ** 2:
+            return True
+    return False
 
 
 @jitable

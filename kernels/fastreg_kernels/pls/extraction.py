@@ -11,6 +11,7 @@ from fastreg_kernels.pls.components import (
     Work,
     accept,
     carve_work,
+    nearly_fitted,
     propose,
     standardise,
     work_space,
@@ -71,8 +72,10 @@ def from_products(calibration: Calibration, scale: bool, scratch: Floats) -> Ext
             work.S[k, j] = moments[HEAD + j, d + k] * units[j] * units[d + k]
     accurate = True
     for a in range(len(components)):
-        if not propose(calibration, a, work):
-            return Extraction(a, accurate, 0.0)
+        if not propose(calibration, a, work):  # Only the residuals can tell if a close fit is done.
+            return Extraction(
+                a, accurate and not nearly_fitted(components[:a], work.norms[d:]), 0.0
+            )
         _multiply_symmetric(moments[HEAD:], work.r, work.v[0])
         signal, sure = accept(calibration, a, work)
         accurate &= sure
@@ -112,14 +115,13 @@ def _from_design(Z: Design, calibration: Calibration, work: Work) -> int:
     norms, strongest, squares = calibration.components[:, -1], 0.0, 0.0
     _form_covariances(Z, calibration.units, work)
     for a in range(len(norms)):
-        if not propose(calibration, a, work):
-            return a
-        before, squares = squares, _squares(work.S)
+        found = propose(calibration, a, work)
+        before, squares = squares, _squares(work.S) if found else 0.0
         if a and (squares < _SUDDEN_FALL**2 * before or norms[a - 1] < _WEAKENING * strongest):
             _form_covariances(Z, calibration.units, work)
-            strongest = 0.0
-            if not propose(calibration, a, work):
-                return a
+            found, strongest = propose(calibration, a, work), 0.0
+        if not found:
+            return a
         sweep(Z, work.r, work.T[a : a + 1], work.v)
         if not accept(calibration, a, work)[0]:
             return a

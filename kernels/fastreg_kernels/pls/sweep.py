@@ -1,6 +1,6 @@
 """The fused pass of a component, t = Z r and Zᵀt in one read, where Z is the centred rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,19 +8,16 @@ from fastreg_kernels.jit import in_python, inline, kernel
 from fastreg_kernels.matrix import FLOAT64, Matrix, columns_between
 from fastreg_kernels.reading import BLOCK, is_dense, read_block, read_vector, stored_row
 from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
-from fastreg_kernels.simd import LANES, address, fma, load, prefetch, splat, store, total
+from fastreg_kernels.simd import LANES, Vector, address, fma, load, splat, store, total
 from fastreg_kernels.threads import part_count, run_parts, thread_count
 from fastreg_kernels.tile import transposed
 
 # Rows that share each load of r, and stay in cache between the two products.
-_GROUP = 4
+_GROUP = 8
+_NOWHERE, _NO_SHARES = (0,) * _GROUP, (0.0,) * _GROUP
 _VALUE_NANOSECONDS = 0.22
 _MOST_PARTS = 16
-# The processor's own prefetching falls behind on this many streams.
-_AHEAD_BYTES = 2048
 COPY_SPACE = LANES * BLOCK
-
-Group = tuple[int, int, int, int]
 
 
 class Design(NamedTuple):
@@ -37,68 +34,95 @@ def row_address(X: Matrix, i: int) -> int:
 
 
 @inline
-def _group(Z: Design, i: int, start: int, stop: int) -> Group:
-    """Return the addresses of rows i …; the nearest from start to stop stands in for any other."""
-    a = b = c = d = 0
-    for k in range(i, i + _GROUP):
-        a, b, c, d = b, c, d, row_address(Z.X, max(start, min(k, stop - 1)))
-    return a, b, c, d
+def _pushed(values: tuple, last: Any) -> tuple:
+    """Drop a tuple's first value and append one. Unlike an array, a tuple stays in registers."""
+    return (*values[1:], last)
 
 
 @inline
-def _shares(Z: Design, i: int, start: int, stop: int, u: Floats) -> tuple[float, ...]:
-    a = b = c = d = 0.0
-    for k in range(i, i + _GROUP):
-        a, b, c, d = b, c, d, u[k] * Z.roots[k] if start <= k < stop else 0.0
-    return a, b, c, d
-
-
-@inline
-def _columns(
-    Z: Design, kind: int, j: int, count: int, step: tuple, r: Floats, sums: tuple, out: Floats
-) -> tuple:
-    """For `count` columns, add the new rows times r to `sums`, and the old rows' shares to out."""
-    (new, old, shares), (a, b, c, d), at = step, sums, j * Z.X.column_step
-    means, rotation, gathered = load(Z.means, j, count), load(r, j, count), load(out, j, count)
+def _group(X: Matrix, i: int, stop: int) -> tuple[int, ...]:
+    """Return the addresses of rows i …; the last before `stop` stands in for any beyond it."""
+    rows = _NOWHERE
     for k in range(_GROUP):
-        prefetch(new[k] + at + _AHEAD_BYTES)
-        a, b, c, d = b, c, d, fma(read_vector(new[k] + at, kind, count) - means, rotation, a)
-        gathered = fma(read_vector(old[k] + at, kind, count) - means, shares[k], gathered)
-    store(out, j, gathered, count)
-    return a, b, c, d
+        rows = _pushed(rows, row_address(X, min(i + k, stop - 1)))
+    return rows
 
 
 @inline
-def _step(Z: Design, kind: int, step: tuple, r: Floats, out: Floats) -> tuple[float, ...]:
-    """Score one group of rows while gathering another, so that memory is never idle."""
+def _centred(means: Vector, at: int, kind: int, count: int) -> Vector:
+    return -(means - read_vector(at, kind, count))  # In this order, the load is part of the step.
+
+
+@inline
+def _add_scores(
+    Z: Design, kind: int, rows: tuple, j: int, count: int, r: Floats, sums: tuple
+) -> tuple:
+    means, rotation = load(Z.means, j, count), load(r, j, count)
+    for k in range(_GROUP):
+        z = _centred(means, rows[k] + j * Z.X.column_step, kind, count)
+        sums = _pushed(sums, fma(z, rotation, sums[0]))
+    return sums
+
+
+@inline
+def _score(Z: Design, kind: int, rows: tuple, r: Floats, roots: Floats, u: Floats) -> None:
+    """u = Z r for a group's rows, or the first len(u) of them."""
     zero, whole = splat(0.0), Z.X.d // LANES * LANES
-    sums = zero, zero, zero, zero
+    sums = zero, zero, zero, zero, zero, zero, zero, zero
     for j in range(0, whole, LANES):
-        sums = _columns(Z, kind, j, LANES, step, r, sums, out)
-    sums = _columns(Z, kind, whole, Z.X.d - whole, step, r, sums, out)
-    return total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3])
+        sums = _add_scores(Z, kind, rows, j, LANES, r, sums)
+    sums = _add_scores(Z, kind, rows, whole, Z.X.d - whole, r, sums)
+    for k in range(_GROUP):
+        if k < len(u):  # A row of zero weight may be wild enough to overflow.
+            u[k] = total(sums[k]) * roots[k] if roots[k] else 0.0
+
+
+@inline
+def _add_shares(
+    Z: Design, kind: int, rows: tuple, j: int, count: int, shares: tuple, out: Floats
+) -> None:
+    means, sums = load(Z.means, j, count), load(out, j, count)
+    for k in range(_GROUP):
+        z = _centred(means, rows[k] + j * Z.X.column_step, kind, count)
+        sums = fma(z, shares[k], sums)
+    store(out, j, sums, count)
+
+
+@inline
+def _gather(Z: Design, kind: int, rows: tuple, roots: Floats, u: Floats, out: Floats) -> None:
+    """out += u Z for those rows. It runs backwards, to start with what `_score` left in cache."""
+    shares, whole = _NO_SHARES, Z.X.d // LANES * LANES
+    for k in range(_GROUP):
+        shares = _pushed(shares, u[k] * roots[k] if k < len(u) else 0.0)
+    _add_shares(Z, kind, rows, whole, Z.X.d - whole, shares, out)
+    for j in range(whole - LANES, -1, -LANES):
+        _add_shares(Z, kind, rows, j, LANES, shares, out)
+
+
+@inline
+def _sweep_rows(
+    Z: Design, kind: int, start: int, stop: int, r: Floats, U: Floats, out: Floats
+) -> None:
+    for i in range(start, stop, _GROUP):
+        rows, roots, end = _group(Z.X, i, stop), Z.roots[i:], min(i + _GROUP, stop)
+        if len(r):
+            _score(Z, kind, rows, r, roots, U[0, i:end])
+        for k in range(len(U)):
+            _gather(Z, kind, rows, roots, U[k, i:end], out[k])
 
 
 @kernel
 def _sweep_part(Z: Design, start: int, stop: int, r: Floats, U: Floats, out: Floats) -> None:
     fill(out, 0.0)
-    lag = _GROUP if len(r) else 0
-    rotation = r if lag else Z.means  # Without r, any vector serves: the scores are not kept.
-    for i in range(start, stop + lag, _GROUP):
-        new, old = _group(Z, i, start, stop), _group(Z, i - lag, start, stop)
-        for k in range(len(U)):
-            step = new, old, _shares(Z, i - lag, start, stop, U[k])
-            if Z.X.kind == FLOAT64:  # A constant kind takes the choice out of the loop.
-                scores = _step(Z, FLOAT64, step, rotation, out[k])
-            else:
-                scores = _step(Z, Z.X.kind, step, rotation, out[k])
-            for row in range(i, min(i + lag, stop)):
-                U[k, row] = scores[row - i] * Z.roots[row] if Z.roots[row] else 0.0
+    if Z.X.kind == FLOAT64:  # A constant kind takes the choice out of the loops.
+        _sweep_rows(Z, FLOAT64, start, stop, r, U, out)
+    else:
+        _sweep_rows(Z, Z.X.kind, start, stop, r, U, out)
 
 
 def sweep_parts(n: int, d: int) -> int:
     """Return into how many parts to cut the rows: few, since each has a sum of its own."""
-    return min(part_count(n // (2 * _GROUP), n * d * _VALUE_NANOSECONDS), _MOST_PARTS)
+    return min(part_count(n // _GROUP, n * d * _VALUE_NANOSECONDS), _MOST_PARTS)
 
 
 def _bounds(X: Matrix) -> list[int]:
