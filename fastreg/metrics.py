@@ -6,6 +6,7 @@ each target's figure, or with ``per_target=True`` an array of them. NaN, infinit
 and mismatched shapes raise `ValueError`.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,27 +18,52 @@ from fastreg_kernels.scratch import Floats
 
 __all__ = ["adjusted_r2", "cohens_d", "mae", "mse", "r2", "rmse", "squared_error_std"]
 
+# Values within this power of two of 1 keep their fourth powers in range, and need no unit.
+_MODERATE_EXPONENT = 64
+# Terms are made for this many rows at a time, so that they stay in the cache.
+_BLOCK_ROWS = 1 << 15
 
-class _Sample(NamedTuple):
+
+class Scaled(NamedTuple):
     """The rows of positive weight, each target in a unit that keeps its powers in range."""
 
     values: Floats
-    """(targets, rows), at most 2 in size."""
+    """(targets, rows), of a moderate size."""
     unit: Floats
     weights: Floats | None
 
-    def mean(self, terms: Floats) -> Floats:
-        return np.average(terms, axis=1, weights=self.weights)
+    def mean(self, terms: Floats, of: Callable[[Floats], Floats] = np.asarray) -> Floats:
+        """Return each target's weighted mean of a function of the terms."""
+        w, n = self.weights, terms.shape[1]
+        parts = [slice(start, start + _BLOCK_ROWS) for start in range(0, n, _BLOCK_ROWS)]
+        sums = [(of(terms[:, p]) if w is None else of(terms[:, p]) * w[p]).sum(1) for p in parts]
+        return np.sum(sums, axis=0) / (n if w is None else w.sum())
 
     def in_squared_units(self, figures: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return figures * self.unit * self.unit
 
+    def mean_size(self) -> Floats:
+        return self.mean(self.values, np.abs) * self.unit
+
+    def mean_square(self) -> Floats:
+        return self.mean(self.values, np.square)
+
+    def share_of(self, target: "Scaled", rounding: Floats | float = 0.0) -> Floats:
+        """Return 1 − R², if these are the target's errors.
+
+        For a constant target that is 1, or 0 if their root mean square is within `rounding`.
+        """
+        error, variance = self.mean_square(), target.variance(target.values)
+        with np.errstate(all="ignore"):
+            share = np.where(error > 0, error / variance * (self.unit / target.unit) ** 2, 0.0)
+            return np.where(variance > 0, share, np.sqrt(error) > rounding / self.unit)
+
     def variance(self, terms: Floats) -> Floats:
         """Return the mean squared deviation, which is exactly zero for a constant."""
-        heaviest = 0 if self.weights is None else self.weights.argmax()
-        shifted = terms - terms[:, heaviest, None]
-        return self.mean((shifted - self.mean(shifted)[:, None]) ** 2)
+        origin = terms[:, 0 if self.weights is None else self.weights.argmax(), None]
+        offset = self.mean(terms, lambda block: block - origin)[:, None]
+        return self.mean(terms, lambda block: (block - origin - offset) ** 2)
 
     def spread(self, terms: Floats) -> Floats:
         """Return the standard deviation with Bessel's correction for the count of rows."""
@@ -45,9 +71,12 @@ class _Sample(NamedTuple):
         return np.sqrt(self.variance(terms) * (n / (n - 1) if n > 1 else np.nan))
 
 
-def _sample(values: Floats, weights: Floats | None) -> _Sample:
-    unit = np.ldexp(0.5, np.frexp(np.maximum(values.max(axis=1), -values.min(axis=1)))[1])
-    return _Sample(values / unit[:, None], unit, weights)
+def scaled(values: Floats, weights: Floats | None) -> Scaled:
+    exponent = np.frexp(np.maximum(values.max(axis=1), -values.min(axis=1)))[1]
+    if (np.abs(exponent) < _MODERATE_EXPONENT).all():
+        return Scaled(values, np.ones(len(values)), weights)
+    unit = np.ldexp(0.5, exponent)
+    return Scaled(values / unit[:, None], unit, weights)
 
 
 def _read(sample_weight: Any, **arguments: Any) -> tuple[list[Floats], Floats | None]:
@@ -84,9 +113,9 @@ def _read(sample_weight: Any, **arguments: Any) -> tuple[list[Floats], Floats | 
     return [array[:, kept] for array in arrays], weights[kept] / np.float64(weights.max())
 
 
-def _errors(y: Any, prediction: Any, sample_weight: Any) -> _Sample:
+def _errors(y: Any, prediction: Any, sample_weight: Any) -> Scaled:
     (actual, predicted), weights = _read(sample_weight, y=y, prediction=prediction)
-    return _sample(actual - predicted, weights)
+    return scaled(actual - predicted, weights)
 
 
 def _result(figures: Floats, per_target: bool) -> Any:
@@ -102,7 +131,7 @@ def mse(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool 
     3.0
     """
     r = _errors(y, prediction, sample_weight)
-    return _result(r.in_squared_units(r.mean(r.values**2)), per_target)
+    return _result(r.in_squared_units(r.mean_square()), per_target)
 
 
 def rmse(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
@@ -114,7 +143,7 @@ def rmse(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool
     5.0
     """
     r = _errors(y, prediction, sample_weight)
-    return _result(np.sqrt(r.mean(r.values**2)) * r.unit, per_target)
+    return _result(np.sqrt(r.mean_square()) * r.unit, per_target)
 
 
 def mae(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
@@ -125,18 +154,13 @@ def mae(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool 
     >>> mae([1, 2, 3], [1, 2, 6])
     1.0
     """
-    r = _errors(y, prediction, sample_weight)
-    return _result(r.mean(np.abs(r.values)) * r.unit, per_target)
+    return _result(_errors(y, prediction, sample_weight).mean_size(), per_target)
 
 
 def _unexplained(y: Any, prediction: Any, sample_weight: Any) -> tuple[Floats, int]:
     """Return 1 − R² for each target, and the count of rows."""
     (actual, predicted), weights = _read(sample_weight, y=y, prediction=prediction)
-    r, target = _sample(actual - predicted, weights), _sample(actual, weights)
-    error, variance = r.mean(r.values**2), target.variance(target.values)
-    with np.errstate(all="ignore"):
-        share = np.where(variance > 0, error / variance * (r.unit / target.unit) ** 2, 1.0)
-    return np.where(error > 0, share, 0.0), actual.shape[1]
+    return scaled(actual - predicted, weights).share_of(scaled(actual, weights)), actual.shape[1]
 
 
 def r2(y: Any, prediction: Any, sample_weight: Any = None, *, per_target: bool = False) -> Any:
@@ -203,7 +227,7 @@ def cohens_d(a: Any, b: Any, sample_weight: Any = None, *, per_target: bool = Fa
     0.5
     """
     (first, second), weights = _read(sample_weight, a=a, b=b)
-    both = _sample(np.hstack([first, second]), weights)
+    both = scaled(np.hstack([first, second]), weights)
     first, second = np.hsplit(both.values, 2)
     gap = both.mean(first - second)
     pooled = np.sqrt((both.spread(first) ** 2 + both.spread(second) ** 2) / 2)

@@ -1,7 +1,7 @@
 """The design matrix in orthonormal coordinates, from which every standard error follows."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -26,7 +26,7 @@ _MOST_INFLATION = 1e4
 _SPAN_MARGIN = 4.0
 # The unit of a column of zeros, so small that any other value lies outside the span.
 _TINY = 1e-150
-_BLOCK_VALUES = 1 << 15
+_BLOCK_VALUES, _UNTHREADED_COLUMNS = 1 << 15, 64
 
 
 @lru_cache(maxsize=64)
@@ -104,11 +104,17 @@ class Design:
         Z[:, 0] = self.root[0, 0]
         return Z
 
+    def steady_blas(self) -> AbstractContextManager[None]:
+        """Hold BLAS to one thread, unless the sample is too small for it to use more."""
+        width = len(self.root)
+        small = self.sample.n * width <= _BLOCK_VALUES and width <= _UNTHREADED_COLUMNS
+        return nullcontext() if small else one_blas_thread()
+
     def blocks(self, least: int = 1) -> Iterator[tuple[slice, Floats]]:
         """Yield Z for the rows of positive weight, `least` or more at a time, with their places."""
         sample = self.sample
         step = max(least, BLOCK, _BLOCK_VALUES // len(self.root))
-        with one_blas_thread() if sample.n * len(self.root) > _BLOCK_VALUES else nullcontext():
+        with self.steady_blas():
             for start in range(0, sample.n, step):
                 part = slice(start, start + step)
                 Z = self.coordinates(

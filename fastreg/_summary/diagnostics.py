@@ -10,9 +10,8 @@ from fastreg._document import Document, Printable, number, p_value, plain
 from fastreg._least_squares import LinearRegression
 from fastreg._summary.covariance import FULL_LEVERAGE
 from fastreg._summary.design import Design
-from fastreg._summary.sample import coefficients, norms
+from fastreg._summary.sample import norms
 from fastreg_kernels.scratch import Floats
-from fastreg_kernels.threads import one_blas_thread
 
 # With four tests, clean data then raises a false alarm about once in 25 fits.
 _ALARM = 0.01
@@ -38,24 +37,33 @@ def _check(test: str, statistic: float, p: float, fine: str, fault: str) -> Chec
     return Check(test, float(statistic), float(p), bool(p < _ALARM), fault if p < _ALARM else fine)
 
 
-def _linearity(design: Design, fitted: Floats, e: Floats) -> Check:
-    """Ramsey's RESET: the F test of adding the squares and cubes of the fitted values to X."""
-    sample, statistic, p = design.sample, math.nan, math.nan
+def _fitted_powers(design: Design, target: int) -> Floats:
+    """Return √w times the squares and cubes of the fitted values, shifted and scaled."""
+    sample = design.sample
+    fitted = (sample.y[target] - sample.residuals[target])[sample.kept]
     shifted = fitted - fitted.mean() * design.intercept
-    if e.any() and design.rank and (size := np.abs(shifted).max()):
-        columns, f = np.zeros((3, sample.X.shape[0])), shifted / size
-        columns[:, sample.kept] = f * f, f * f * f, e / sample.roots
-        fit = LinearRegression(fit_intercept=design.intercept)
-        fit.fit(sample.X, columns.T, sample.weights)
-        left = sample.weigh(sample.residuals_of(columns, coefficients(fit)))
-        powers = left[:2] / norms(sample.weigh(columns[:2]))[:, None]
+    f = shifted / (np.abs(shifted).max() or 1.0)
+    return np.array([f * f, f * f * f]) * sample.roots
+
+
+def _linearity(design: Design, weighted: Floats, effects: Floats) -> Check:
+    """Ramsey's RESET: the F test of adding the squares and cubes of the fitted values to X.
+
+    `weighted` holds those two and the errors, and `effects` their products with Z.
+    """
+    sample, statistic, p = design.sample, math.nan, math.nan
+    if design.rank and weighted.any(axis=1).all():
+        columns = np.zeros((3, sample.X.shape[0]))
+        columns[:, sample.kept] = weighted / sample.roots
+        left = sample.weigh(sample.residuals_of(columns, effects @ design.root.T))
+        powers = left[:2] / norms(weighted[:2])[:, None]
         _, singular, directions = np.linalg.svd(powers, full_matrices=False)
         added = directions[singular > _IN_SPAN]
         if len(added) and (df := design.df_resid - len(added)) > 0:
-            effects = added @ left[2]
-            rest = left[2] - effects @ added
+            gains = added @ left[2]
+            rest = left[2] - gains @ added
             with np.errstate(divide="ignore", invalid="ignore"):
-                statistic = (effects @ effects / len(added)) / (rest @ rest / df)
+                statistic = (gains @ gains / len(added)) / (rest @ rest / df)
             p = special.fdtrc(len(added), df, statistic)
     return _check(
         "RESET",
@@ -163,7 +171,12 @@ class Diagnostics(Printable):
         e = e / size if size > sample.rounding[target] else np.zeros_like(e)
 
         h, roughness, last = np.empty(sample.n), 0.0, None
+        weighted, effects = (
+            np.vstack([_fitted_powers(design, target), e]),
+            np.zeros((3, 1 + design.rank)),
+        )
         for part, Z in design.blocks():
+            effects += weighted[:, part] @ Z
             steps = np.diff(Z, axis=0, prepend=Z[:1] if last is None else last)
             h[part], last = np.einsum("ij,ij->i", Z, Z), Z[-1:]
             roughness += np.einsum("ij,ij->", steps, steps)
@@ -175,14 +188,13 @@ class Diagnostics(Printable):
             self.cooks_distance[:] = 0.0
             self.cooks_distance[sample.kept] = share * h * (e / slack) ** 2
 
-        with one_blas_thread():
+        with design.steady_blas():
             self.vif = (design.column_norms * np.hypot.reduce(design.root[1:], axis=1)) ** 2
             self.vif[[j - 1 for j in design.unidentified if j]] = np.inf
             self.condition_number = math.inf
             if not design.unidentified:
                 self.condition_number = float(np.linalg.cond(design.factor / design.column_norms))
-            fitted = (sample.y[target] - sample.residuals[target])[sample.kept]
-            self.linearity = _linearity(design, fitted, e)
+            self.linearity = _linearity(design, weighted, effects)
             self.normality = _normality(e)
             self.collinearity = _collinearity(self.vif, self.condition_number, columns)
             self.autocorrelation = _autocorrelation(design, e, roughness)

@@ -93,7 +93,7 @@ def _was_fitted_on(model: Any, twin: Any, sample: Sample) -> bool:
         ours, best = (
             (e * (model.quantile - (e < 0))) @ sample.roots for e in (sample.errors, errors)
         )
-        return bool((ours <= best * (1 + _SAME**1.5) + slack * norms(sample.roots[None])).all())
+        return bool((ours <= best * (1 + _SAME**1.5) + slack * sample.root_weight).all())
     return bool((norms(errors - sample.errors) <= _SAME * norms(errors) + slack).all())
 
 

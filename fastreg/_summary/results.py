@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from fastreg import metrics
 from fastreg._document import Document, Printable, plain
 from fastreg._inputs import Names, check_features, check_finite, check_weights
 from fastreg._model import linear_map
@@ -161,15 +160,11 @@ class Summary(Printable):
 
     @cached_property
     def rmse(self) -> Any:
-        sample = self._sample
-        root = sample.n**0.5 if sample.weights is None else norms(sample.roots[None])[0]
-        return norms(sample.errors, 1.0 / root)[self._targets]
+        return norms(self._sample.errors, 1.0 / self._sample.root_weight)[self._targets]
 
     @cached_property
     def mae(self) -> Any:
-        r = self._sample.residuals.T
-        mae = metrics.mae(r, np.zeros_like(r), self._sample.weights, per_target=True)
-        return mae[self._targets]
+        return self._sample.scaled(self._sample.residuals).mean_size()[self._targets]
 
     @property
     def _uncentred(self) -> bool:
@@ -181,8 +176,9 @@ class Summary(Printable):
         if self._uncentred:
             total = norms(sample.weigh(sample.y))
             return (1.0 - (norms(sample.errors) / np.where(total, total, 1.0)) ** 2)[self._targets]
-        fitted = sample.y - sample.residuals
-        return metrics.r2(sample.y.T, fitted.T, sample.weights, per_target=True)[self._targets]
+        rounding = np.spacing(np.abs(sample.y[:, sample.kept][:, 0])) / 2
+        share = sample.scaled(sample.residuals).share_of(sample.scaled(sample.y), rounding)
+        return 1.0 - share[self._targets]
 
     @property
     def adj_r2(self) -> Any:
@@ -214,7 +210,9 @@ class Summary(Printable):
         with np.errstate(divide="ignore"):
             log_variance = 2.0 * np.log(self.sigma) + np.log(df / n)
         deviance = n * (np.log(2 * np.pi) + 1.0 + log_variance)
-        return deviance - 2.0 * np.log(self._sample.roots).sum() + price * (n - df)
+        if self._sample.weights is not None:
+            deviance -= 2.0 * np.log(self._sample.roots).sum()
+        return deviance + price * (n - df)
 
     @property
     def aic(self) -> Any:

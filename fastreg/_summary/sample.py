@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg._inputs import FLOAT64, Array, Names, Table, check_finite, matrix_of, refuse_values
 from fastreg._model import Model
+from fastreg.metrics import Scaled, scaled
 from fastreg_kernels.inference import row_norms_entry, subtract_few, subtract_fit
 from fastreg_kernels.moments import FLOAT64_ROUNDING
 from fastreg_kernels.reading import BLOCK
@@ -72,6 +73,11 @@ class Sample:
         """Return √w · values on the rows of positive weight."""
         return values if self.weights is None else values[:, self.kept] * self.roots
 
+    def scaled(self, values: Floats) -> Scaled:
+        """Return values, (targets, rows), ready for the metrics."""
+        w = self.weights
+        return scaled(values[:, self.kept], None if w is None else w[self.kept] / w.max())
+
     def check_unchanged(self) -> None:
         if not np.array_equal(self.residuals_of(self.y, self.coef), self.residuals):
             raise ValueError("X has changed since the summary was made; call summary again")
@@ -80,7 +86,13 @@ class Sample:
     def roots(self) -> Floats:
         return np.ones(self.n) if self.weights is None else np.sqrt(self.weights[self.kept])
 
+    @property
+    def root_weight(self) -> float:
+        """The root of the sum of the weights."""
+        return self.n**0.5 if self.weights is None else norms(self.roots[None])[0]
+
     @cached_property
     def rounding(self) -> Floats:
         """For each target, the norm of `errors` that rounding y and the intercept may explain."""
-        return norms(self.weigh(np.abs(self.y) + np.abs(self.coef[:, :1])), FLOAT64_ROUNDING)
+        intercept = FLOAT64_ROUNDING * np.abs(self.coef[:, 0]) * self.root_weight
+        return norms(self.weigh(self.y), FLOAT64_ROUNDING) + intercept

@@ -1,5 +1,6 @@
 """Turning the cells of a column into numbers, labels or times. A missing cell becomes null."""
 
+import math
 import re
 from collections.abc import Collection, Mapping
 
@@ -7,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from fastreg.cli._options import Reading
-from fastreg.cli._table import ROW, Table
+from fastreg.cli._table import ROW, Table, count_by_column, end_to_end
 from fastreg.cli._terminal import quoted
 
 MISSING = ("NA", "NaN", "nan", "#N/A", "?")
@@ -15,6 +16,8 @@ _CURRENCY = r"[$€£¥₹]"
 _OTHER_MARK = {".": ",", ",": "."}
 # A point or a comma before exactly three digits may group thousands.
 _AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_PLAIN_POINT = r"^-?[0-9]+\.([0-9]{1,2}|[0-9]{4,}([eE][+-]?[0-9]+)?)$"
+_TRUTHS = {"false": "0", "true": "1"}
 _CLOCK = r"\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)?\s*([ap]m)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = (
@@ -52,10 +55,14 @@ def _parsed(text: pl.Series, mark: str) -> pl.Series:
 
 def _votes(text: pl.Series) -> dict[str, float]:
     """Count the cells that are a number under one decimal mark only."""
-    bare = _bare(text)
-    point, comma = (bare.str.contains(_number_pattern(mark)) for mark in ".,")
-    votes = {".": (point & ~comma).sum(), ",": (comma & ~point).sum()}
-    return {mark: float(count) for mark, count in votes.items() if count}
+    plain = text.str.contains(_PLAIN_POINT)
+    votes = {".": float(plain.sum()), ",": 0.0}
+    if len(others := text.filter(~plain)):
+        bare = _bare(others)
+        point, comma = (bare.str.contains(_number_pattern(mark)) for mark in ".,")
+        votes["."] += float((point & ~comma).sum())
+        votes[","] += float((comma & ~point).sum())
+    return {mark: count for mark, count in votes.items() if count}
 
 
 def _half_of(text: pl.Series, pattern: str) -> bool:
@@ -88,16 +95,21 @@ class Cells:
         self._missing_numbers = na.cast(pl.Float64, strict=False).drop_nulls()
 
         head = table.head
-        plain = head.select(_trimmed(pl.all().cast(pl.String), self._missing))
-        simple = plain.select(_floats(pl.all()).count()).row(0)
+        cells = self._text(end_to_end(head))
+        filled = count_by_column(cells.is_not_null(), head.width)
+        simple = count_by_column(
+            pl.select(_floats(pl.lit(cells))).to_series().is_not_null(), head.width
+        )
         self.numeric = {
             key
-            for (key, dtype), column, count in zip(head.schema.items(), plain, simple, strict=True)
-            if dtype.is_numeric() or 0 < count == column.count() or looks_numeric(column)
+            for j, (key, dtype) in enumerate(head.schema.items())
+            if dtype.is_numeric()
+            or 0 < simple[j] == filled[j]
+            or looks_numeric(cells.slice(j * head.height, head.height))
         }
         """The columns that hold numbers, going by the first rows."""
-        written = [plain[key] for key in self.numeric if head[key].dtype == pl.String]
-        self._file_marks = set(_votes(pl.concat(written))) if written else set()
+        written = [key in self.numeric and dtype == pl.String for key, dtype in head.schema.items()]
+        self._file_marks = set(_votes(cells.filter(np.repeat(written, head.height))))
 
         usual = "" if table.separator == ";" else "."
         self.mark = reading.decimal or "".join(self._file_marks) or usual
@@ -114,24 +126,30 @@ class Cells:
     def numbers(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
         """Return the frame with those columns as finite floats and nulls."""
         rows = frame[ROW]
-        frame = frame.with_columns(self._simple_numbers(frame, keys))
-        schema = frame.schema
-        frame = frame.with_columns(
-            self._from_text(frame[key], rows)
-            if schema[key] == pl.String
-            else frame[key].cast(pl.Float64)
-            for key in keys
-            if schema[key] not in (pl.Float64, pl.Float32)
-        )
-        if not keys:
-            return frame
+        if others := _not_floats(frame, keys):
+            frame = frame.with_columns(self._simple_numbers(frame, others))
+            frame = frame.with_columns(
+                self._from_text(frame[key], rows)
+                if frame[key].dtype == pl.String
+                else frame[key].cast(pl.Float64)
+                for key in _not_floats(frame, others)
+            )
         # One sum clears a column of NaN and infinity.
-        sums = frame.select(pl.col(keys).sum()).row(0)
-        return frame.with_columns(
-            self._screened(frame[key], rows)
-            for key, total in zip(keys, sums, strict=True)
-            if len(self._missing_numbers) or not np.isfinite(total)
-        )
+        doubtful = [
+            self._screened(column, rows)
+            for column in map(frame.get_column, keys)
+            if len(self._missing_numbers) or not math.isfinite(column.sum())
+        ]
+        return frame.with_columns(doubtful) if doubtful else frame
+
+    def holds_truths(self, key: str) -> bool:
+        """Tell whether a column's first rows mostly say true or false."""
+        cells = self._text(self._table.head[key].cast(pl.String)).drop_nulls()
+        return 2 * sum(cell.lower() in _TRUTHS for cell in cells) > len(cells)
+
+    def truths_as_digits(self, column: pl.Series) -> pl.Series:
+        digits = self._text(column).str.to_lowercase().replace_strict(_TRUTHS, default=None)
+        return digits.fill_null(column)
 
     def times(self, column: pl.Series, rows: pl.Series) -> pl.Series:
         text = self._text(column.cast(pl.String))
@@ -242,6 +260,12 @@ def refuse_any(
             f"row {rows[first]}, column {quoted(names[column.name])}: "
             f"{quoted(str(column[first]))} {problem}"
         )
+
+
+def _not_floats(frame: pl.DataFrame, keys: Collection[str]) -> list[str]:
+    floats = pl.Float64, pl.Float32
+    types = dict(zip(frame.columns, map(type, frame.dtypes), strict=True))
+    return [key for key in keys if types[key] not in floats]
 
 
 def _floats(text: pl.Expr) -> pl.Expr:

@@ -26,6 +26,8 @@ from fastreg.cli._table import ROW, Table
 from fastreg.cli._terminal import counted, listed, notice, quoted
 
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\W*")
+# Times that are whole numbers, such as nanoseconds, of which a float would lose digits.
+_WHOLE_TIMES = "whole times"
 
 
 class Rows(NamedTuple):
@@ -70,6 +72,7 @@ class Dataset:
         self.held, self.whole = self._hold(memory)
         self._choose_features()
         if self.time:
+            self.held = _with_exact_times(self.held, self.time)
             self.held = self.held.sort(self.time, nulls_last=True, maintain_order=True)
         self._untouched = True
         self.design = self._make_design()
@@ -83,13 +86,11 @@ class Dataset:
         self.n_read, self.n_dropped, self.missing = 0, 0, Counter()
         for frame in frames:
             self.table.check_rows(self._used)
-            complete = frame.drop_nulls(self._used)
+            gaps = {key: count for key in self._used if (count := frame[key].null_count())}
+            complete = frame.drop_nulls(list(gaps)) if gaps else frame
             self.n_read += frame.height
             self.n_dropped += frame.height - complete.height
-            if complete.height < frame.height:
-                self.missing += Counter(
-                    {self.table.names[k]: frame[k].null_count() for k in self._used}
-                )
+            self.missing += Counter({self.table.names[key]: n for key, n in gaps.items()})
             if complete.height:
                 yield complete
         self._check_losses()
@@ -163,6 +164,7 @@ class Dataset:
         if self.time and numeric_time:
             numeric.add(self.time)
         self._numeric = [key for key in table.names if key in numeric]
+        self._true_or_false = self._cells.holds_truths(self.target)
 
     def _reason_by_name(self, key: str) -> str | None:
         if key in self.table.unnamed:
@@ -175,6 +177,7 @@ class Dataset:
 
     def _read(self) -> Iterator[pl.DataFrame]:
         floats = set(self._numeric) if self._cells.mark == "." else set()
+        floats -= {self.time, self.target if self._true_or_false else None}
         target_sum, count = 0.0, 0
         for raw in map(_without_empty_rows, self.table.chunks(floats)):
             if raw.is_empty():
@@ -190,13 +193,20 @@ class Dataset:
             yield frame
 
     def _clean(self, raw: pl.DataFrame) -> pl.DataFrame:
-        frame = self._cells.numbers(raw.select(*self._used, ROW), self._numeric)
-        frame = frame.with_columns(
-            self._cells.times(frame[key], frame[ROW])
-            if key == self.time
-            else self._cells.labels(frame[key])
-            for key in set(self._used).difference(self._numeric)
-        )
+        frame = raw[[*self._used, ROW]]
+        if self._true_or_false:
+            frame = frame.with_columns(self._cells.truths_as_digits(frame[self.target]))
+        if self.time in self._numeric:
+            text = frame[self.time].cast(pl.String).str.strip_chars()
+            frame = frame.with_columns(text.cast(pl.Int64, strict=False).alias(_WHOLE_TIMES))
+        frame = self._cells.numbers(frame, self._numeric)
+        if others := set(self._used).difference(self._numeric):
+            frame = frame.with_columns(
+                self._cells.times(frame[key], frame[ROW])
+                if key == self.time
+                else self._cells.labels(frame[key])
+                for key in others
+            )
         if self._weights:
             weights = frame[self._weights]
             refuse_any(weights, frame[ROW], weights < 0, "is a negative weight", self.table.names)
@@ -247,7 +257,8 @@ class Dataset:
 
     def _make_design(self) -> Design:
         names = self.table.names
-        labels: dict[str, set[str]] = {k: set() for k in self._features if k not in self._numeric}
+        numeric = set(self._numeric)
+        labels: dict[str, set[str]] = {k: set() for k in self._features if k not in numeric}
         if labels:
             again = self.whole or self.table.rereadable
             for frame in self.chunks() if again else [self.held.drop_nulls(self._used)]:
@@ -286,10 +297,18 @@ class Dataset:
             raise ValueError(f"every row has a missing value: {self._missing_counts()}")
 
 
-def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
-    columns = [column for column in frame if column.name != ROW]
-    if any(column.dtype != pl.String and not column.has_nulls() for column in columns):
+def _with_exact_times(frame: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Return the frame with integers for its times, if all of them were written so."""
+    if _WHOLE_TIMES not in frame.columns:
         return frame
+    whole = frame[_WHOLE_TIMES].set(frame[key].is_null(), None)
+    return frame.with_columns(whole.alias(key)) if whole.count() == frame[key].count() else frame
+
+
+def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    if any(c.name != ROW and c.dtype != pl.String and not c.has_nulls() for c in frame):
+        return frame
+    columns = [column for column in frame if column.name != ROW]
     return frame.filter(
         pl.any_horizontal(
             pl.col(column.name).str.strip_chars().ne("").fill_null(False)

@@ -5,9 +5,10 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
@@ -24,7 +25,11 @@ from fastreg.cli._terminal import notice
 T = TypeVar("T")
 
 MAX_LINE_BYTES = 1_000_000
-BLOCK_BYTES = 16_000_000
+BLOCK_BYTES = 8_000_000
+# Each column of a block has a fixed cost, so a block grows by BLOCK_BYTES for this many columns.
+_BLOCK_COLUMNS, _MOST_GROWTH = 400, 6
+# Polars starts and ends each block on one thread; other blocks fill the cores meanwhile.
+_BLOCKS_AT_ONCE = 3
 # The top of the file tells its encoding and layout.
 TOP_BYTES = 2_000_000
 _HEAD_ROWS, _HEAD_CELLS = 1_000, 100_000
@@ -57,22 +62,24 @@ class DelimitedTable(Table):
         complete = len(self._top) < TOP_BYTES
         top = next(self._as_utf8(iter([self._top])))
         _check_line_lengths(top, 0)
-        text = self._decoded(top if complete else top[: top.rfind(b"\n") + 1])
-        unmarked = text.removeprefix("\ufeff")
-        self.separator: str = _separator_of(unmarked, reading.separator, expected)
+        whole_lines = top if complete else top[: top.rfind(b"\n") + 1]
+        start = len(codecs.BOM_UTF8) if top.startswith(codecs.BOM_UTF8) else 0
+        source = io.BytesIO(whole_lines)
 
-        rows = list(islice(self._reader(io.StringIO(unmarked)), TOP_ROWS))
+        def lines() -> Iterator[str]:
+            source.seek(start)
+            return map(self._decoded, source)
+
+        self.separator: str = _separator_of(lines(), reading.separator, expected)
+        rows = list(islice(self._reader(lines()), TOP_ROWS))
         index = find_header(rows, expected)
         super().__init__(rows[index])
         self._first_row = index + 2
-        lines = io.StringIO(unmarked)
-        list(islice(self._reader(lines), index + 1))
-        body = lines.read()
-        self._body_start = len(text[: len(text) - len(body)].encode())
         self._header_line = (self.separator.join(self.names) + "\n").encode()
-        head = islice(
-            self._reader(io.StringIO(body)), min(_HEAD_ROWS, _HEAD_CELLS // len(self.names))
-        )
+        body = self._reader(lines())
+        list(islice(body, index + 1))
+        self._body_start = source.tell()
+        head = islice(body, min(_HEAD_ROWS, _HEAD_CELLS // len(self.names)))
         self.head = self._frame_of(head, self._first_row)
         self._short_rows = ShortRows(self.head, self.separator)
         self.estimated_rows = size * top.count(b"\n") // len(self._top)
@@ -81,14 +88,10 @@ class DelimitedTable(Table):
         if self._started:
             self._stream.seek(len(self._top))
         self._started = True
-        # Reading, parsing and the caller's own work each go on while the others do.
-        with closing(_ahead(self._blocks())) as blocks:
-            yield from _ahead(self._frames(blocks, floats))
-
-    def _frames(self, blocks: Iterator[bytes], floats: Collection[str]) -> Iterator[pl.DataFrame]:
         row = self._first_row
-        for block in blocks:
-            frame = self._parse(block, floats, row)
+        for block, frame in _ahead(partial(self._parse, floats=floats), self._blocks()):
+            if frame is None:
+                frame = self._parse_slowly(block, row)
             self._short_rows.scan(block, frame, row)
             yield numbered(frame, row)
             row += frame.height
@@ -129,7 +132,8 @@ class DelimitedTable(Table):
 
     def _blocks(self) -> Iterator[bytes]:
         """Yield whole rows under a header of keys, which fixes the width for Polars."""
-        rest = iter(partial(self._stream.read, BLOCK_BYTES), b"")
+        size = BLOCK_BYTES * min(1 + len(self.names) // _BLOCK_COLUMNS, _MOST_GROWTH)
+        rest = iter(partial(self._stream.read, size), b"")
         pieces = self._as_utf8(chain([self._top], rest))
         carried = next(pieces)[self._body_start :]
         for piece in filter(None, pieces):
@@ -141,8 +145,8 @@ class DelimitedTable(Table):
         if carried := carried.rstrip(b"\r\n"):
             yield self._header_line + carried + b"\n"
 
-    def _parse(self, block: bytes, floats: Collection[str], first_row: int) -> pl.DataFrame:
-        """Parse a block by the fastest way that takes it without complaint."""
+    def _parse(self, block: bytes, floats: Collection[str]) -> pl.DataFrame | None:
+        """Parse a block by the fastest of Polars' ways that takes it, if there is one."""
         quote = '"' if b'"' in block else None
         read = partial(pl.read_csv, block, separator=self.separator, quote_char=quote)
         if floats:
@@ -157,7 +161,10 @@ class DelimitedTable(Table):
         if f'{self.separator} "'.encode() not in block:
             with suppress(pl.exceptions.PolarsError):
                 return read(infer_schema=False)
-        # Python's reader takes inch marks and spaces around quotes, and can name a bad row.
+        return None
+
+    def _parse_slowly(self, block: bytes, first_row: int) -> pl.DataFrame:
+        """Use Python's reader, which takes inch marks and spaces around quotes, and names rows."""
         text = self._decoded(block[len(self._header_line) :])
         text = re.sub(rf'" +(?=[{re.escape(self.separator)}\r\n])', '"', text)
         return self._frame_of(self._reader(io.StringIO(text), strict=True), first_row)
@@ -184,14 +191,16 @@ class DelimitedTable(Table):
         return pl.DataFrame(cells, schema=dict.fromkeys(self.names, pl.String), orient="row")
 
 
-def _ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """Yield the items, making each next one on another thread meanwhile."""
-    with ThreadPoolExecutor(1) as maker:
-        item = next(items, None)
-        while item is not None:
-            upcoming = maker.submit(next, items, None)
-            yield item
-            item = upcoming.result()
+def _ahead(parse: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:
+    """Yield each block with its result, while other threads parse the next ones."""
+    with ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
+        pending: deque[Future[tuple[bytes, T]]] = deque()
+        for block in blocks:
+            pending.append(pool.submit(lambda data: (data, parse(data)), block))
+            if len(pending) == _BLOCKS_AT_ONCE:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def _codec_name(encoding: str) -> str:
@@ -212,18 +221,21 @@ def _encoding_of(piece: bytes) -> str:
     return _codec_name(match.encoding)
 
 
-def _separator_of(text: str, given: str | None, expected: Collection[str]) -> str:
+def _separator_of(top: Iterable[str], given: str | None, expected: Collection[str]) -> str:
     if given is not None:
         given = "\t" if given in ("tab", "\\t") else given
         if len(given.encode()) != 1 or given in '"\r\n' or given.isalnum():
             raise ValueError("--separator takes one punctuation mark, a space, or the word tab")
         return given
-    lines = [line for line in islice(io.StringIO(text), TOP_ROWS) if line.strip()]
+    lines = [line for line in islice(top, TOP_ROWS) if line.strip()]
     candidates = [
         separator
         for separator in _SEPARATORS
-        if any(holds_any(row, expected) for row in csv.reader(lines, delimiter=separator))
+        if any(separator in line for line in lines)
+        and any(holds_any(row, expected) for row in csv.reader(lines, delimiter=separator))
     ] or _SEPARATORS
+    if len(candidates) == 1:
+        return candidates[0]
     # The last lines are past any title. Quoted text and apostrophes would mislead the sniffer.
     sample = re.sub(r"\"[^\"]*\"|['\"]", "", "".join(lines[-_SNIFFED_LINES:]))
     sniffer = csv.Sniffer()

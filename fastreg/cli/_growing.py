@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+_NO_VALUES = np.empty(0)
+
 
 class GrowingFrame:
     """A frame whose columns of floats each end up in one piece, which models read in place.
@@ -16,22 +18,30 @@ class GrowingFrame:
         self.height = 0
         self._expected = expected
         self._floats: dict[str, NDArray[np.float64]] = {}
+        self._gapped: set[str] = set()
         self._others: list[pl.DataFrame] = []
 
     def append(self, frame: pl.DataFrame) -> None:
         start, stop = self.height, self.height + frame.height
-        for column in frame.select(pl.col(pl.Float64)):
-            values = self._floats.get(column.name, np.empty(0))
+        others = []
+        for column in frame:
+            if column.dtype != pl.Float64:
+                others.append(column)
+                continue
+            values = self._floats.get(column.name, _NO_VALUES)
             if stop > len(values):
                 # Room that is never written takes no memory, so there may be plenty.
                 earlier, values = values[:start], np.empty(2 * max(stop, self._expected))
                 values[:start], self._floats[column.name] = earlier, values
             values[start:stop] = column.to_numpy()
-        self._others.append(frame.drop(self._floats))
+            if column.has_nulls():
+                self._gapped.add(column.name)
+        self._others.append(pl.DataFrame(others))
         self.height = stop
 
     def finish(self) -> pl.DataFrame:
-        return pl.concat(self._others).with_columns(
-            pl.Series(key, values[: self.height], nan_to_null=True)
+        floats = [
+            pl.Series(key, values[: self.height], nan_to_null=key in self._gapped)
             for key, values in self._floats.items()
-        )
+        ]
+        return pl.concat(self._others).hstack(floats)

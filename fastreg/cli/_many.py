@@ -139,4 +139,4 @@ def _window(text: str, times: pl.Series | None) -> int | float | timedelta:
     if times is None:
         return int(size)
     notice(f"--time holds numbers, so the window is a span of {size:g} in them, not rows")
-    return size
+    return int(match[1]) if match[1].isdecimal() else size

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import polars as pl
 
+from fastreg.cli._table import count_by_column, end_to_end
 from fastreg.cli._terminal import notice
 
 
@@ -13,8 +14,9 @@ class ShortRows:
 
     def __init__(self, head: pl.DataFrame, separator: str) -> None:
         self._keys, self._separator = head.columns, separator
-        filled = head.select((pl.all().str.strip_chars() != "").sum()).row(0)
-        usual = [j for j, count in enumerate(filled) if 2 * count > max(filled)]
+        filled = count_by_column(end_to_end(head).str.strip_chars() != "", head.width)
+        fullest = max(filled)
+        usual = [j for j, count in enumerate(filled) if 2 * count > fullest]
         self._needed = max(usual, default=0) + 1
         mark = re.escape(separator).encode()
         # A quote opens a value only at the start of a cell; elsewhere it is an inch mark.

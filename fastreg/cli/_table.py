@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
 import polars as pl
 
 from fastreg.cli._terminal import listed, quoted
@@ -25,9 +26,12 @@ def tidy(name: str) -> str:
 
 
 def holds_any(row: Sequence[str], names: Collection[str]) -> bool:
-    return not {tidy(name).casefold() for name in names}.isdisjoint(
-        tidy(cell).casefold() for cell in row
-    )
+    wanted = {tidy(name).casefold() for name in names}
+    # One search of the whole row clears most rows, which have thousands of cells in a wide table.
+    text = tidy(" ".join(row)).casefold()
+    if len(wanted) == 1 and not any(name in text for name in wanted):
+        return False
+    return not wanted.isdisjoint(tidy(cell).casefold() for cell in row)
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int:
@@ -36,7 +40,7 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
     Without one, it is the first row that is over half full, so that the message about the unknown
     name can list the real ones.
     """
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
     if not any(filled):
         raise ValueError("the file is empty")
     if named := [i for i, row in enumerate(rows) if holds_any(row, expected)]:
@@ -49,8 +53,19 @@ def check_width(columns: int) -> None:
         raise ValueError(f"the table has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
+def end_to_end(frame: pl.DataFrame) -> pl.Series:
+    """Return the cells as text, column after column. Polars charges for each column it visits."""
+    columns = [c if c.dtype == pl.String else c.cast(pl.String) for c in frame]
+    return pl.concat(columns, rechunk=True)
+
+
+def count_by_column(marked: pl.Series, width: int) -> list[int]:
+    """Count the true values in each of `width` columns that lie end to end."""
+    return marked.fill_null(False).to_numpy().reshape(width, -1).sum(axis=1).tolist()
+
+
 def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
-    return frame.with_columns(pl.int_range(first, first + frame.height, eager=True).alias(ROW))
+    return frame.hstack([pl.Series(ROW, np.arange(first, first + frame.height))])
 
 
 class Table(ABC):

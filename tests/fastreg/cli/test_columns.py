@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import pandas as pd
+import polars as pl
 import pytest
 
 
@@ -109,3 +112,12 @@ def test_too_many_levels_are_refused(command):
 
 def test_the_target_cannot_be_a_feature(command):
     assert "another role" in command.refusal(table(), "--features", "x,y")
+
+
+def test_a_target_of_true_and_false_is_one_and_zero(command):
+    text = "x,y\n0,FALSE\n0,false\n2, True\n2,TRUE\n5,NA\n"
+    pl.DataFrame({"x": [0, 0, 2, 2, 5], "y": [False, False, True, True, None]}).write_parquet("p")
+    for content in (text, Path("p")):
+        fit = command.fit(content)
+        assert (fit["coef"], fit["missing"]) == (pytest.approx({"x": 0.5}), {"y": 1})
+    assert "row 7, column 'y': 'Maybe'" in command.refusal(text + "1,Maybe\n")

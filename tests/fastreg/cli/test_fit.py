@@ -198,3 +198,12 @@ def test_streaming_does_not_change_r2_without_an_intercept(command, small_blocks
     held, streamed = (command.fit(text, *options, "--memory", size) for size in (1000, 0))
     assert "streamed" in streamed["notices"]
     assert streamed["metrics"]["r2"] == pytest.approx(held["metrics"]["r2"], rel=1e-10)
+
+
+@pytest.mark.parametrize(("target", "status"), [("y", 0), ("z", 2)])
+def test_a_real_process_ends_with_its_status_and_all_of_its_output(command, target, status):
+    arguments = "fit", command.file("x,y\n1,2\n2,4\n3,7\n"), "--target", target
+    done = subprocess.run([sys.executable, "-m", "fastreg", *arguments], capture_output=True)
+    expected = command(*arguments)
+    assert (done.returncode, done.stdout) == (status, expected.stdout_bytes)
+    assert done.stderr == expected.stderr_bytes

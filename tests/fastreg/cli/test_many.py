@@ -1,7 +1,9 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 
@@ -71,3 +73,20 @@ def test_dates_may_look_like_numbers(command):
 @pytest.mark.parametrize("window", ["0", "-3", "2.5", "3d", "soon"])
 def test_a_bad_window_is_refused(command, frame, window):
     assert "--window" in command.refusal(frame.to_csv(index=False), f"--window={window}")
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_times_in_nanoseconds_keep_every_digit(command, form):
+    times = [1_700_000_000_000_000_000 + k for k in (4, 0, 1, 3, 2, 5)]
+    frame = pl.DataFrame({"t": [*times, None], "x": [4, 0, 1, 3, 2, 5, 9]})
+    getattr(frame.with_columns(y=pl.col("x") ** 2), f"write_{form}")("data")
+    fits = command.fit(Path("data"), "--time", "t", "--window", 2)["fits"]
+    assert [fit["t"] for fit in fits] == times
+    slopes = [fit["coef"]["x"] for fit in fits]
+    assert slopes == pytest.approx([7, None, 1, 5, 3, 9])
+
+
+def test_a_fraction_may_come_late_among_whole_times(command, small_blocks):
+    text = "t,x,y\n" + "".join(f"{k},{k % 7},{k % 5}\n" for k in range(400)) + "400.5,1,2\n"
+    fits = command.fit(text, "--time", "t", "--window", 3)["fits"]
+    assert [(fit["t"], fit["n_rows"]) for fit in fits[-2:]] == [(399, 3), (400.5, 3)]
