@@ -8,27 +8,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastreg_kernels.matrix import KINDS, Matrix, matrix_of_columns
+from fastreg_kernels.matrix import DTYPES, KINDS, Column, Matrix, length_of, matrix_of_columns
 
-# Up to this many rows, copying a pandas table whole costs less than visiting its columns in Python.
-_FEW_ROWS = 2048
-# The same for Polars and Arrow, whose columns cost less to visit.
-_SHORT_COLUMN = 512
+# Up to this many rows, Polars copies a table whole sooner than Python visits its columns.
+_SHORT_COLUMN = 2048
+# Likewise, a column in shorter pieces than this is copied.
+_LONG_PIECE = 2048
 
 
 class Columns:
-    """A table as one array for each column, each in its own dtype and where it already lay."""
+    """A table as its columns, each in its own dtype and where it already lay."""
 
     ndim = 2
     dtype = None
 
-    def __init__(self, columns: Sequence[NDArray[Any]]) -> None:
-        self.columns = columns
-        self.shape = len(columns[0]), len(columns)
+    def __init__(self, stored: Sequence[Column]) -> None:
+        self._stored = stored
+        self.shape = length_of(stored[0]), len(stored)
 
     @functools.cached_property
     def matrix(self) -> Matrix:
-        return matrix_of_columns(self.columns)
+        return matrix_of_columns(self._stored)
+
+    @functools.cached_property
+    def columns(self) -> list[NDArray[Any]]:
+        """One array for each column, which is a copy of a column that lies in pieces."""
+        return [np.concatenate(c) if isinstance(c, list) else c for c in self._stored]
 
     def __getitem__(self, rows: Any) -> "Columns":
         return Columns([column[rows] for column in self.columns])
@@ -40,55 +45,64 @@ class Columns:
 Read = tuple[NDArray[Any] | Columns, list[Any] | None]
 
 
-def _joined(columns: list[NDArray[Any]]) -> NDArray[Any] | Columns:
-    """Return short columns of one dtype as an array, which is quicker to describe to a kernel."""
-    short = len(columns[0]) <= _SHORT_COLUMN and len({c.dtype for c in columns}) == 1
-    return np.array(columns).T if short else Columns(columns)
-
-
 def _read_pandas(value: Any, pandas: Any) -> Read | None:
     if isinstance(value, pandas.Series) and value.dtype in KINDS:
         return value.to_numpy(), None
-    if isinstance(value, pandas.DataFrame):
-        dtypes = set(value.dtypes.tolist())
-        if len(dtypes) == 1 and dtypes <= KINDS.keys() and _is_cheap_whole(value):
-            return value.to_numpy(), value.columns.tolist()
-        if dtypes and dtypes <= KINDS.keys():
-            return Columns([c.to_numpy() for _, c in value.items()]), value.columns.tolist()
+    # The public calls take 10 µs a column. A pandas without these two is left to narwhals.
+    if hasattr(type(value), "_iter_column_arrays") and hasattr(value._mgr, "blocks"):
+        blocks = value._mgr.blocks
+        if blocks and all(type(b.values) is np.ndarray and b.dtype in KINDS for b in blocks):
+            whole = len(blocks) == 1
+            table = value.to_numpy() if whole else Columns(list(value._iter_column_arrays()))
+            return table, value.columns.tolist()
     return None
 
 
+@functools.cache
+def _plain_in_polars(polars: Any) -> set[Any]:
+    integers = {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
+    return {getattr(polars, name) for name in (*integers, "Float32", "Float64")}
+
+
+def _polars_column(column: Any) -> Column:
+    if 1 < column.n_chunks() <= len(column) / _LONG_PIECE and not column.null_count():
+        return [piece.to_numpy() for piece in column.get_chunks()]
+    return column.to_numpy()
+
+
 def _read_polars(value: Any, polars: Any) -> Read | None:
-    plain = {polars.Float64, polars.Float32, polars.Int64, polars.Int32}
-    if isinstance(value, polars.Series) and value.dtype in plain:
+    plain = _plain_in_polars(polars)
+    if isinstance(value, polars.Series) and type(value.dtype) in plain:
         return value.to_numpy(), None
     if isinstance(value, polars.DataFrame):
         dtypes = set(map(type, value.dtypes))
         if len(dtypes) == 1 and dtypes <= plain and value.height <= _SHORT_COLUMN:
             return value.to_numpy(), value.columns
         if dtypes and dtypes <= plain:
-            return Columns([c.to_numpy() for c in value.get_columns()]), value.columns
+            return Columns(list(map(_polars_column, value.get_columns()))), value.columns
     return None
 
 
+@functools.cache
+def _plain_in_arrow(arrow: Any) -> set[int]:
+    return {arrow.from_numpy_dtype(dtype).id for dtype in DTYPES}
+
+
+def _arrow_column(column: Any) -> Column:
+    if 1 < column.num_chunks <= len(column) / _LONG_PIECE and not column.null_count:
+        return [piece.to_numpy() for piece in column.chunks]
+    return column.to_numpy()
+
+
 def _read_arrow(value: Any, arrow: Any) -> Read | None:
-    if isinstance(value, arrow.Table):
-        plain = {arrow.float64(), arrow.float32(), arrow.int64(), arrow.int32()}
-        if value.num_columns and set(value.schema.types) <= plain:
-            return _joined([c.to_numpy() for c in value.itercolumns()]), value.schema.names
+    columns = value.columns if isinstance(value, arrow.Table) else []
+    if columns and {column.type.id for column in columns} <= _plain_in_arrow(arrow):
+        return Columns(list(map(_arrow_column, columns))), value.column_names
     return None
 
 
 # Plain numbers are read through each library's own calls, in a tenth of narwhals' time.
 _PLAIN_READERS = {"pandas": _read_pandas, "polars": _read_polars, "pyarrow": _read_arrow}
-
-
-def _is_cheap_whole(frame: Any) -> bool:
-    """Tell whether a pandas table is short, or one block of memory that needs no copy."""
-    if len(frame) <= _FEW_ROWS:
-        return True
-    head = frame.iloc[:1]
-    return bool(np.may_share_memory(head.to_numpy(), head.to_numpy()))
 
 
 def read_frame(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fastreg._summary.results import Summary
 
 # Up to this many values, a prediction takes less time than setting up threads and scratch.
-_FEW_VALUES = 1 << 18
+_FEW_VALUES = 1 << 17
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -75,19 +75,21 @@ class Model:
         X : array-like or table, (rows, features)
             If both it and the training data have column names, they must match, in order.
         """
-        coef = getattr(self, "coef_", None)
-        if (
+        coef, names = getattr(self, "coef_", None), None
+        if not (
             type(X) is type(coef) is np.ndarray
-            and X.dtype is coef.dtype is FLOAT64
+            and X.dtype is FLOAT64
             and X.ndim == 2
-            and coef.ndim == 1
-            and X.size <= _FEW_VALUES
+            and X.shape[1] == coef.shape[-1]
         ):
-            out = np.empty(len(X))
+            X, names = self._check_features(X)
+        n, d = X.shape
+        single = type(coef) is np.ndarray and coef.dtype is FLOAT64 and coef.ndim == 1
+        if single and n * d <= _FEW_VALUES:
+            out = np.empty(n)
             if predict_few()(X, coef, self.intercept_, out):
                 return out
-        table, names = self._check_features(X)
-        return linear_map(table, names, np.asarray(self.coef_), self.intercept_)
+        return linear_map(X, names, np.asarray(coef), self.intercept_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² of the predictions for X, averaged over the targets."""

@@ -23,6 +23,13 @@ KINDS = {dtype: kind for kind, dtype in enumerate(DTYPES)} | {np.dtype(bool): le
 FLOAT64, FLOAT32, INT64 = 0, 1, 2
 COLUMNS = -1
 """The kind of a matrix whose address is that of a (columns, 3) table: address, step and kind."""
+PIECES = 1 << 62
+"""The step of a column that lies in several buffers. Its address is that of a table of three
+columns. Row 0 starts with the number of pieces, and a row follows for each: the row at which it
+stops, the address that row 0 would have, and the step."""
+
+Column = NDArray[Any] | list[NDArray[Any]]
+"""An array of one dimension, or consecutive pieces of one dtype."""
 
 
 class _Layout(NamedTuple):
@@ -64,7 +71,7 @@ ROWS = types.NamedUniTuple(MATRIX, len(Rows._fields), Rows)
 
 def _matrix_in_python(array: NDArray[Any]) -> Matrix:
     d, column_step = (array.shape[1], array.strides[1]) if array.ndim == 2 else (1, 0)
-    at, kind = array.ctypes.data, KINDS[array.dtype]
+    at, kind = address(array), KINDS[array.dtype]
     return Matrix(len(array), d, at, array.strides[0], column_step, kind, 0, 0).owning(array)
 
 
@@ -81,11 +88,26 @@ def matrix(array: NDArray[Any]) -> Matrix:
     return Matrix(len(array), d, address(array), steps[0], steps[-1], _kind_of(array), 0, 0)
 
 
-def matrix_of_columns(columns: Sequence[NDArray[Any]]) -> Matrix:
-    """Describe one or more 1-D arrays of equal length as a matrix, from Python."""
-    table = np.array([(c.ctypes.data, c.strides[0], KINDS[c.dtype]) for c in columns], np.int64)
-    shape = len(columns[0]), len(columns)
-    return Matrix(*shape, table.ctypes.data, 0, 0, COLUMNS, 0, 0).owning(table, columns)
+def length_of(column: Column) -> int:
+    return sum(map(len, column)) if isinstance(column, list) else len(column)
+
+
+def matrix_of_columns(columns: Sequence[Column]) -> Matrix:
+    """Describe one or more columns of equal length as a matrix, from Python."""
+    entries, directories = [], []
+    for column in columns:
+        if not isinstance(column, list):
+            entries += [address(column), column.strides[0], KINDS[column.dtype]]
+            continue
+        directory, stop = [len(column), 0, 0], 0
+        for piece in column:
+            step = piece.strides[0]
+            directory += [stop + len(piece), address(piece) - stop * step, step]
+            stop += len(piece)
+        directories.append(np.array(directory, np.int64))
+        entries += [address(directories[-1]), PIECES, KINDS[column[0].dtype]]
+    table, shape = np.array(entries, np.int64), (length_of(columns[0]), len(columns))
+    return Matrix(*shape, address(table), 0, 0, COLUMNS, 0, 0).owning(table, directories, columns)
 
 
 @inline

@@ -6,8 +6,9 @@ Each kernel returns whether all that it wrote is finite, which is also the check
 import numpy as np
 from numba.core import types
 
+from fastreg_kernels.crew import borrowed, shared
 from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly
-from fastreg_kernels.matrix import Matrix, between, matrix
+from fastreg_kernels.matrix import Matrix, between
 from fastreg_kernels.reading import (
     BLOCK,
     is_dense,
@@ -16,12 +17,25 @@ from fastreg_kernels.reading import (
     read_vector,
     stored_row,
 )
-from fastreg_kernels.scratch import Floats, carve, fill, flat, new_scratch, padded, space, view
+from fastreg_kernels.scratch import (
+    Floats,
+    carve,
+    fill,
+    flat,
+    new_scratch,
+    padded,
+    space,
+    stack_room,
+    view,
+)
 from fastreg_kernels.simd import LANES, address, fma, load, prefetch, splat, store, total
-from fastreg_kernels.threads import part_count, run_parts
+from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count
 from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
+from fastreg_kernels.unboxing import ANY_MATRIX
 
 _AHEAD_BYTES = 4096
+# Memory delivers a column faster in long runs. Two runs still fit in the first-level cache.
+_COLUMN_RUN = 8 * BLOCK
 
 
 @inline
@@ -37,11 +51,12 @@ def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
 
 @inline
 def _by_columns(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> None:
-    values, scratch = carve(scratch, (BLOCK,))
-    sums, scratch = carve(scratch, (BLOCK,))
-    for start in range(0, X.n, BLOCK):
-        count = min(BLOCK, X.n - start)
-        fill(sums, 0.0)
+    run = _COLUMN_RUN if abs(X.row_step) <= 8 and len(scratch) >= 2 * _COLUMN_RUN else BLOCK
+    values, scratch = carve(scratch, (run,))
+    sums, scratch = carve(scratch, (run,))
+    for start in range(0, X.n, run):
+        count = min(run, X.n - start)
+        fill(sums[: padded(count)], 0.0)
         for j in range(X.d):
             read_column(X, j, start, count, values)
             for i in range(0, count, LANES):
@@ -60,7 +75,7 @@ def _all_finite(values: Floats) -> bool:
 
 @kernel
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
-    """out = X·coef + intercept, for one target, with 2·BLOCK of scratch."""
+    """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
     if X.d > 1 and is_dense(X.kind, X.column_step):
         _by_rows(X, coef, intercept, out)
     else:
@@ -97,10 +112,36 @@ def predict_targets(X: Matrix, B: Floats, out: Floats, scratch: Floats) -> bool:
 @jitable
 def predict_space(n: int, d: int, t: int) -> int:
     return (
-        2 * BLOCK
+        2 * _COLUMN_RUN
         if t == 1
         else space(d * (min(padded(n), BLOCK) + LANES)) + space(LANES * padded(t))
     )
+
+
+@jitable
+def _predict_part(
+    part: int, seat: int, X: Matrix, B: Floats, out: Floats, finite: Floats, scratches: Floats
+) -> None:
+    start, stop = X.n * part // len(finite), X.n * (part + 1) // len(finite)
+    rows, some = between(X, start, stop), out[start:stop]
+    if out.shape[1] == 1:
+        finite[part] = predict_target(rows, flat(B[1:]), B[0, 0], flat(some), scratches[seat])
+    else:
+        finite[part] = predict_targets(rows, B, some, scratches[seat])
+
+
+_predict_parts = shared(_predict_part)
+
+
+@kernel
+def _predict(X: Matrix, B: Floats, out: Floats, count: int, seats: int, scratch: Floats) -> bool:
+    finite, scratch = carve(scratch, (count,))
+    scratches, _ = carve(scratch, (seats, predict_space(X.n, X.d, out.shape[1])))
+    _predict_parts(count, seats, X, B, out, finite, scratches)
+    good = 0.0
+    for part in range(count):
+        good += finite[part]
+    return good == count
 
 
 def predict(X: Matrix, coef: Floats, intercept: Floats, out: Floats) -> bool:
@@ -108,39 +149,26 @@ def predict(X: Matrix, coef: Floats, intercept: Floats, out: Floats) -> bool:
     t, d = coef.shape
     B = np.zeros((1 + d, padded(t) if t > 1 else 1))
     B[0, :t], B[1:, :t] = intercept, coef.T
-    count, length = (
-        part_count(X.n // BLOCK, X.n * (d + t) * (0.3 + 0.01 * t)),
-        predict_space(X.n, d, t),
-    )
-    finite = [True] * count
-
-    def task(k: int) -> None:
-        start, stop = X.n * k // count, X.n * (k + 1) // count
-        part, scratch = between(X, start, stop), new_scratch(length)
-        if t == 1:
-            finite[k] = predict_target(part, B[1:, 0], B[0, 0], out[start:stop, 0], scratch)
-        else:
-            finite[k] = predict_targets(part, B, out[start:stop], scratch)
-
-    run_parts(task, count)
-    return all(finite)
+    nanoseconds, finite = (d + t) * (0.15 + 0.01 * t), True
+    with borrowed() as threads:
+        step = max(1, int(threads * LONGEST_PART_NS / nanoseconds))
+        for start in range(0, X.n, step):
+            n = min(step, X.n - start)
+            count = crew_part_count(n // LANES, n * nanoseconds, 0.0)
+            seats = min(threads, count)
+            scratch = new_scratch(space(count) + seats * predict_space(n, d, t))
+            rows = between(X, start, start + n)
+            finite &= _predict(rows, B, out[start : start + n], count, seats, scratch)
+    return finite
 
 
 @brief_kernel
-def _predict_few(X: Floats, coef: Floats, intercept: float, out: Floats) -> bool:
-    if X.shape[1] != len(coef):
+def _predict_few(given: Matrix, coef: Floats, intercept: float, out: Floats) -> bool:
+    X, scratch = Matrix(*given), view(0.0, stack_room(2 * _COLUMN_RUN), (2 * _COLUMN_RUN,))
+    if X.d != len(coef) or (X.d > 1 and coef.strides[0] != 8):
         return False
-    if X.strides[1] == coef.strides[0] == 8:
-        _by_rows(matrix(X), view(0.0, address(coef), coef.shape), intercept, out)
-        return _all_finite(out)
-    fill(out, 0.0)
-    for j in range(len(coef)):
-        for i in range(len(X)):
-            out[i] = fma(X[i, j], coef[j], out[i])
-    for i in range(len(X)):
-        out[i] += intercept
-    return _all_finite(out)
+    return predict_target(X, view(0.0, address(coef), coef.shape), intercept, out, scratch)
 
 
-predict_few = entry(_predict_few, readonly(2), readonly(1), types.float64, types.float64[::1])
-"""One target from a small float64 array. It also returns False if the shapes do not match."""
+predict_few = entry(_predict_few, ANY_MATRIX, readonly(1), types.float64, types.float64[::1])
+"""One target from a small table. It also returns False for a coef of another length or strided."""

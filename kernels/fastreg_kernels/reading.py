@@ -6,10 +6,11 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.matrix import COLUMNS, DTYPES, FLOAT32, FLOAT64, INT64, Matrix
-from fastreg_kernels.scratch import Floats, stack_room, view
+from fastreg_kernels.matrix import COLUMNS, DTYPES, FLOAT32, FLOAT64, INT64, PIECES, Matrix
+from fastreg_kernels.scratch import Floats, padded, stack_room, view
 from fastreg_kernels.simd import (
     DOUBLE,
+    I32,
     I64,
     LANES,
     VECTOR,
@@ -75,6 +76,29 @@ def read_vector(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return _emit_by_kind(builder, args[1], DTYPES[: INT64 + 1], VECTOR, lanes)
 
 
+@primitive(vector)
+def _read_spaced(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``_read_spaced(address, kind, step)``: `LANES` values of any kind, `step` bytes apart."""
+    at, _, step = args
+
+    def lanes(stored: Any) -> Any:
+        kind = ir.VectorType(stored, LANES)
+        result, values = cgutils.alloca_once(builder, kind), kind(None)
+        adjacent = builder.icmp_signed("==", step, I64(context.get_abi_sizeof(stored)))
+        with builder.if_else(adjacent) as (together, apart):
+            with together:
+                builder.store(builder.load(builder.inttoptr(at, result.type), align=1), result)
+            with apart:
+                for k in range(LANES):
+                    place = builder.add(at, builder.mul(step, I64(k)))
+                    value = builder.load(builder.inttoptr(place, stored.as_pointer()), align=1)
+                    values = builder.insert_element(values, value, I32(k))
+                builder.store(values, result)
+        return builder.load(result)
+
+    return _emit_by_kind(builder, args[1], DTYPES, VECTOR, lanes)
+
+
 @inline
 def is_dense(kind: int, step: int) -> bool:
     """Tell whether values `step` bytes apart can be read a vector at a time."""
@@ -97,10 +121,41 @@ def column(M: Matrix, j: int) -> tuple[int, int, int]:
 
 
 @jitable
+def _find_piece(directory: int, row: int) -> tuple[int, int, int]:
+    """Return the entry of the piece that holds a stored row; see `PIECES`."""
+    low, high = 1, view(0, directory, (1,))[0]
+    pieces = view(0, directory, (high + 1, 3))
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if row < pieces[middle, 0] else (middle + 1, high)
+    return pieces[low, 0], pieces[low, 1], pieces[low, 2]
+
+
+@jitable
 def cell(M: Matrix, i: int, j: int) -> float:
     """Return M[i, j]."""
-    at, step, kind = column(M, j)
-    return read(at + stored_row(M, i) * step, kind)
+    (at, step, kind), row = column(M, j), stored_row(M, i)
+    if step == PIECES:
+        _, at, step = _find_piece(at, row)
+    return read(at + row * step, kind)
+
+
+@kernel
+def _read_any_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
+    (at, step, kind), first, whole = column(M, j), M.first + start, count - count % LANES
+    if M.order:
+        whole = 0
+    elif step == PIECES and count:
+        stop, at, step = _find_piece(at, first)
+        whole = min(whole, (stop - first) // LANES * LANES)
+    for i in range(0, whole, LANES):
+        here = at + (first + i) * step
+        prefetch(here + 2 * BLOCK * step)
+        for k in range(1, LANES if abs(step) > 8 else 1):
+            prefetch(here + (2 * BLOCK + k) * step)
+        store(out, i, _read_spaced(here, kind, step))
+    for i in range(whole, padded(count)):
+        out[i] = cell(M, start + i, j) if i < count else 0.0
 
 
 @jitable
@@ -112,11 +167,8 @@ def read_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
         for i in range(0, count, LANES):
             prefetch(at + (i + 2 * BLOCK) * step)
             store(out, i, read_vector(at + i * step, kind, count - i))
-        return
-    i = 0
-    while i < count or i % LANES:
-        out[i] = read(at + stored_row(M, start + i) * step, kind) if i < count else 0.0
-        i += 1
+    else:
+        _read_any_column(M, j, start, count, out)
 
 
 @inline

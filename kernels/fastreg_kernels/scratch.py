@@ -143,7 +143,7 @@ def new_scratch(length: int) -> Floats:
     """Allocate aligned scratch, from Python."""
     check_memory(length)
     scratch = np.empty(length + LINE)
-    return scratch[-scratch.ctypes.data // 8 % LINE :]
+    return scratch[misalignment(scratch) :]
 
 
 @primitive(

@@ -4,6 +4,7 @@ A vector has `LANES` lanes and supports ``+ - * /``, ``abs`` and comparisons, wi
 broadcast. Comparisons give masks, which support ``& | ~``. All of it exists in compiled code only.
 """
 
+import ctypes
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -265,7 +266,12 @@ def store(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return context.get_dummy_value()
 
 
-@primitive(types.int64, python=lambda array: array.ctypes.data)
+def _address_in_python(array: Any) -> int:
+    """Read the first field of NumPy's array structure, in a fifth of `ctypes.data`'s time."""
+    return ctypes.c_int64.from_address(id(array) + object.__basicsize__).value
+
+
+@primitive(types.int64, python=_address_in_python)
 def address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     """``address(a[, index])``: where an array, or a[index], lies in memory."""
     if len(args) == 1:

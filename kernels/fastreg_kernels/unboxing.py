@@ -1,4 +1,4 @@
-"""`Rows` straight from the user's arrays, for calls too brief to describe them in Python."""
+"""A `Matrix` or `Rows` straight from the user's arrays, for calls of microseconds."""
 
 from typing import Any
 
@@ -11,18 +11,27 @@ from fastreg_kernels.matrix import KINDS, MATRIX, Matrix, Rows
 from fastreg_kernels.simd import I8, I32, I64
 
 
+class _AnyMatrix(types.NamedUniTuple):
+    def __init__(self) -> None:
+        super().__init__(types.int64, len(Matrix._fields), Matrix)
+        self.name = "any matrix"
+
+
 class _AnyRows(types.NamedUniTuple):
     def __init__(self) -> None:
         super().__init__(MATRIX, len(Rows._fields), Rows)
         self.name = "any rows"
 
 
-ANY_ROWS = _AnyRows()
-"""For `entry`: a tuple (X, y, w), which the kernel turns into ``Rows(*given)``.
+ANY_MATRIX = _AnyMatrix()
+"""For `entry`: a table, which the kernel turns into ``Matrix(*given)``.
 
-Each is an array of one or two dimensions and of a dtype in `KINDS`, an object whose attribute
-`matrix` is a `Matrix`, or None for no weights.
+It is an array of one or two dimensions and of a dtype in `KINDS`, or an object whose attribute
+`matrix` is a `Matrix`.
 """
+ANY_ROWS = _AnyRows()
+"""Likewise a tuple (X, y, w) for ``Rows(*given)``, where w may be None."""
+register_model(_AnyMatrix)(models.UniTupleModel)
 register_model(_AnyRows)(models.UniTupleModel)
 
 # The leading fields of NumPy's C structures, which are part of its stable ABI.
@@ -52,7 +61,7 @@ def _describe_array(builder: Any, array: Any) -> Any:
     return cgutils.pack_array(builder, described)
 
 
-def _unbox_matrix(given: Any, n: Any, c: Any) -> Any:
+def _describe(given: Any, n: Any, c: Any) -> Any:
     builder, api = c.builder, c.pyapi
     absent = cgutils.pack_array(builder, [n] + [I64(0)] * (len(Matrix._fields) - 1))
     result = cgutils.alloca_once_value(builder, absent)
@@ -70,10 +79,15 @@ def _unbox_matrix(given: Any, n: Any, c: Any) -> Any:
     return builder.load(result)
 
 
+@unbox(_AnyMatrix)
+def _unbox_matrix(kind: _AnyMatrix, given: Any, c: Any) -> Any:
+    return NativeValue(_describe(given, I64(0), c), is_error=c.pyapi.c_api_error())
+
+
 @unbox(_AnyRows)
 def _unbox_rows(kind: _AnyRows, given: Any, c: Any) -> Any:
     matrices, n = [], I64(0)
     for index in range(len(kind)):
-        matrices.append(_unbox_matrix(c.pyapi.tuple_getitem(given, index), n, c))
+        matrices.append(_describe(c.pyapi.tuple_getitem(given, index), n, c))
         n = c.builder.extract_value(matrices[0], 0)
     return NativeValue(cgutils.pack_array(c.builder, matrices), is_error=c.pyapi.c_api_error())

@@ -66,14 +66,21 @@ def test_gram_is_exact_when_split_over_threads(rng):
     check_gram(X[:, :10], X[:, 10:], rng.integers(0, 3, len(X)) ** 2.0)
 
 
-def test_gram_reads_separate_columns_and_chosen_rows(rng):
+def test_gram_reads_separate_columns_in_pieces_and_chosen_rows(rng):
     columns = [rng.integers(0, 99, 500).astype(dtype) for dtype in [*DTYPES, bool]]
     X, y, order = (
         np.array(columns, float).T.copy(),
         rng.integers(9, size=(200, 1)),
         rng.permutation(500),
     )
-    for whole in matrix(X), matrix_of_columns(columns):
+    pieces = [
+        np.split(c, [j, j, 100 + 9 * j, 101 + 9 * j, 228, 499]) for j, c in enumerate(columns)
+    ]
+    pieces = [
+        [piece.copy() if k % 2 else np.repeat(piece, 2)[::2] for k, piece in enumerate(c)]
+        for c in pieces
+    ]
+    for whole in matrix(X), matrix_of_columns(columns), matrix_of_columns(pieces):
         check_gram(X[100:300], y, described=between(whole, 100, 300))
         check_gram(X[order[50:250]], y, described=between(take(whole, order), 50, 250))
 
@@ -105,11 +112,11 @@ def fenced(array, order, at_end):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i2"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i4", "i2", "u1"])
 @pytest.mark.parametrize("order", "CF")
 def test_vector_loads_stop_at_a_protected_page(rng, dtype, order):
     for d in range(1, 2 * LANES + 2):
-        for n, at_end in (1, True), (5, True), (131, True), (3, False):
+        for n, at_end in (1, True), (5, True), (131, True), (136, True), (3, False):
             X, y, w = (
                 fenced(values.astype(dtype), order, at_end)
                 for values in (
@@ -119,6 +126,7 @@ def test_vector_loads_stop_at_a_protected_page(rng, dtype, order):
                 )
             )
             check_gram(X, y, w)
+            check_gram(X[::-2, ::-1], y[::-2], w[::-2])
             block = np.empty((d, padded(n)))
             read_block(matrix(X), 0, n, block)
             assert_array_equal(block[:, :n], X.T)

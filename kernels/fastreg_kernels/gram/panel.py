@@ -18,7 +18,7 @@ from fastreg_kernels.gram.layout import (
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space
+from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space, view
 from fastreg_kernels.simd import (
     LANES,
     Vector,
@@ -107,31 +107,41 @@ def _pack_target(
 @inline
 def _pack_by_columns(
     rows: Rows, start: int, j: int, roots: Floats, frame: Floats, sliver: Floats, staging: Floats
-) -> None:
-    """Pack columns j … of [X y] into their sliver, by way of a transpose."""
-    d, count = rows.X.d, len(roots)
-    width = min(LANES, d + rows.y.d - j)
-    for k in range(width):
-        if j + k < d:
-            read_column(rows.X, j + k, start, count, staging[k])
-        else:
-            read_column(rows.y, j + k - d, start, count, staging[k])
+) -> Vector:
+    """Pack columns j … of [X y] into their sliver, by way of a transpose. Return their Σ √w·z."""
+    X, count = rows.X, len(roots)
+    width = min(LANES, X.d + rows.y.d - j)
+    at, step = address(staging), 8 * BLOCK
+    if (
+        X.kind == FLOAT64
+        and X.row_step == 8
+        and j + LANES <= X.d
+        and not (X.order or count % LANES)
+    ):
+        at, step = X.address + j * X.column_step + 8 * (X.first + start), X.column_step
+    else:
+        for k in range(width):
+            M, first = (X, j) if j + k < X.d else (rows.y, j - X.d)
+            read_column(M, first + k, start, count, staging[k])
     scale, origin = load(frame, (SCALE, j), width), load(frame, (ORIGIN, j), width)
-    used = first_lanes(width)
+    used, padded_roots = first_lanes(width), view(0.0, address(roots), (padded(count),))
+    a = b = c = d = splat(0.0)
     for i in range(0, count, LANES):
-        lines = transposed(address(staging, (0, i)), 8 * BLOCK)
+        lines = transposed(at + 8 * i, step)
         for k in range(LANES):
-            root = roots[min(i + k, count - 1)]
-            store(sliver, (i + k, 0), fma(select(used, lines[k], 0.0), scale, -origin) * root)
+            root = padded_roots[np.uint64(i + k)]
+            z = fma(select(used, lines[k], 0.0), scale, -origin) * root
+            store(sliver, (i + k, 0), z)
+            a, b, c, d = b, c, d, fma(z, root, a)
+    return (a + b) + (c + d)
 
 
 @jitable
-def _sum_of_sliver(sliver: Floats, roots: Floats, squares: bool) -> Vector:
-    """Return Σ z², or else Σ √w·z."""
+def _squares_of(sliver: Floats, count: int) -> Vector:
     a = b = c = d = splat(0.0)
-    for i in range(len(roots)):
+    for i in range(count):
         z = load(sliver, (i, 0))
-        a, b, c, d = b, c, d, fma(z, z if squares else splat(roots[i]), a)
+        a, b, c, d = b, c, d, fma(z, z, a)
     return (a + b) + (c + d)
 
 
@@ -147,6 +157,7 @@ def _pack(
 ) -> None:
     """Fill the `panel` with len(roots) rows of Z from `start` on, and add their column sums.
 
+    Zeros follow the `roots` up to a whole vector.
     Squares of X are skipped where the products will give them. `staging` is (LANES, BLOCK).
     """
     X, y, multiplied = rows.X, rows.y, min(rows.X.d, len(sums) + SUMS)
@@ -159,11 +170,10 @@ def _pack(
                 columns_between(M, first, M.d), start, j, rows.w.d > 0, roots, frame, sliver
             )
         else:
-            _pack_by_columns(rows, start, j, roots, frame, sliver, staging)
-            linear = _sum_of_sliver(sliver, roots, False)
+            linear = _pack_by_columns(rows, start, j, roots, frame, sliver, staging)
         _add_to(sums, SUMS, j, linear)
         if j + (0 if by_rows else LANES - 1) >= multiplied:
-            _add_to(sums, SUMS_OF_SQUARES, j, _sum_of_sliver(sliver, roots, True))
+            _add_to(sums, SUMS_OF_SQUARES, j, _squares_of(sliver, len(roots)))
         for k in range(X.d, min(j + LANES, X.d + y.d) if by_rows and j < X.d else 0):
             read_column(y, k - X.d, start, len(roots), staging[0])
             _pack_target(staging[0], k, roots, frame, sliver, sums)
@@ -187,8 +197,8 @@ def _ahead(X: Matrix, start: int, turn: int, otherwise: int) -> int:
     j = start // _HEIGHT % LINE + turn * LINE
     if j >= X.d:
         return otherwise
-    at, step, _ = column(X, j)
-    return at + (X.first + start) * step
+    at, step, kind = column(X, j)
+    return at + (X.first + start) * step if is_dense(kind, step) else otherwise
 
 
 @inline
@@ -235,7 +245,7 @@ def add_by_panels(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> N
     for start in range(0, X.n, _HEIGHT):
         count = min(_HEIGHT, X.n - start)
         weight = float(count)
-        if rows.w.d or start == 0:  # Without weights, the first block's ones serve for all.
+        if rows.w.d or start == 0 or count < _HEIGHT:  # Otherwise the ones are still there.
             weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], roots)
         _pack(rows, start, roots[:count], frame, panel, sums, staging)
         _add_products(panel, count, rows, start + count, sums, edge)
