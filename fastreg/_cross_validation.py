@@ -23,6 +23,7 @@ from fastreg_kernels.scratch import NO_SCRATCH, Floats, Integers, check_memory, 
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import part_count, run_parts, this_thread_only
 from fastreg_kernels.validation.held_out import held_out_space, held_out_squares
+from fastreg_kernels.validation.pls_folds import FoldRun
 
 # The folds whose moments are held at once. More are taken in groups, and the groups likewise.
 _MOST_GROUPS = 16
@@ -30,6 +31,11 @@ _MOST_GROUPS = 16
 _ORDINARY_EXPONENT = 100
 # What a fold's fit is taken to cost, as the Gram routine on this many rows.
 _FIT_ROWS = 500
+# What Python spends on a fold, or on a group of them.
+_PYTHON_NS = 50_000.0
+# A fit of wide rows takes about the first for each value, and folds are grouped up to the second.
+_REFIT_NS, _SHORTEST_TASK_NS = 3.0, 500_000.0
+_NO_MOMENTS = np.empty((0, 0))
 
 
 class CoarseProducts(Exception):
@@ -43,6 +49,8 @@ class Candidates(NamedTuple):
     from_moments: Callable[[Floats], Floats]
     """May raise `CoarseProducts`."""
     from_rows: Callable[[Rows], Floats]
+    at_once: Callable[[FoldRun], Floats | None] | None = None
+    """Scores several folds in one compiled call, or returns None if they need more care."""
 
 
 class Validation:
@@ -111,6 +119,15 @@ class Validation:
         def refit(train: Integers, test: Integers) -> Floats:
             return self._score(candidates.from_rows(self.select(train)), test)
 
+        def refit_part(k: int) -> Floats:
+            first, stop = count * k // parts, count * (k + 1) // parts
+            sums = self._at_once(candidates, folds.order, folds.bounds[first : stop + 1], None)
+            if sums is None:
+                return np.sum(
+                    [refit(folds.train(i), folds.test(i)) for i in range(first, stop)], axis=0
+                )
+            return sums
+
         count = len(folds.bounds) - 1
         if count and len(folds.order) >= self.rows.X.d:
             try:
@@ -118,9 +135,21 @@ class Validation:
             except CoarseProducts:
                 sums = [_Merger(self, folds, candidates, factored=True).squares()]
         else:
-            sums = self._each(lambda i: refit(folds.train(i), folds.test(i)), count)
+            values = len(folds.order) * self.rows.X.d
+            together = (
+                max(1, int(_SHORTEST_TASK_NS / (values * _REFIT_NS))) if candidates.at_once else 1
+            )
+            parts = math.ceil(count / together)
+            sums = self._each(refit_part, parts)
         sums += self._each(lambda i: refit(*folds.others[i]), len(folds.others))
         return np.sum(sums, axis=0)
+
+    def _at_once(
+        self, candidates: Candidates, order: Integers, bounds: Integers, outside: Floats | None
+    ) -> Floats | None:
+        moments = _NO_MOMENTS if outside is None else outside
+        run = FoldRun(self.rows, self.weight_scale, order, bounds, moments)
+        return candidates.at_once(run) if candidates.at_once else None
 
     def _score(self, path: Floats, test: Integers) -> Floats:
         c, t, d = len(path), self.rows.y.d, self.rows.X.d
@@ -169,6 +198,13 @@ class _Merger(NamedTuple):
         Those are overwritten.
         """
         count, validation = min(stop - first, _MOST_GROUPS), self.validation
+        (X, y, _), bounds = validation.rows, self.folds.bounds[first : stop + 1]
+        order = self.folds.order[bounds[0] : bounds[-1]]
+        remeasuring = (stop - first) * len(order) * gram_nanoseconds(X.d, y.d)
+        if not self.factored and count > 1 and remeasuring < count * _PYTHON_NS:
+            sums = validation._at_once(self.candidates, order, bounds - bounds[0], outside)
+            if sums is not None:
+                return sums
         cuts = [first + (stop - first) * i // count for i in range(count + 1)]
         edges = self.folds.bounds[cuts]
         own = validation._each(lambda i: self._measure(edges[i], edges[i + 1]), count)

@@ -7,14 +7,14 @@ import numpy as np
 
 from fastreg._chunks import count_kept_rows
 from fastreg._cross_validation import Candidates, CoarseProducts, Validation
-from fastreg._inputs import rows_of
 from fastreg._latent import Latent
-from fastreg._pls import calibrate, calibrate_moments, check_setting
+from fastreg._pls import calibrate, calibrate_moments, calibrate_rows, check_setting
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.pls.components import Calibration
 from fastreg_kernels.pls.driver import Setting, most_components
 from fastreg_kernels.pls.extraction import Extraction
-from fastreg_kernels.scratch import Floats, check_memory
+from fastreg_kernels.scratch import Floats, check_memory, new_scratch
+from fastreg_kernels.validation.pls_folds import FoldRun, fold_squares, fold_squares_space
 
 _DEFAULT_MOST = 30
 # Once the fit has converged, errors differ only by rounding, which must not pick a larger model.
@@ -37,11 +37,17 @@ def _errors(validation: Validation, setting: Setting) -> tuple[Floats, int]:
 
     def from_rows(rows: Rows) -> Floats:
         path = np.empty(shape)
-        _, found = calibrate(rows, setting, path) or validation.refuse()
+        _, found = calibrate_rows(rows, setting, path) or validation.refuse()
         supported.add(found.components)
         return path
 
-    squares = validation.squares(validation.folds, Candidates(True, from_moments, from_rows))
+    def at_once(run: FoldRun) -> Floats | None:
+        squares, scratch = np.empty(shape[0]), new_scratch(fold_squares_space(run, shape[0]))
+        supported.add(most := fold_squares(run, setting, squares, scratch))
+        return squares if most >= 0 else None
+
+    candidates = Candidates(True, from_moments, from_rows, at_once)
+    squares = validation.squares(validation.folds, candidates)
     errors = validation.mean_squares(squares)
     errors[errors <= errors.min() * (1.0 + _TIE)] = errors.min()
     return errors, max(supported)
@@ -55,7 +61,7 @@ def _fit_all_rows(
         fitted = calibrate_moments(moments, setting, path)
         if fitted and fitted[1].accurate:
             return fitted
-    return calibrate(rows_of(X, y, w), setting, path, survey=True) or validation.refuse()
+    return calibrate((X, y, w), setting, path) or validation.refuse()
 
 
 class PLSRegressionCV(Latent):

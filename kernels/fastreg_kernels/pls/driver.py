@@ -77,39 +77,36 @@ def _room_for_scores(n: int, d: int) -> int:
 
 
 @driver
-def fit(
+def fit_measured(
     rows: Rows, scale: bool, survey: bool, calibration: Calibration, scratch: Floats
-) -> tuple[Status, Extraction]:
-    """Fill what `carve_calibration` gave for one or more rows.
+) -> Extraction:
+    """Fill the rest of what `carve_calibration` gave, once it has the moments of the rows.
 
     If the components came from the rows, those may be surveyed. If they had to, as the moments
     were too coarse, the extraction is not `accurate`: the components are, but not the moments.
     """
     moments = calibration.moments
-    status = measure(rows, True, 0.0, moments, scratch)
-    if status != Status.OK:
-        return status, Extraction(0, False, 0.0)
     if len(moments) == HEAD:
-        return status, from_rows(rows, calibration, scale, survey, scratch)
+        return from_rows(rows, calibration, scale, survey, scratch)
     extraction = solve(calibration, scale, scratch)
     if extraction.accurate:
-        return status, extraction
+        return extraction
     X, passes = rows.X, len(calibration.components) + rows.y.d + 1
     affordable = _COLUMNS_A_PASS * passes <= X.d and passes * X.n <= _room_for_scores(X.n, X.d)
     if affordable and reads_in_place(X, moments):
         count, _, variation = from_rows(rows, calibration, scale, survey, scratch)
-        return status, Extraction(count, False, variation)
+        return Extraction(count, False, variation)
     factor_rows(rows, moments, scratch)
-    return status, solve(calibration, scale, scratch)
+    return solve(calibration, scale, scratch)
 
 
 @jitable
 def fit_space(n: int, d: int, t: int, setting: Setting) -> int:
-    """Return scratch that is enough for a compiled `fit` of n rows or fewer."""
+    """Return scratch that is enough for a compiled `measure` and fit of n rows or fewer."""
     k, side = most_components(n, d, setting), d if n >= d else 0
     tall = max(factor_rows_space(n, d, t), from_moments_space(d, t, k)) if side else 0
     wide = from_rows_space(min(n, d), d, t, k, False)
-    passes = from_rows_space(1, d, t, k, True) + min(_room_for_scores(n, d), (k + t + 1) * n)
+    passes = from_rows_space(min(n, _room_for_scores(n, d) // (k + t + 1)), d, t, k, True)
     return max(measure_space(n, d, t, side), tall, wide, passes)
 
 
@@ -123,9 +120,10 @@ def fit_coef(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> Sta
     scratch = reserve(scratch, space(t * (1 + d)) + calibration_space(n, d, t, setting))
     path, scratch = carve(scratch, (1, t, 1 + d))
     calibration, scratch = carve_calibration(n, d, t, setting, scratch)
-    status, extraction = fit(rows, setting.scale, False, calibration, scratch)
+    status = measure(rows, True, 0.0, calibration.moments, scratch)
     if status != Status.OK:
         return status
+    extraction = fit_measured(rows, setting.scale, False, calibration, scratch)
     if not coefficients(calibration, extraction.components, path):
         return Status.NON_FINITE
     copy(coef, path[0])

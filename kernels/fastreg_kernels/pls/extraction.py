@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
-from fastreg_kernels.jit import driver, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows, columns_between, matrix
 from fastreg_kernels.moments import HEAD, OFFSET, mean
 from fastreg_kernels.pls.components import (
@@ -17,7 +17,7 @@ from fastreg_kernels.pls.components import (
     work_space,
 )
 from fastreg_kernels.pls.survey import survey_residuals, survey_space
-from fastreg_kernels.pls.sweep import COPY_SPACE, Design, copy_rows, sweep
+from fastreg_kernels.pls.sweep import Design, copy_rows, partial_sums_shape, sweep
 from fastreg_kernels.pls.vectors import add_multiple, inner, set_product
 from fastreg_kernels.reading import cell, is_dense
 from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, padded, reserve, space
@@ -28,7 +28,7 @@ from fastreg_kernels.simd import LANES, fma, load, store
 # component has shrunk it by the second.
 _WEAKENING, _SUDDEN_FALL = 1e-2, 1e-3
 # Rows that fit in the second-level cache are worth copying, to align them with its lines.
-_CACHED_VALUES = 1 << 16
+CACHED_VALUES = 1 << 16
 
 
 class Extraction(NamedTuple):
@@ -143,7 +143,7 @@ def from_factor(calibration: Calibration, scale: bool, scratch: Floats) -> Extra
     for k in range(len(work.Y)):
         for i in range(d):
             work.Y[k, i] = moments[HEAD + i, d + k] * units[d + k]
-    Z = Design(columns_between(matrix(moments[HEAD:]), 0, d), means, roots)
+    Z = Design(columns_between(matrix(moments[HEAD:]), 0, d), means, roots, moments[:0])
     return Extraction(_from_design(Z, calibration, work), True, 0.0)
 
 
@@ -165,11 +165,16 @@ def _read_targets(rows: Rows, Z: Design, calibration: Calibration, Y: Floats) ->
             Y[k, i] = value * Z.roots[i] * units[d + k]
 
 
+@inline
+def suits_sweeps(X: Matrix) -> bool:
+    """Tell whether X's size and layout are such that a copy would be read no faster."""
+    return is_dense(X.kind, X.column_step) and X.n * X.d > CACHED_VALUES
+
+
 @driver
 def reads_in_place(X: Matrix, moments: Floats) -> bool:
     """Tell whether `from_rows` would work on X where it lies, rather than on a copy."""
-    dense = is_dense(X.kind, X.column_step)
-    return dense and X.n * X.d > _CACHED_VALUES and _has_plain_units(moments)
+    return suits_sweeps(X) and _has_plain_units(moments)
 
 
 @driver
@@ -183,13 +188,14 @@ def from_rows(
     work, scratch = carve_work(n, d, t, k, scratch)
     means, scratch = carve(scratch, (d,))
     roots, scratch = carve(scratch, (padded(n),))
+    partial_sums, scratch = carve(scratch, partial_sums_shape(n, d, t))
     if not in_place:
         converted, scratch = carve(scratch, (n, pitch(d)))
-        copy_rows(X, converted, scratch)
+        copy_rows(X, converted)
         if not _has_plain_units(calibration.moments):
             _scale_columns(converted, calibration.moments[SCALE, :d])
         X = columns_between(matrix(converted), 0, d)
-    Z = Design(X, means, roots)
+    Z = Design(X, means, roots, partial_sums)
     standardise(calibration.moments, scale, calibration.units, work)
     _read_targets(rows, Z, calibration, work.Y)
     count = _from_design(Z, calibration, work)
@@ -200,6 +206,6 @@ def from_rows(
 @jitable
 def from_rows_space(n: int, d: int, t: int, k: int, in_place: bool) -> int:
     converted = 0 if in_place else space(n * pitch(d))
-    return (
-        work_space(n, d, t, k) + space(d) + space(n) + converted + max(COPY_SPACE, survey_space(k))
-    )
+    parts, length = partial_sums_shape(n, d, t)
+    design = converted + space(d) + space(n) + parts * length
+    return work_space(n, d, t, k) + design + survey_space(k)

@@ -1,18 +1,27 @@
 """A fit in a single compiled call, for problems too small to pay for a driver in Python.
 
 Each kernel fills a calibration and its path, and returns an `Extraction`. If that is not
-`accurate`, the problem needs the driver.
+`accurate`, the problem needs the driver, and if it is `UNMEASURED`, its moments too.
 """
 
 from numba.core import types
 
-from fastreg_kernels.jit import entry, inline, jitable, kernel
-from fastreg_kernels.matrix import ROWS, Rows
-from fastreg_kernels.moments import measure_in_units, use_plain_units
+from fastreg_kernels.jit import entry, inline, kernel
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import measure_in_units, measure_space, use_plain_units
 from fastreg_kernels.pls.components import Calibration, coefficients
-from fastreg_kernels.pls.driver import Setting, fit_space
-from fastreg_kernels.pls.extraction import Extraction, from_products, from_rows
+from fastreg_kernels.pls.driver import Setting, most_components
+from fastreg_kernels.pls.extraction import (
+    Extraction,
+    from_moments_space,
+    from_products,
+    from_rows,
+    from_rows_space,
+)
 from fastreg_kernels.scratch import LINE, Floats, misalignment
+from fastreg_kernels.unboxing import ANY_ROWS
+
+UNMEASURED = Extraction(-1, False, 0.0)
 
 
 @inline
@@ -29,30 +38,44 @@ def _concluded(found: Extraction, calibration: Calibration, path: Floats) -> Ext
 
 @kernel
 def _tall(
-    rows: Rows, scale: bool, survey: bool, calibration: Calibration, path: Floats, scratch: Floats
+    given: Rows,
+    scale: bool,
+    moments: Floats,
+    units: Floats,
+    components: Floats,
+    path: Floats,
+    scratch: Floats,
 ) -> Extraction:
-    scratch = scratch[misalignment(scratch) :]
-    if not _measured(rows, calibration.moments, scratch):
-        return Extraction(0, False, 0.0)
+    rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
+    calibration = Calibration(moments, units, components)
+    if not _measured(rows, moments, scratch):
+        return UNMEASURED
     return _concluded(from_products(calibration, scale, scratch), calibration, path)
 
 
 @kernel
 def _wide(
-    rows: Rows, scale: bool, survey: bool, calibration: Calibration, path: Floats, scratch: Floats
+    given: Rows,
+    scale: bool,
+    moments: Floats,
+    units: Floats,
+    components: Floats,
+    path: Floats,
+    scratch: Floats,
 ) -> Extraction:
-    scratch = scratch[misalignment(scratch) :]
-    if not _measured(rows, calibration.moments, scratch):
-        return Extraction(0, False, 0.0)
-    return _concluded(from_rows(rows, calibration, scale, survey, scratch), calibration, path)
+    rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
+    calibration = Calibration(moments, units, components)
+    if not _measured(rows, moments, scratch):
+        return UNMEASURED
+    return _concluded(from_rows(rows, calibration, scale, True, scratch), calibration, path)
 
 
-@jitable
-def quick_space(n: int, d: int, t: int, setting: Setting) -> int:
-    return LINE + fit_space(n, d, t, setting)
+def quick_space(n: int, d: int, t: int, setting: Setting, in_place: bool) -> int:
+    k = most_components(n, d, setting)
+    extracting = from_moments_space(d, t, k) if n >= d else from_rows_space(n, d, t, k, in_place)
+    return LINE + max(measure_space(n, d, t, d * (n >= d)), extracting)
 
 
 _FLAT, _TABLE = types.float64[::1], types.float64[:, ::1]
-_CALIBRATION = types.NamedTuple((_TABLE, _FLAT, _TABLE), Calibration)
-_ARGUMENTS = ROWS, types.boolean, types.boolean, _CALIBRATION, types.float64[:, :, ::1], _FLAT
+_ARGUMENTS = ANY_ROWS, types.boolean, _TABLE, _FLAT, _TABLE, types.float64[:, :, ::1], _FLAT
 tall, wide = entry(_tall, *_ARGUMENTS), entry(_wide, *_ARGUMENTS)

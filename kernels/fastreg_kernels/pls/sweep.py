@@ -2,22 +2,23 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastreg_kernels.jit import in_python, inline, kernel
+from fastreg_kernels.crew import shared
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT64, Matrix, columns_between
+from fastreg_kernels.pls.vectors import add_multiple
 from fastreg_kernels.reading import BLOCK, is_dense, read_block, read_vector, stored_row
-from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
+from fastreg_kernels.scratch import Floats, carve, fill, flat, space, stack_room, view
 from fastreg_kernels.simd import LANES, Vector, address, fma, load, splat, store, total
-from fastreg_kernels.threads import part_count, run_parts, thread_count
+from fastreg_kernels.threads import crew_part_count
 from fastreg_kernels.tile import transposed
 
 # Rows that share each load of r, and stay in cache between the two products.
 _GROUP = 8
 _NOWHERE, _NO_SHARES = (0,) * _GROUP, (0.0,) * _GROUP
-_VALUE_NANOSECONDS = 0.22
+SWEEP_NANOSECONDS = 0.15
+"""The rough cost of one value of X. Starting a part's sums and merging them is like two rows."""
 _MOST_PARTS = 16
-COPY_SPACE = LANES * BLOCK
+_STAGED = LANES * BLOCK
 
 
 class Design(NamedTuple):
@@ -26,6 +27,8 @@ class Design(NamedTuple):
     X: Matrix
     means: Floats
     roots: Floats
+    partial_sums: Floats
+    """Room for the result of each part of a sweep but the first; see `partial_sums_shape`."""
 
 
 @inline
@@ -111,53 +114,55 @@ def _sweep_rows(
             _gather(Z, kind, rows, roots, U[k, i:end], out[k])
 
 
-@kernel
-def _sweep_part(Z: Design, start: int, stop: int, r: Floats, U: Floats, out: Floats) -> None:
-    fill(out, 0.0)
+@inline
+def _part_count(n: int, d: int) -> int:
+    row = d * SWEEP_NANOSECONDS
+    return min(crew_part_count(n // _GROUP, n * row, 2.0 * row), _MOST_PARTS)
+
+
+@inline
+def _bounds(n: int, part: int, count: int) -> tuple[int, int]:
+    groups = (n + _GROUP - 1) // _GROUP
+    return groups * part // count * _GROUP, min(n, groups * (part + 1) // count * _GROUP)
+
+
+@jitable
+def partial_sums_shape(n: int, d: int, t: int) -> tuple[int, int]:
+    return _part_count(n, d) - 1, space(t * d)
+
+
+@jitable
+def _sweep_part(part: int, seat: int, Z: Design, r: Floats, U: Floats, out: Floats) -> None:
+    start, stop = _bounds(Z.X.n, part, 1 + len(Z.partial_sums))
+    sums = carve(Z.partial_sums[part - 1], out.shape)[0] if part else out
+    fill(sums, 0.0)
     if Z.X.kind == FLOAT64:  # A constant kind takes the choice out of the loops.
-        _sweep_rows(Z, FLOAT64, start, stop, r, U, out)
+        _sweep_rows(Z, FLOAT64, start, stop, r, U, sums)
     else:
-        _sweep_rows(Z, Z.X.kind, start, stop, r, U, out)
+        _sweep_rows(Z, Z.X.kind, start, stop, r, U, sums)
 
 
-def sweep_parts(n: int, d: int) -> int:
-    """Return into how many parts to cut the rows: few, since each has a sum of its own."""
-    return min(part_count(n // _GROUP, n * d * _VALUE_NANOSECONDS), _MOST_PARTS)
+_sweep_parts = shared(_sweep_part)
 
 
-def _bounds(X: Matrix) -> list[int]:
-    count = sweep_parts(X.n, X.d)
-    return [X.n * k // count for k in range(count + 1)]
-
-
-def _sweep_on_threads(Z: Design, r: Floats, U: Floats, out: Floats) -> None:
-    cuts = _bounds(Z.X)
-    sums = np.empty((len(cuts) - 1, *out.shape))
-    threads = min(thread_count(), len(sums))
-
-    def task(thread: int) -> None:  # The same rows each time, as they may still be in its cache.
-        for k in range(len(sums) * thread // threads, len(sums) * (thread + 1) // threads):
-            _sweep_part(Z, cuts[k], cuts[k + 1], r, U, sums[k])
-
-    run_parts(task, threads)
-    np.sum(sums, axis=0, out=out)
-
-
-@in_python(_sweep_on_threads)
+@kernel
 def sweep(Z: Design, r: Floats, U: Floats, out: Floats) -> None:
     """out = U Z, for U of (c, n). Unless r is empty, c is 1 and U[0] = Z r first."""
-    _sweep_part(Z, 0, Z.X.n, r, U, out)
+    _sweep_parts(1 + len(Z.partial_sums), _MOST_PARTS, Z, r, U, out)
+    for k in range(len(Z.partial_sums)):
+        add_multiple(flat(out), 1.0, Z.partial_sums[k])
 
 
-@kernel
-def _copy_part(X: Matrix, first: int, stop: int, out: Floats, scratch: Floats) -> None:
+@jitable
+def _copy_part(part: int, seat: int, X: Matrix, out: Floats) -> None:
+    staging = view(0.0, stack_room(_STAGED), (LANES, BLOCK))
+    first, stop = _bounds(X.n, part, _part_count(X.n, X.d))
     if is_dense(X.kind, X.column_step):
         for i in range(first, stop):
             row = row_address(X, i)
             for j in range(0, X.d, LANES):
                 store(out, (i, j), read_vector(row + j * X.column_step, X.kind, X.d - j))
         return
-    staging, _ = carve(scratch, (LANES, BLOCK))
     fill(staging, 0.0)
     for start in range(first, stop, BLOCK):
         count = min(BLOCK, stop - start)
@@ -169,14 +174,10 @@ def _copy_part(X: Matrix, first: int, stop: int, out: Floats, scratch: Floats) -
                     store(out, (start + i + k, j), lines[k])
 
 
-def _copy_on_threads(X: Matrix, out: Floats, scratch: Floats) -> None:
-    cuts = _bounds(X)
-    run_parts(
-        lambda k: _copy_part(X, cuts[k], cuts[k + 1], out, new_scratch(COPY_SPACE)), len(cuts) - 1
-    )
+_copy_parts = shared(_copy_part)
 
 
-@in_python(_copy_on_threads)
-def copy_rows(X: Matrix, out: Floats, scratch: Floats) -> None:
-    """Copy X to an array whose rows are whole vectors long, with `COPY_SPACE` of scratch."""
-    _copy_part(X, 0, X.n, out, scratch)
+@kernel
+def copy_rows(X: Matrix, out: Floats) -> None:
+    """Copy X to an array whose rows are whole vectors long."""
+    _copy_parts(_part_count(X.n, X.d), _MOST_PARTS, X, out)
