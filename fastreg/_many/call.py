@@ -16,8 +16,9 @@ from fastreg._many.labels import Labels
 from fastreg._many.members import Members
 from fastreg._many.methods import method_of
 from fastreg._settings import check_count, check_flag
-from fastreg_kernels.many.members import Results, Rule, Source
-from fastreg_kernels.matrix import Rows
+from fastreg_kernels.many.members import Results, Rule
+
+_MOST_ROWS = np.iinfo(np.int64).max
 
 
 def _find(table: Table, wrong: Any, axes: list[str], names: Names = None) -> str | None:
@@ -39,10 +40,12 @@ class Call:
         self.method, self.strict = method_of(model, d), missing == "raise"
         self.stats = check_flag("stats", stats)
         least = self.method.min_rows if min_rows is None else check_count("min_rows", min_rows)
-        self.rule = Rule(min(least, np.iinfo(np.int64).max), 0)
+        self.rule = Rule(min(least, _MOST_ROWS), 0)
 
     def check_values(self, X: Table, y: Table, w: Array | None, names: Names) -> None:
         """Refuse negative weights, and missing values if asked to."""
+        if w is None and not self.strict:
+            return
         axes = ["fit", "row", "column"][3 - X.ndim :]
         if w is not None and (place := _find(w, lambda block: block < 0, axes)):
             raise ValueError(f"sample_weight has a negative value at {place}")
@@ -60,9 +63,10 @@ class Call:
             self.check_present(groups.numbers(n) < 0, "groups")
         return groups
 
-    def new_results(self, slots: int, rows: Rows) -> Results:
-        return schedule.new_results(slots, rows.X.d, rows.y.d, self.stats, self.method)
+    def new_results(self, slots: int, d: int, y: Table) -> Results:
+        t = y.shape[1] if y.ndim == 2 else 1
+        return schedule.new_results(slots, d, t, self.stats, self.method)
 
-    def run(self, source: Source, members: Members, results: Results) -> Results:
-        schedule.run(schedule.Job(self.method, source, members, self.rule, results))
+    def run(self, members: Members, results: Results) -> Results:
+        schedule.run(self.method, members, self.rule, results)
         return results

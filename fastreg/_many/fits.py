@@ -1,5 +1,6 @@
 """The results of many fits."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,22 @@ class Fits:
     def __init__(self, results: Results, layout: Layout, members: Any = slice(None)) -> None:
         self._results, self._layout = results, layout
         self._axes = members, slice(None) if layout.has_targets else 0
-        self.coef = results.coef[(*self._axes, slice(1, None))]
-        self.intercept = results.coef[(*self._axes, 0)]
-        self.n_rows, self.status = results.n_rows[self._axes], results.status[self._axes]
+
+    @cached_property
+    def coef(self) -> Floats:
+        return self._results.coef[(*self._axes, slice(1, None))]
+
+    @cached_property
+    def intercept(self) -> Floats:
+        return self._results.coef[(*self._axes, 0)]
+
+    @cached_property
+    def n_rows(self) -> Integers:
+        return self._results.n_rows[self._axes]
+
+    @cached_property
+    def status(self) -> Array:
+        return self._results.status[self._axes]
 
     def _figures(self, name: str, which: Any, needs: int) -> Floats:
         if self._results.stats.shape[2] <= needs:
@@ -68,7 +82,7 @@ class Fits:
         status = self._results.status
         counts = [(np.count_nonzero(status == kind), kind.name) for kind in Status]
         shown = ", ".join(f"{count:,} {name}" for count, name in counts if count) or "none"
-        return f"<{type(self).__name__} of {self._layout.model}: {shown}>"
+        return f"<{type(self).__name__} of {self._layout.model_text()}: {shown}>"
 
     def _check_columns(self, count: int, names: Any) -> None:
         check_same_columns(

@@ -1,5 +1,7 @@
 """Results as a data frame, in the library and with the names that the caller used."""
 
+import functools
+import inspect
 import sys
 from typing import Any, NamedTuple
 
@@ -15,7 +17,8 @@ from fastreg_kernels.status import Status
 class Layout(NamedTuple):
     """How the caller's data looked."""
 
-    model: str
+    model: tuple[Any, dict[str, Any]]
+    """Its class and settings, since the text would take longer to make than a small fit."""
     names: Names
     has_targets: bool
     """Whether y had an axis of targets."""
@@ -23,6 +26,16 @@ class Layout(NamedTuple):
     library: str | None
     row_index: Any
     """The pandas index of the rows, or None."""
+
+    def model_text(self) -> str:
+        blank = object.__new__(self.model[0])
+        vars(blank).update(self.model[1])
+        return repr(blank)
+
+
+@functools.lru_cache(64)
+def _setting_names(kind: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind).parameters)
 
 
 def _native(value: Any) -> Any:
@@ -36,12 +49,17 @@ def column_names(table: Any) -> Names:
 
 def layout_of(model: Any, names: Names, y: Any, has_targets: bool, *inputs: Any) -> Layout:
     """Describe a call. The first of the `inputs` that is a frame or a series sets the library."""
-    pandas = sys.modules.get("pandas")
-    indexed = (pandas.DataFrame, pandas.Series) if pandas else ()
-    index = next((value.index for value in inputs if isinstance(value, indexed)), None)
-    library = next(filter(None, (library_of(_native(value)) for value in inputs)), None)
+    index = library = None
+    for value in reversed(inputs):
+        if type(value) is not np.ndarray:
+            pandas = sys.modules.get("pandas")
+            if pandas and isinstance(value, (pandas.DataFrame, pandas.Series)):
+                index = value.index
+            library = library_of(_native(value)) or library
+    kind: Any = type(model)
+    settings = {name: getattr(model, name) for name in _setting_names(kind)}
     targets = column_names(y) if has_targets else None
-    return Layout(repr(model), names, has_targets, targets, library, index)
+    return Layout((kind, settings), names, has_targets, targets, library, index)
 
 
 def named(columns: list[Labels], default: str) -> list[Labels]:

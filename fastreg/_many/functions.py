@@ -1,6 +1,5 @@
 """The three public functions."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from fastreg._frames import check_same_order
 from fastreg._inputs import (
     Array,
+    Table,
     as_numbers,
     check_training,
     rows_of,
@@ -17,7 +17,7 @@ from fastreg._many.fits import BatchFits, GroupFits, RollingFits
 from fastreg._many.frames import layout_of, named
 from fastreg._many.groups import Groups
 from fastreg._many.labels import check_paired, read_labels
-from fastreg._many.members import Batch, Runs
+from fastreg._many.members import NO_STEPS, NONE, Spans
 from fastreg._many.times import (
     half_life_ticks,
     in_common_units,
@@ -26,18 +26,7 @@ from fastreg._many.times import (
     without_rows,
 )
 from fastreg._many.windows import find_windows, leave_out, share_fits
-from fastreg_kernels.many.members import Source
-from fastreg_kernels.matrix import Rows, absent, take_rows
-
-_NO_STEPS = (0, 0, 0)
-
-
-def _timeless(rows: Rows, steps: tuple[int, int, int] = _NO_STEPS) -> Source:
-    return Source(rows, steps, absent(rows.X.n), math.inf)
-
-
-def _in_order(rows: Rows, groups: Groups) -> Rows:
-    return rows if groups.order is None else take_rows(rows, groups.order)
+from fastreg_kernels.matrix import take_rows
 
 
 def _check_stack(X: Array, y: Any, sample_weight: Any) -> tuple[Array, Array | None]:
@@ -55,6 +44,15 @@ def _check_stack(X: Array, y: Any, sample_weight: Any) -> tuple[Array, Array | N
             f"sample_weight must have shape {X.shape[:2]} or {X.shape[1:2]}, not {weights.shape}"
         )
     return targets, np.broadcast_to(weights, X.shape[:2])
+
+
+def _stacked(X: Array, y: Any, w: Array | None) -> Spans:
+    fits, n, _ = X.shape
+    if not fits:
+        return Spans(0, 0, (X, np.empty(n), None), (NO_STEPS, NONE, NONE))
+    first = X[0], y[0], None if w is None else w[0]
+    steps = X.strides[0], y.strides[0], 0 if w is None else w.strides[0]
+    return Spans(fits, fits * n, first, (steps, NONE, NONE))
 
 
 def fit_batch(
@@ -99,24 +97,20 @@ def fit_batch(
            [-1.]])
     """
     stack, names = as_numbers(X, "X")
-    if stack.ndim != 3:
-        table, targets, w, _ = check_training(stack, y, sample_weight)
-        check_same_order(X=X, y=y, sample_weight=sample_weight)
-        source, members = _timeless(rows_of(table, targets, w)), Batch(1, table.shape[0])
-    else:
+    table: Any
+    targets: Table
+    if stacked := stack.ndim == 3:
         table = np.asarray(stack)
         targets, w = _check_stack(table, y, sample_weight)
-        fits, n, _ = table.shape
-        first: list[Any] = [
-            None if a is None else a[0] if fits else np.empty(a.shape[1:])
-            for a in (table, targets, w)
-        ]
-        steps = table.strides[0], targets.strides[0], 0 if w is None else w.strides[0]
-        source, members = _timeless(rows_of(*first), steps), Batch(fits, n)
-    call = Call(model, table.shape[-1], min_rows, missing, stats)
+        members = _stacked(table, targets, w)
+    else:
+        table, targets, w, _ = check_training(stack, y, sample_weight)
+        check_same_order(X=X, y=y, sample_weight=sample_weight)
+        members = Spans(1, table.shape[0], (table, targets, w), (NO_STEPS, NONE, NONE))
+    d = table.shape[-1]
+    call = Call(model, d, min_rows, missing, stats)
     call.check_values(table, targets, w, names)
-    results = call.run(source, members, call.new_results(members.size, source.rows))
-    stacked = table.ndim == 3
+    results = call.run(members, call.new_results(members.size, d, members.given[1]))
     layout = layout_of(
         model, names, None if stacked else y, targets.ndim == 2 and not stacked, X, y
     )
@@ -164,8 +158,11 @@ def fit_groups(
     check_paired(labels, X=X, y=y, sample_weight=sample_weight)
     call.check_values(table, targets, w, names)
     found = call.groups_of(labels, n)
-    rows, size = _in_order(rows_of(table, targets, w), found), len(found.bounds) - 1
-    results = call.run(_timeless(rows), Runs(size, found.bounds), call.new_results(size, rows))
+    order, size = NONE if found.order is None else found.order, len(found.bounds) - 1
+    members = Spans(
+        size, int(found.bounds[-1]), (table, targets, w), (NO_STEPS, found.bounds, order)
+    )
+    results = call.run(members, call.new_results(size, d, targets))
     layout = layout_of(
         model, names, y, targets.ndim == 2, X, y, *(column.values for column in labels)
     )
@@ -235,11 +232,12 @@ def fit_rolling(
     if untimed.any():
         call.check_present(untimed, "times")
         found = without_rows(found, untimed)
-    rows = _in_order(rows_of(table, targets, w), found)
+    rows = rows_of(table, targets, w)
+    rows = rows if found.order is None else take_rows(rows, found.order)
     windows = find_windows(table, rows, found, clock, width, decay)
-    results = call.new_results(n, rows)
+    results = call.new_results(n, d, targets)
     leave_out(results, found)
-    share_fits(call.run(windows.source, windows, results), found, windows.stops)
+    share_fits(call.run(windows, results), found, windows.stops)
     layout = layout_of(
         model, names, y, targets.ndim == 2, X, y, *(column.values for column in labels + dates)
     )

@@ -1,37 +1,49 @@
 """Which rows each member has. Tables of members are made a page at a time, to save memory."""
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._inputs import Table
+from fastreg._inputs import Given, Table, rows_of
+from fastreg._many.calling import call_typed
 from fastreg._many.groups import Groups
 from fastreg_kernels.many.members import SLOT, START, STOP, Source
-from fastreg_kernels.many.windows import Width, list_windows
+from fastreg_kernels.many.windows import Series, list_windows
+from fastreg_kernels.matrix import absent, take_rows
 from fastreg_kernels.scratch import Integers
 
+PAGE = 1 << 15
+NONE = np.empty(0, np.int64)
+NO_STEPS = (0, 0, 0)
 
-class Batch(NamedTuple):
-    """Members of equal length, each with rows of its own."""
+
+class Spans(NamedTuple):
+    """Members that share no rows: those of a stack, or runs that lie end to end."""
 
     size: int
-    length: int
+    rows: int
+    """Of all members together."""
+    given: Given
+    """In a stack, the first member's."""
+    layout: tuple[tuple[int, int, int], Integers, Integers]
+    """A stack's `Source.steps`; or the runs' bounds, and any order of the rows."""
+
+    @property
+    def source(self) -> Source:
+        rows, (steps, _, order) = rows_of(*self.given), self.layout
+        rows = take_rows(rows, order) if len(order) else rows
+        return Source(rows, steps, absent(rows.X.n), math.inf)
 
     def table(self, first: int, last: int) -> Integers:
-        table = np.empty((last - first, 3), np.int64)
-        table[:, START], table[:, STOP], table[:, SLOT] = 0, self.length, np.arange(first, last)
+        table, bounds = np.empty((last - first, 3), np.int64), self.layout[1]
+        if len(bounds):
+            table[:, START], table[:, STOP] = bounds[first:last], bounds[first + 1 : last + 1]
+        else:
+            table[:, START], table[:, STOP] = 0, self.rows // self.size
+        table[:, SLOT] = np.arange(first, last)
         return table
-
-
-class Runs(NamedTuple):
-    """Members that lie end to end."""
-
-    size: int
-    bounds: Integers
-
-    def table(self, first: int, last: int) -> Integers:
-        bounds = self.bounds[first : last + 1]
-        return np.column_stack([bounds[:-1], bounds[1:], np.arange(first, last)])
 
 
 class Windows(NamedTuple):
@@ -42,22 +54,27 @@ class Windows(NamedTuple):
     X: Table
     """In the user's order."""
     groups: Groups
-    stops: Integers | None
-    """Where the rows of each time end; None if each row has its own."""
-    width: Width
+    series: Series
     reach: int | None
     """The most rows in a window that will lose some; None if that depends on the times."""
-    skipped: int | None = None
-    """If given, the windows start from that number, and take the slots from 0 on."""
+
+    @property
+    def stops(self) -> Integers | None:
+        return self.series.stops if len(self.series.stops) else None
 
     def table(self, first: int, last: int) -> Integers:
         table = np.empty((last - first, 3), np.int64)
-        bounds = self.groups.bounds
-        stops = bounds[:0] if self.stops is None else self.stops
-        list_windows(self.source, self.width, bounds, stops, first + (self.skipped or 0), table)
-        if self.skipped is not None:
-            table[:, SLOT] = np.arange(first, last)
+        call_typed(list_windows, self.source, self.series, first, table)
         return table
 
 
-Members = Batch | Runs | Windows
+Members = Spans | Windows
+
+
+def pages(members: Members, length: int = PAGE) -> Iterator[Integers]:
+    for first in range(0, members.size, length):
+        yield members.table(first, min(first + length, members.size))
+
+
+def lengths(table: Integers) -> Integers:
+    return table[:, STOP] - table[:, START]

@@ -1,5 +1,6 @@
 """What the loops over members need to know of each model."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -29,13 +30,21 @@ class Method(NamedTuple):
     """Whether a window that extends the last one costs only its new rows."""
 
 
-def _least_squares(model: Any, d: int) -> Method:
+@functools.lru_cache(256)
+def _for_problem(problem: Any, plain: bool, d: int) -> Method:
     from fastreg_kernels.many.least_squares import fit_space, loop
 
-    problem, plain = model._problem(), isinstance(model, fastreg.LinearRegression)
     min_rows = d + problem.intercept if plain else 1
     cost = 3000.0 + 0.2 * d**3, 5.0 * gram_nanoseconds(d, 1)
     return Method((loop,), problem, fit_space, min_rows, cost, in_lanes=True, std_err=plain)
+
+
+def _plain(model: Any, d: int) -> Method:
+    return _for_problem(model._problem(), True, d)
+
+
+def _ridge(model: Any, d: int) -> Method:
+    return _for_problem(model._problem(), False, d)
 
 
 def _recursive(model: Any, d: int) -> Method:
@@ -68,8 +77,8 @@ def _least_absolute(model: Any, d: int) -> Method:
 
 
 _MAKERS = {
-    "LinearRegression": _least_squares,
-    "Ridge": _least_squares,
+    "LinearRegression": _plain,
+    "Ridge": _ridge,
     "RecursiveLeastSquares": _recursive,
     "PLSRegression": _partial,
     "LADRegression": _least_absolute,

@@ -5,51 +5,31 @@ method, is fitted on its own.
 """
 
 import math
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._many.calling import call_typed
 from fastreg._many.dependence import Dependence, find_dependence
-from fastreg._many.members import Members, Windows
+from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, for_each
+from fastreg._many.members import PAGE, Members, Windows, lengths, pages
 from fastreg._many.methods import Method
 from fastreg_kernels.many.lanes import Task
-from fastreg_kernels.many.members import (
-    GAPPED,
-    PENDING,
-    SLOT,
-    START,
-    STD_ERR,
-    STOP,
-    Results,
-    Rule,
-    Source,
-)
+from fastreg_kernels.many.members import PENDING, SLOT, START, STD_ERR, STOP, Results, Rule, Source
 from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, work_space
-from fastreg_kernels.many.rolling import fit_windows, windows_space
-from fastreg_kernels.many.sliding import plan_sliding
-from fastreg_kernels.many.spans import fit_spans, spans_space
-from fastreg_kernels.matrix import columns_between, matrix_of_columns, take
+from fastreg_kernels.matrix import matrix_of_columns, take
 from fastreg_kernels.scratch import Floats, Integers, check_memory, new_scratch
 from fastreg_kernels.status import Status
-from fastreg_kernels.threads import one_blas_thread, part_count, run_parts, this_thread_only
+from fastreg_kernels.threads import one_blas_thread, part_count, run_parts
 
-_PAGE = 1 << 15
 # Wider problems overflow the cache when they are solved side by side. A window gains so much
 # from its running sums that it can afford that.
 _WIDEST_SPANS, _WIDEST_WINDOWS = 96, 384
-# The lanes take this many targets at a time, which bounds their memory.
-_MOST_TARGETS = 128
-# A member that costs more is driven from Python, where it uses every thread and hears Ctrl-C.
-_LARGE_NS = 40e6
-# So few members cost less to drive from Python than the whole ladder takes to load or compile.
-_FEW_MEMBERS = 8
 # BLAS does not use threads on this many columns, and holding it to one takes time.
 _NARROW = 16
-# Each part of a rolling fit starts by summing a window, so parts are this many windows long.
-_WINDOWS_IN_PART = 2
 # A search for dependent columns costs this, and more for each row. It may find none, so it is made
 # only where it could save this many times as much.
 _SEARCH_NS, _SEARCH_GAIN = 3e5, 20.0
@@ -66,118 +46,27 @@ class Job(NamedTuple):
 def new_results(slots: int, d: int, t: int, stats: bool, method: Method) -> Results:
     figures = STD_ERR + (1 + d) * method.std_err if stats else 0
     check_memory(slots * t * (2 + d + figures))
-    return Results(
-        np.empty((slots, t, 1 + d)),
-        np.full((slots, t), PENDING, np.int8),
-        np.empty((slots, t), np.int64),
-        np.empty((slots, t, figures)),
-    )
-
-
-def _pages(members: Members, length: int = _PAGE) -> Iterator[Integers]:
-    for first in range(0, members.size, length):
-        yield members.table(first, min(first + length, members.size))
+    shape = slots, t
+    status = np.empty(shape, np.int8)
+    status.fill(PENDING)
+    coef, figured = np.empty((slots, t, 1 + d)), np.empty((slots, t, figures))
+    return Results(coef, status, np.empty(shape, np.int64), figured)
 
 
 def _page_length(nanoseconds: float) -> int:
     """Return how many members of that cost to fit before returning to Python."""
-    return max(1, min(_PAGE, int(_LARGE_NS / nanoseconds)))
-
-
-def _zeros(length: int) -> Floats:
-    scratch = new_scratch(length)
-    scratch.fill(0.0)
-    return scratch
-
-
-def _lengths(table: Integers) -> Integers:
-    return table[:, STOP] - table[:, START]
+    return max(1, min(PAGE, int(LARGE_NS / nanoseconds)))
 
 
 def _in_parts(table: Integers, costs: Floats, fit: Callable[[Integers], None]) -> None:
     """Run `fit` on threads, over parts of the table that cost about the same."""
-    if len(table):
-        spent = np.cumsum(costs)
-        count = part_count(len(table), spent[-1])
+    spent = costs.cumsum()
+    if (count := part_count(len(table), float(spent[-1]))) == 1:
+        fit(table)
+    else:
         cuts = np.searchsorted(spent - costs / 2, spent[-1] * np.arange(1, count) / count)
         parts = [part for part in np.split(table, cuts) if len(part)]
         run_parts(lambda k: fit(parts[k]), len(parts))
-
-
-def _solve_nanoseconds(d: int, t: int) -> float:
-    return 10.0 * t + d * (d + t) * (0.5 + 0.005 * d)
-
-
-def _spans_in_lanes(job: Job, source: Source, task: Task, wanted: int) -> None:
-    """Fit the members whose first target has the `wanted` status, but for the large ones."""
-    d, t = source.rows.X.d, source.rows.y.d
-
-    def fit(part: Integers) -> None:
-        fit_spans(source, task, part, job.results, _zeros(spans_space(source.rows)))
-
-    for table in _pages(job.members):
-        costs = _lengths(table) * ((d + t) * (0.5 + 0.015 * d)) + (60.0 + _solve_nanoseconds(d, t))
-        if wanted == GAPPED or costs.max() > _LARGE_NS:
-            chosen = job.results.status[table[:, SLOT], task.first_target] == wanted
-            chosen &= costs <= _LARGE_NS
-            table, costs = table[chosen], costs[chosen]
-        _in_parts(table, costs, fit)
-
-
-def _windows_in_lanes(job: Job, windows: Windows, source: Source, task: Task) -> None:
-    reach = windows.reach or max(int(_lengths(table).max()) for table in _pages(windows))
-    plan, size = plan_sliding(source.rows, reach), windows.size
-    cost = (30.0 + _solve_nanoseconds(source.rows.X.d, source.rows.y.d)) * source.rows.X.n / size
-    last = windows.table(size - 1, size)
-    longest = max(reach, int(_lengths(last)[0]))
-    count = part_count(max(2, source.rows.X.n // (_WINDOWS_IN_PART * longest)), size * cost)
-    page, stopped = _page_length(cost), threading.Event()
-
-    def fit(k: int) -> None:
-        scratch, end = _zeros(windows_space(source.rows, plan)), size * (k + 1) // count
-        try:
-            for first in range(size * k // count, end, page):
-                if not stopped.is_set():
-                    table = windows.table(first, min(first + page, end))
-                    fit_windows(source, task, plan, table, job.results, scratch)
-        except BaseException:
-            stopped.set()  # A part may be long, and Ctrl-C reaches only one thread.
-            raise
-
-    run_parts(fit, count)
-
-
-def _in_lanes(job: Job, first: int, last: int, wanted: int) -> None:
-    rows = job.source.rows
-    source = job.source._replace(rows=rows._replace(y=columns_between(rows.y, first, last)))
-    task = Task(job.method.setting, job.rule, first)
-    if isinstance(job.members, Windows):
-        _windows_in_lanes(job, job.members, source, task)
-    else:
-        _spans_in_lanes(job, source, task, wanted)
-
-
-def _for_each(items: list[int], task: Callable[[int], None]) -> None:
-    """Run tasks that use threads themselves: side by side instead, if they are enough for that."""
-
-    def alone(k: int) -> None:
-        with this_thread_only():
-            task(items[k])
-
-    if len(items) > _FEW_MEMBERS:
-        run_parts(alone, len(items))
-    else:
-        for item in items:
-            task(item)
-
-
-def _through_lanes(job: Job) -> None:
-    t = job.source.rows.y.d
-    firsts = list(range(0, t, _MOST_TARGETS))
-    _for_each(firsts, lambda k: _in_lanes(job, k, min(k + _MOST_TARGETS, t), PENDING))
-    if t > 1:
-        gapped = np.flatnonzero(job.results.status.min(axis=0) == GAPPED).tolist()
-        _for_each(gapped, lambda k: _in_lanes(job, k, k + 1, GAPPED))
 
 
 def _on_basic_columns(job: Job, windows: Windows, table: Integers, found: Dependence) -> None:
@@ -187,7 +76,7 @@ def _on_basic_columns(job: Job, windows: Windows, table: Integers, found: Depend
     X = matrix_of_columns(found.basic_columns(windows.X, spanned))
     source = job.source._replace(rows=rows._replace(X=X if order is None else take(X, order)))
     own = new_results(windows.size, X.d, rows.y.d, results.stats.shape[2] > 0, job.method)
-    _through_lanes(Job(job.method, source, windows, job.rule, own))
+    fit_in_lanes(windows._replace(source=source), Task(job.method.setting, job.rule, 0), own)
     solved = np.nonzero((results.status[slots] == PENDING) & (own.status == Status.OK))
     at = slots[solved[0]], solved[1]
     results.coef[at], results.status[at] = found.share_out(own.coef[solved]), Status.RANK_DEFICIENT
@@ -204,14 +93,14 @@ def _without_dependence(job: Job, windows: Windows, first: int, last: int) -> No
     if not len(pending):
         return
     fixed, per_row = job.method.nanoseconds
-    cost = fixed * len(pending) + per_row * _lengths(table[pending]).sum()
+    cost = fixed * len(pending) + per_row * lengths(table[pending]).sum()
     table, first = table[pending[0] : pending[-1] + 1], first + int(pending[0])
     start, stop = int(table[0, START]), int(table[-1, STOP])
     if cost < _SEARCH_GAIN * (_SEARCH_NS + (stop - start) * d * (20.0 + 0.1 * d)):
         return
     intercept = job.method.setting.intercept
     if found := find_dependence(windows.X, windows.groups, start, stop, intercept):
-        stretch = windows._replace(size=len(table), skipped=first)
+        stretch = windows._replace(size=len(table), series=windows.series._replace(skipped=first))
         _on_basic_columns(job, stretch, table, found)
     if half := len(table) // 2:
         _without_dependence(job, windows, first, first + half)
@@ -225,19 +114,19 @@ def _fitter(job: Job, longest: int, t: int, compiled: bool) -> Callable[[Integer
     if compiled:
         length += method.fit_space(max(longest, 1), source.rows.X.d, t, method.setting)
     work, scratch = carve_work(source, longest, method.memory, new_scratch(length))
-    loop = method.loops[0] if compiled else method.loops[0].py_func
+    loop = partial(call_typed, method.loops[0]) if compiled else method.loops[0].py_func
     return lambda table: loop(source, job.rule, method.setting, table, job.results, work, scratch)
 
 
 def _fit_entries(job: Job, table: Integers, compiled: bool) -> None:
     t = int(table[0, LAST] - table[0, FIRST])
-    _fitter(job, int(_lengths(table).max()), t, compiled)(table)
+    _fitter(job, int(lengths(table).max()), t, compiled)(table)
 
 
 def _expand(job: Job, windows: Windows, target: int) -> None:
     """Fit one target's expanding windows in turn, so that each adds to the last."""
     fit = _fitter(job, int(np.diff(windows.groups.bounds).max()), 1, compiled=True)
-    for page in _pages(windows, _page_length(sum(job.method.nanoseconds))):
+    for page in pages(windows, _page_length(sum(job.method.nanoseconds))):
         fit(np.column_stack([page, np.tile([target, target + 1], (len(page), 1))]))
 
 
@@ -245,15 +134,15 @@ def _one_by_one(job: Job, together: bool) -> None:
     """Fit what is pending: a member's targets `together`, or each target's members in turn."""
     method, status = job.method, job.results.status
     t = status.shape[1]
-    few = method.in_lanes and np.count_nonzero(status == PENDING) <= _FEW_MEMBERS * t
-    for page in _pages(job.members, max(_PAGE // t, 256)):
+    few = method.in_lanes and np.count_nonzero(status == PENDING) <= FEW_MEMBERS * t
+    for page in pages(job.members, max(PAGE // t, 256)):
         pending = status[page[:, SLOT]] == PENDING
         targets, members = np.nonzero(pending.any(axis=1)[None] if together else pending.T)
         table = np.column_stack([page[members], targets, targets + (t if together else 1)])
-        costs = method.nanoseconds[0] + method.nanoseconds[1] * _lengths(table)
+        costs = method.nanoseconds[0] + method.nanoseconds[1] * lengths(table)
         costs *= 1.0 + (t - 1) / job.source.rows.X.d if together else 1.0
-        large = (costs > _LARGE_NS * (5 if method.in_lanes else 1)) | (
-            few and len(table) <= _FEW_MEMBERS
+        large = (costs > LARGE_NS * (5 if method.in_lanes else 1)) | (
+            few and len(table) <= FEW_MEMBERS
         )
         if large.any():
             _fit_entries(job, table[large], compiled=False)
@@ -262,20 +151,23 @@ def _one_by_one(job: Job, together: bool) -> None:
                 _in_parts(table[~large], costs[~large], lambda p: _fit_entries(job, p, True))
 
 
-def run(job: Job) -> None:
+def run(method: Method, members: Members, rule: Rule, results: Results) -> None:
     """Fill the results of every member."""
-    if not job.members.size:
+    status, d = results.status, results.coef.shape[2] - 1
+    windows = members if type(members) is Windows else None
+    in_lanes = method.in_lanes and d <= (_WIDEST_WINDOWS if windows else _WIDEST_SPANS)
+    if not members.size or (
+        in_lanes and not fit_in_lanes(members, Task(method.setting, rule, 0), results)
+    ):
         return
-    method, status, d = job.method, job.results.status, job.source.rows.X.d
-    windows = job.members if isinstance(job.members, Windows) else None
-    if method.in_lanes and d <= (_WIDEST_WINDOWS if windows else _WIDEST_SPANS):
-        _through_lanes(job)
+    job = Job(method, members.source, members, rule, results)
+    if in_lanes:
         if windows and not method.setting.alpha and status.min() == PENDING:
-            page = max(_PAGE // status.shape[1], 256)
+            page = max(PAGE // status.shape[1], 256)
             for first in range(0, windows.size, page):
                 _without_dependence(job, windows, first, min(first + page, windows.size))
     elif method.resumes and windows and windows.reach == 1 and job.source.half_life == math.inf:
-        _for_each(list(range(status.shape[1])), lambda k: _expand(job, windows, k))
+        for_each(list(range(status.shape[1])), lambda k: _expand(job, windows, k))
     for together in (True, False) if method.in_lanes and status.shape[1] > 1 else (False,):
         for k in range(len(method.loops)):
             if status.min() == PENDING:

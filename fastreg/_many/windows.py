@@ -4,10 +4,10 @@ import numpy as np
 
 from fastreg._inputs import Array, Table
 from fastreg._many.groups import Groups
-from fastreg._many.members import Windows
+from fastreg._many.members import NO_STEPS, NONE, Windows
 from fastreg._many.times import time_stops
 from fastreg_kernels.many.members import Results, Source
-from fastreg_kernels.many.windows import Width
+from fastreg_kernels.many.windows import Series, Width
 from fastreg_kernels.matrix import Rows, absent, matrix, take
 from fastreg_kernels.scratch import Integers
 from fastreg_kernels.status import Status
@@ -28,11 +28,9 @@ def find_windows(
         stops, reach = time_stops(times, groups), 1 if width.real == np.inf else None
         ticks = matrix(times if times.dtype.kind == "f" else times.view(np.int64))
         ticks = ticks if groups.order is None else take(ticks, groups.order)
-    source, size = (
-        Source(rows, (0, 0, 0), ticks, half_life),
-        rows.X.n if stops is None else len(stops),
-    )
-    return Windows(size, source, X, groups, stops, width, reach)
+    series = Series(width, groups.bounds, NONE if stops is None else stops, -1)
+    size = rows.X.n if stops is None else len(stops)
+    return Windows(size, Source(rows, NO_STEPS, ticks, half_life), X, groups, series, reach)
 
 
 def leave_out(results: Results, groups: Groups) -> None:

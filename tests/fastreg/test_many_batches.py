@@ -10,7 +10,7 @@ import pytest
 import statsmodels.api as sm
 
 import fastreg as fr
-from fastreg._many import schedule
+from fastreg._many import lanes, schedule
 from fastreg_kernels.many.members import PENDING
 from tests.designs import LAYOUTS, conditioned
 from tests.naive.many import check_members
@@ -157,7 +157,8 @@ def test_many_targets_and_large_members_take_other_routes_to_the_same_fits(rng, 
     Y[5, ::20] = np.nan
     fits = fr.fit_batch(OLS, X, Y, stats=True)
     check_members(fits, OLS, ((k, X, Y[:, k], None) for k in range(0, 270, 10)))
-    monkeypatch.setattr(schedule, "_LARGE_NS", 1.0)
+    for module in (lanes, schedule):
+        monkeypatch.setattr(module, "LARGE_NS", 1.0)
     large = fr.fit_batch(OLS, X, Y, stats=True)
     for name in ("coef", "n_rows", "status", "r2", "rmse", "std_err"):
         np.testing.assert_allclose(getattr(large, name), getattr(fits, name), atol=1e-12)

@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from statsmodels.regression.rolling import RollingOLS
 
 import fastreg as fr
-from fastreg._many import schedule
+from fastreg._many import lanes, schedule
 from tests.fastreg.test_many_batches import MODELS, OLS
 from tests.naive.many import check_members, windows
 
@@ -68,7 +68,8 @@ def test_targets_drop_their_own_rows(rng, model, window):
 @pytest.mark.parametrize("model", [OLS, fr.RecursiveLeastSquares(0.999)], ids=repr)
 @pytest.mark.parametrize("window", [None, 40])
 def test_windows_carry_on_from_page_to_page(rng, monkeypatch, model, window):
-    monkeypatch.setattr(schedule, "_PAGE", 13)
+    monkeypatch.setattr(schedule, "PAGE", 13)
+    monkeypatch.setattr(lanes, "LARGE_NS", 600.0)
     (X, y), times = series(rng, 300, 2), np.cumsum(rng.integers(0, 2, 300))
     y[100::9] = np.nan
     fits = fr.fit_rolling(model, X, y, window, times=times)
@@ -243,7 +244,7 @@ def refitted(monkeypatch):
     lengths, fit = [], schedule._fit_entries
 
     def recording(job, table, compiled):
-        lengths.extend(schedule._lengths(table))
+        lengths.extend(schedule.lengths(table))
         fit(job, table, compiled)
 
     monkeypatch.setattr(schedule, "_fit_entries", recording)

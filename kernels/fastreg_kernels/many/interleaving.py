@@ -8,11 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.many.lane_tile import stack_vectors
 from fastreg_kernels.many.members import SLOT, START, STOP, moved
 from fastreg_kernels.matrix import COLUMNS, FLOAT64, Matrix
 from fastreg_kernels.reading import column, is_dense, read_column, read_vector
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, flat, space, view
+from fastreg_kernels.scratch import (
+    Floats,
+    Integers,
+    carve,
+    carve_integers,
+    flat,
+    space,
+    stack_room,
+    view,
+)
 from fastreg_kernels.simd import LANES, address, prefetch, store
 from fastreg_kernels.tile import VECTOR_BYTES, transposed
 
@@ -60,10 +68,10 @@ def _interleave(
     Short runs end in zeros, and all are read up to a whole vector. Memory is prefetched
     `ahead` bytes on.
     """
+    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     shortest = longest = runs[_LENGTH, 0]
     for m in range(1, LANES):
         shortest, longest = min(shortest, runs[_LENGTH, m]), max(longest, runs[_LENGTH, m])
-    square = view(0.0, stack_vectors(), (LANES, LANES))
     for f in range(0, longest, LANES):
         for m in range(LANES):
             prefetch(runs[_ADDRESS, m] + f * size + ahead)

@@ -41,12 +41,6 @@ def keep_rolled(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return context.get_dummy_value()
 
 
-@primitive(types.int64)
-def stack_vectors(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    """``stack_vectors()``: the address of room for 16 vectors, which may become registers."""
-    return builder.ptrtoint(cgutils.alloca_once(builder, ir.ArrayType(VECTOR, 16)), I64)
-
-
 def _emit_tile(builder: Any, width: int, args: Any) -> None:
     (c, c_step), (a, b, k_step, column_step) = (cgutils.unpack_tuple(builder, x) for x in args[:2])
     depth, sign, fresh, ahead = args[2:]

@@ -6,6 +6,7 @@ A table has a row (`START`, `STOP`, `SLOT`) for each member: its rows, and its p
 from typing import NamedTuple
 
 import numpy as np
+from numba.core import types
 from numpy.typing import NDArray
 
 from fastreg_kernels.jit import inline
@@ -49,6 +50,10 @@ class Results(NamedTuple):
     """(slots, t)."""
     stats: Floats
     """(slots, t, ·): nothing; or `R2` and `RMSE`; or those, and 1 + d values from `STD_ERR` on."""
+
+
+_FIGURES = types.float64[:, :, ::1]
+RESULTS = types.NamedTuple((_FIGURES, types.int8[:, ::1], types.int64[:, ::1], _FIGURES), Results)
 
 
 @inline

@@ -18,12 +18,14 @@ from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable
 from fastreg_kernels.many.members import Source
+from fastreg_kernels.many.screening import FLAWS, SOUND, WEIGHTS
 from fastreg_kernels.many.shelves import NEW, OLD, Shelves, carve_shelves, place_of, shelves_space
 from fastreg_kernels.many.states import CELL, END, GAP_ROWS, add_cell, join, state_shape
 from fastreg_kernels.many.sums import COUNT, FLAW, TALLY
 from fastreg_kernels.many.windows import fade
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, fill, space
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, space
+from fastreg_kernels.simd import bits, first_lanes, load, select, splat, total
 
 # The states of a chunk should stay in the second-level cache.
 _CHUNK_VALUES = 1 << 16
@@ -48,9 +50,6 @@ class Slider(NamedTuple):
     """fronts[k] is the state of the chunk's last k cells."""
     checkpoints: Floats
     gaps: Floats
-    weights: Floats
-    """(CELL,)."""
-    spare_cell: Floats
     shelves: Shelves
 
 
@@ -63,8 +62,7 @@ def plan_sliding(rows: Rows, reach: int) -> Plan:
 def slider_space(rows: Rows, plan: Plan) -> int:
     height, width = state_shape(rows.X.d, rows.y.d)
     states = _SUMS + plan.chunk + 1 + plan.reach // plan.chunk + 1
-    cell = CELL * (1 + space(width + 2))
-    return space(_CURSORS) + (states * height + GAP_ROWS) * width + cell + shelves_space(rows)
+    return space(_CURSORS) + (states * height + GAP_ROWS) * width + shelves_space(rows)
 
 
 @jitable
@@ -76,10 +74,8 @@ def carve_slider(rows: Rows, plan: Plan, scratch: Floats) -> tuple[Slider, Float
     fronts, scratch = carve(scratch, (plan.chunk + 1, height, width))
     checkpoints, scratch = carve(scratch, (plan.reach // plan.chunk + 1, height, width))
     gaps, scratch = carve(scratch, (GAP_ROWS, width))
-    weights, scratch = carve(scratch, (CELL,))
     shelves, scratch = carve_shelves(rows, plan.reach * CELL, scratch)
-    spare_cell, scratch = carve(scratch, (CELL, shelves.rows.shape[1]))
-    return Slider(cursor, sums, fronts, checkpoints, gaps, weights, spare_cell, shelves), scratch
+    return Slider(cursor, sums, fronts, checkpoints, gaps, shelves), scratch
 
 
 @inline
@@ -101,21 +97,17 @@ def _add_rows(
     source: Source, slider: Slider, out: Floats, A: Floats, side: int, start: int, count: int
 ) -> None:
     """Fill `out`, which may be A, with the state of A and of up to a cell of rows."""
-    columns, weights = source.rows.X.d + source.rows.y.d, slider.weights
-    cell = slider.shelves.rows[place_of(source.rows, slider.shelves, side, start) :]
-    end, kept, flaw = max(A[TALLY, END], start + count), 0, 0.0
-    if count < CELL:  # The rows that follow may be infinite, and must not be seen.
-        fill(slider.spare_cell, 0.0)
-        copy(slider.spare_cell[:count], cell[:count])
-        cell = slider.spare_cell
-    for r in range(CELL):
-        weight = weights[r] = cell[r, columns]
-        kept, flaw = kept + (weight > 0.0), max(flaw, cell[r, columns + 1])
+    block, place = slider.shelves.block, place_of(source.rows, slider.shelves, side, start)
+    weights, end = load(block, (len(block) + WEIGHTS, place), count), start + count
+    kept, end = total(select(weights > 0.0, splat(1.0), 0.0)), max(int(A[TALLY, END]), end)
     for r in range(count if source.half_life < math.inf else 0):
-        weights[r] *= fade(source.times, source.half_life, start + r, int(end) - 1)
+        left = fade(source.times, source.half_life, start + r, end - 1)
+        weights = select(first_lanes(r + 1) & ~first_lanes(r), weights * left, weights)
+    cell = slider.shelves.rows[place:], count
     add_cell(out, A, _fade_to(source, A, end), cell, weights, slider.gaps)
-    out[TALLY, COUNT] += kept
-    out[TALLY, FLAW], out[TALLY, END] = max(out[TALLY, FLAW], flaw), end
+    out[TALLY, COUNT], out[TALLY, END] = out[TALLY, COUNT] + kept, end
+    for r in range(count if bits(load(block, (len(block) + FLAWS, place)) > SOUND) else 0):
+        out[TALLY, FLAW] = max(out[TALLY, FLAW], block[FLAWS, place + r])
 
 
 @jitable

@@ -7,6 +7,9 @@ with a row in each lane. Rows are not screened until some sums show that they ne
 import math
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.many.interleaving import (
     Reader,
@@ -48,6 +51,19 @@ _SET_UP_ROWS = 96
 _LONGEST_BESIDE = 4096
 # After rows that needed screening, so many packs are screened at once.
 _WARY_PACKS = 16
+
+
+class Spans(NamedTuple):
+    """Which members to fit."""
+
+    bounds: Integers
+    """Member m has the rows from bounds[m] to bounds[m + 1]. A stack has no bounds."""
+    wanted: int
+    """Those with another status, for the first target, are left out."""
+    longest: int
+    """So are those of more rows."""
+    set_up: int
+    """A member's solution costs as much as this many rows."""
 
 
 class _Work(NamedTuple):
@@ -189,31 +205,54 @@ def _sum_members(source: Source, members: Integers, wary: bool, work: _Work) -> 
         _gather_lanes(work.own_sums, d, t, m, work.sums)
 
 
+@inline
+def _draw(
+    source: Source, spans: Spans, first: int, status: NDArray[np.int8], table: Integers
+) -> tuple[int, int]:
+    """List the next members to fit, of those with a `status`. Return the next one, and how many."""
+    count = 0
+    while first < len(status) and count < LANES:
+        start, stop = 0, source.rows.X.n
+        if len(spans.bounds):
+            start, stop = spans.bounds[first], spans.bounds[first + 1]
+        table[count, START], table[count, STOP], table[count, SLOT] = start, stop, first
+        count += (status[first] == spans.wanted) & (stop - start <= spans.longest)
+        first += 1
+    return first, count
+
+
 @kernel
 def fit_spans(
-    source: Source, task: Task, table: Integers, results: Results, scratch: Floats
+    source: Source,
+    task: Task,
+    spans: Spans,
+    members: tuple[int, int],
+    results: Results,
+    scratch: Floats,
 ) -> None:
-    """Fit the members of `table`. The scratch must start out as zeros."""
-    d, t = source.rows.X.d, source.rows.y.d
+    """Fit a range of members. The scratch must start out as zeros."""
+    d, t, (first, last) = source.rows.X.d, source.rows.y.d, members
     sums, notes, scratch = carve_lanes(source.rows, scratch)
     own_sums, scratch = carve(scratch, sums_shape(d, t))
     block, scratch = carve(scratch, lane_block_shape(d, t))
     pack, scratch = carve_integers(scratch, (3, LANES))
+    table, scratch = carve_integers(scratch, (LANES, 3))
     work = _Work(sums, own_sums, block, pack, carve_reader(d, block, scratch)[0])
     # A row of weight zero adds nothing to the sums, so it could hide an infinity.
-    first, wary = 0, len(table) if source.rows.w.d else 0
-    while first < len(table):
-        members = table[first : first + LANES]
-        _sum_members(source, members, wary > 0, work)
-        if wary <= 0 and not _look_plain(sums, d, t, len(members)):
+    status, wary = results.status[:last, task.first_target], last if source.rows.w.d else 0
+    while first < last:
+        after, count = _draw(source, spans, first, status, table)
+        if not count:
+            return
+        _sum_members(source, table[:count], wary > 0, work)
+        if wary <= 0 and not _look_plain(sums, d, t, count):
             wary = _WARY_PACKS
             continue
-        solve_lanes(sums, notes, t, task, members, results)
-        first, wary = first + LANES, wary - 1
+        solve_lanes(sums, notes, t, task, table[:count], results)
+        first, wary = after, wary - 1
 
 
-def spans_space(rows: Rows) -> int:
-    d, t = rows.X.d, rows.y.d
-    shapes = sums_shape(d, t), lane_block_shape(d, t), (3, LANES)
+def spans_space(d: int, t: int) -> int:
+    shapes = sums_shape(d, t), lane_block_shape(d, t), (3, LANES), (LANES, 3)
     arrays = sum(space(math.prod(shape)) for shape in shapes)
     return lanes_space(d, t) + arrays + reader_space(d, lane_block_shape(d, t)[1])

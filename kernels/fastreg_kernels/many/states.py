@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg_kernels.compensated import two_sum
 from fastreg_kernels.jit import inline, kernel
-from fastreg_kernels.many.lane_tile import keep_rolled, stack_vectors
+from fastreg_kernels.many.lane_tile import keep_rolled
 from fastreg_kernels.many.sums import (
     COUNT,
     DEPTH,
@@ -22,14 +22,14 @@ from fastreg_kernels.many.sums import (
     WEIGHT,
     put,
 )
-from fastreg_kernels.scratch import Floats, space, view
-from fastreg_kernels.simd import LANES, Vector, fma, load, splat, store
+from fastreg_kernels.scratch import Floats, space, stack_room, view
+from fastreg_kernels.simd import LANES, Vector, bits, fma, load, splat, store, total
 
 HIGH, LOW = ORIGIN, LINEAR
 END = 4
 """The tally that is one past the last row. Under decay, weights are as that last row sees them."""
 
-CELL = 8
+CELL = LANES
 """Rows are added this many at a time."""
 GAP_ROWS = CELL + 1
 
@@ -77,35 +77,39 @@ def join(out: Floats, A: Floats, B: Floats, fades: tuple[float, float], gaps: Fl
             store(out, (i, j), fma(other, pull, merged))
 
 
-@kernel
+@inline
 def add_cell(
-    out: Floats, A: Floats, fade: float, cell: Floats, weights: Floats, gaps: Floats
+    out: Floats, A: Floats, fade: float, cell: tuple[Floats, int], weights: Vector, gaps: Floats
 ) -> None:
-    """Like `join`, with `CELL` rows of [X y] and their `weights` in place of B.
+    """Like `join`, with a cell of [X y] in place of B: rows, and how many of them to take.
 
     The products gain those of the rows, and of A's mean, about the new mean. The rows' count, flaw
     and end are left for the caller to tally.
     """
-    a, b = fade * A[TALLY, WEIGHT], 0.0
-    heaviest, most = 0, a
-    for r in range(CELL):
-        b += weights[r]
-        if weights[r] > most:
-            heaviest, most = r, weights[r]
-    inverse, from_row = 1.0 / (a + b) if a + b > 0.0 else 0.0, most > a
+    each = view(0.0, stack_room(CELL), (CELL,))
+    pulls = view(0.0, stack_room(GAP_ROWS * LANES), (GAP_ROWS, LANES))
+    (rows, count), a, b = cell, fade * A[TALLY, WEIGHT], total(weights)
+    heaviest, most = -1, a
+    store(each, 0, weights)
+    for r in range(count if bits(weights > a) else 0):
+        if each[r] > most:
+            heaviest, most = r, each[r]
+    inverse = 1.0 / (a + b) if a + b > 0.0 else 0.0
     _merge_tallies(out, A, a, b, (0.0, 0.0, 0.0, 0.0))
     for j in range(0, out.shape[1], LANES):
         high, low = load(A, (HIGH, j)), load(A, (LOW, j))
-        base = load(cell, (heaviest, j)) if from_row else high
-        moment = a * ((high - base) + low)
+        base = high if heaviest < 0 else load(rows, (heaviest, j))
+        store(pulls, (CELL, 0), (high - base) + low)
+        even, odd = a * load(pulls, (CELL, 0)), splat(0.0)
         for r in range(CELL):
-            moment = fma(weights[r], load(cell, (r, j)) - base, moment)
-        offset = moment * inverse
+            # The rows that follow may be infinite, and must not be seen.
+            store(pulls, (r, 0), load(rows, (r, j)) - base if r < count else splat(0.0))
+            even, odd = odd, fma(each[r], load(pulls, (r, 0)), even)
+        offset = (even + odd) * inverse
         squares = fade * load(A, (SQUARES, j))
-        pulls = view(0.0, stack_vectors(), (CELL + 1, LANES))
         for r in range(CELL + 1):
-            gap = (load(cell, (r, j)) - base if r < CELL else (high - base) + low) - offset
-            pull = (weights[r] if r < CELL else a) * gap
+            gap = load(pulls, (r, 0)) - offset
+            pull = (each[r] if r < CELL else a) * gap
             store(gaps, (r, j), gap)
             store(pulls, (r, 0), pull)
             squares = fma(gap, pull, squares)

@@ -27,7 +27,6 @@ from fastreg_kernels.simd import (
     sqrt,
     store,
 )
-from fastreg_kernels.tile import VECTOR_BYTES
 
 TALLY, ORIGIN, LINEAR, SQUARES, HEAD = range(5)
 
@@ -82,6 +81,14 @@ def place_origin(block: Floats, depth: int, sums: Floats) -> None:
 
 
 @inline
+def add_tallies(weight: Vector, count: Vector, sums: Floats) -> None:
+    """Tally one more block."""
+    put(sums, TALLY, WEIGHT, get(sums, TALLY, WEIGHT) + weight)
+    put(sums, TALLY, COUNT, get(sums, TALLY, COUNT) + count)
+    put(sums, TALLY, DEPTH, get(sums, TALLY, DEPTH) + 1.0 / 3.0)
+
+
+@inline
 def _tally(block: Floats, depth: int, weighted: bool, sums: Floats) -> None:
     """Add up the block's weights, and replace them by their roots."""
     row, weight, count = len(block) - 2, splat(0.0), splat(0.0)
@@ -91,9 +98,30 @@ def _tally(block: Floats, depth: int, weighted: bool, sums: Floats) -> None:
         if weighted:
             count += select(each > 0.0, splat(1.0), 0.0)
             put(block, row, r, sqrt(each))
-    put(sums, TALLY, WEIGHT, get(sums, TALLY, WEIGHT) + weight)
-    put(sums, TALLY, COUNT, get(sums, TALLY, COUNT) + (count if weighted else weight))
-    put(sums, TALLY, DEPTH, get(sums, TALLY, DEPTH) + 1.0 / 3.0)
+    add_tallies(weight, count if weighted else weight, sums)
+
+
+@inline
+def add_products(
+    Z: Floats, d: int, run: tuple[int, int], fresh: bool, ahead: tuple[int, int], sums: Floats
+) -> None:
+    """Like `add_block`, for a block of [Z √w]. `run` is its vectors' count, and their distance."""
+    columns, (depth, step), (at, end) = len(Z) - 2, run, ahead
+    for j in range(d, columns):
+        linear = squares = splat(0.0)
+        for r in range(depth):
+            keep_rolled()
+            z = load(Z, (j, r * step))
+            linear, squares = fma(z, load(Z, (columns, r * step)), linear), fma(z, z, squares)
+        put(sums, LINEAR, j, linear if fresh else linear + get(sums, LINEAR, j))
+        put(sums, SQUARES, j, squares if fresh else squares + get(sums, SQUARES, j))
+    for i in range(0, d, SIDE):
+        for j in range(i, columns + 1, SIDE):
+            width = DIAGONAL if i == j else columns + 1 - j
+            c = address(sums, (HEAD + i, j * LANES)), sums.strides[0]
+            operands = address(Z, (i, 0)), address(Z, (j, 0)), 8 * step, Z.strides[0]
+            lane_tile(width, c, operands, depth, 1.0, fresh, at if at < end else 0)
+            at += depth * FETCHED_BYTES
 
 
 @kernel
@@ -111,25 +139,11 @@ def add_block(
     Unless `weighted`, each weight is 0 or 1. If `fresh`, all but the tallies start from zero.
     Meanwhile, prefetch memory between the two addresses `ahead`.
     """
-    columns, (at, end) = len(block) - 2, ahead
+    columns = len(block) - 2
     _tally(block, depth, weighted, sums)
     for j in range(columns):
         origin = get(sums, ORIGIN, j)
         for r in range(depth):
             root = get(block, columns, r)
             put(block, j, r, select(root > 0.0, (get(block, j, r) - origin) * root, 0.0))
-    for j in range(d, columns):
-        linear = squares = splat(0.0)
-        for r in range(depth):
-            z = get(block, j, r)
-            linear, squares = fma(z, get(block, columns, r), linear), fma(z, z, squares)
-        put(sums, LINEAR, j, linear if fresh else linear + get(sums, LINEAR, j))
-        put(sums, SQUARES, j, squares if fresh else squares + get(sums, SQUARES, j))
-    for i in range(0, d, SIDE):
-        for j in range(i, columns + 1, SIDE):
-            width = DIAGONAL if i == j else columns + 1 - j
-            c = address(sums, (HEAD + i, j * LANES)), sums.strides[0]
-            a, b = address(block, (i, 0)), address(block, (j, 0))
-            operands = a, b, VECTOR_BYTES, block.strides[0]
-            lane_tile(width, c, operands, depth, 1.0, fresh, at if at < end else 0)
-            at += depth * FETCHED_BYTES
+    add_products(block, d, (depth, LANES), fresh, ahead, sums)

@@ -20,6 +20,19 @@ class Width(NamedTuple):
     real: float
 
 
+class Series(NamedTuple):
+    """Where windows lie."""
+
+    width: Width
+    bounds: Integers
+    """Where groups start, and then where the last ends."""
+    stops: Integers
+    """Where windows end; if there are none, at every row."""
+    skipped: int
+    """If negative, a window's slot is its last row, as the user numbers it. Otherwise windows are
+    counted from that one on, and the count is the slot."""
+
+
 @inline
 def _ticks(times: Matrix, i: int) -> int:
     """Return an integer time as it is stored: float64 would round nanoseconds."""
@@ -48,15 +61,10 @@ def _has_left(times: Matrix, width: Width, then: int, now: int) -> bool:
 
 
 @kernel
-def list_windows(
-    source: Source, width: Width, bounds: Integers, stops: Integers, first: int, table: Integers
-) -> None:
-    """Fill a table with the windows from number `first` on.
-
-    `bounds` are where groups start, and then where the last ends. Windows end at the `stops`, or at
-    every row if there are none. A window's slot is its last row, as the user numbers it.
-    """
-    times, group = source.times, 0
+def list_windows(source: Source, series: Series, first: int, table: Integers) -> None:
+    """Fill a table with the windows from number `first` on."""
+    (width, bounds, stops, skipped), times, group = series, source.times, 0
+    first += max(skipped, 0)
     last = stops[first] - 1 if len(stops) else first
     step = 1 << _MOST_BITS
     while step:
@@ -76,4 +84,4 @@ def list_windows(
         while times.d and _has_left(times, width, start, last):
             start += 1
         table[m, START], table[m, STOP] = start, last + 1
-        table[m, SLOT] = stored_row(source.rows.X, last)
+        table[m, SLOT] = stored_row(source.rows.X, last) if skipped < 0 else first + m - skipped

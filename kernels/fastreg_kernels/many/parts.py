@@ -1,0 +1,171 @@
+"""The loops over lanes, cut into parts by size and shared with a borrowed crew."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba.core import types
+
+from fastreg_kernels.crew import shared
+from fastreg_kernels.jit import entry, inline, jitable, kernel
+from fastreg_kernels.many.lanes import TASK, Task
+from fastreg_kernels.many.members import RESULTS, Results, Source
+from fastreg_kernels.many.rolling import fit_windows
+from fastreg_kernels.many.sliding import Plan
+from fastreg_kernels.many.spans import Spans, fit_spans
+from fastreg_kernels.many.windows import Series, list_windows
+from fastreg_kernels.matrix import Rows, absent, columns_between, take_rows
+from fastreg_kernels.scratch import (
+    LINE,
+    Floats,
+    Integers,
+    carve,
+    carve_integers,
+    fill,
+    misalignment,
+)
+from fastreg_kernels.simd import LANES
+from fastreg_kernels.unboxing import ANY_ROWS
+
+TABLE_ROWS = 512
+"""Windows are listed this many at a time."""
+
+
+class Round(NamedTuple):
+    """The parts from `first` to `last`, exclusive, of `parts` in all, on so many seats."""
+
+    first: int
+    last: int
+    parts: int
+    seats: int
+
+
+@inline
+def _for_seats(scratch: Floats, seats: int) -> tuple[Floats, Floats]:
+    scratch = scratch[misalignment(scratch) :]
+    return carve(scratch, (seats, len(scratch) // seats // LINE * LINE))
+
+
+@inline
+def _any_left(results: Results) -> bool:
+    status, signs = results.status.flat, np.int8(0)
+    for k in range(results.status.size):
+        signs |= status[k]
+    return bool(signs < 0)
+
+
+@inline
+def _first_member(spans: Spans, size: int, k: int, parts: int) -> int:
+    """Return where part k starts, if all are to cost about the same."""
+    low = high = size * k // parts
+    if len(spans.bounds):
+        low, high = 0, size
+        goal = (spans.bounds[size] + size * spans.set_up) * k // parts
+        while low < high:
+            middle = (low + high) // 2
+            before = spans.bounds[middle] + middle * spans.set_up < goal
+            low, high = (middle + 1, high) if before else (low, middle)
+    return low // LANES * LANES if k < parts and size > 4 * LANES * parts else low
+
+
+@jitable
+def _some_spans(
+    k: int,
+    seat: int,
+    source: Source,
+    task: Task,
+    spans: Spans,
+    job: Round,
+    results: Results,
+    scratches: Floats,
+) -> None:
+    size, part = len(results.status), job.first + k
+    first = _first_member(spans, size, part, job.parts)
+    last = _first_member(spans, size, part + 1, job.parts)
+    if first < last:
+        fill(scratches[seat], 0.0)
+        fit_spans(source, task, spans, (first, last), results, scratches[seat])
+
+
+_share_spans = shared(_some_spans)
+
+
+@kernel
+def _span_round(
+    given: Rows,
+    layout: tuple[tuple[int, int, int], Integers, Integers],
+    task: Task,
+    choice: tuple[int, int, int, int],
+    parts: tuple[int, int, int, int],
+    results: Results,
+    scratch: Floats,
+) -> bool:
+    (X, y, w), (steps, bounds, order), job = given, layout, Round(*parts)
+    t, wanted, longest, set_up = choice
+    rows = Rows(X, columns_between(y, task.first_target, task.first_target + t), w)
+    source = Source(take_rows(rows, order) if len(order) else rows, steps, absent(X.n), math.inf)
+    spans, scratches = Spans(bounds, wanted, longest, set_up), _for_seats(scratch, job.seats)[0]
+    _share_spans(job.last - job.first, job.seats, source, task, spans, job, results, scratches)
+    return _any_left(results)
+
+
+_THREE, _FOUR, _LIST = (
+    types.UniTuple(types.int64, 3),
+    types.UniTuple(types.int64, 4),
+    types.int64[::1],
+)
+_LAYOUT = types.Tuple((_THREE, _LIST, _LIST))
+span_round = entry(_span_round, ANY_ROWS, _LAYOUT, TASK, _FOUR, _FOUR, RESULTS, types.float64[::1])
+"""``span_round()(given, (steps, bounds, order), task, (t, *Spans[1:]), round, results, scratch)``.
+
+An empty order is that in which the rows are stored. The scratch has `LINE` values to spare.
+It returns whether any member is still unconcluded.
+"""
+
+
+class Page(NamedTuple):
+    """Of `size` windows in all, each part fits up to `length`, from its window `offset` on."""
+
+    size: int
+    offset: int
+    length: int
+
+
+@jitable
+def _some_windows(
+    k: int,
+    seat: int,
+    work: tuple[Source, Task, Series, Plan],
+    job: Round,
+    page: Page,
+    results: Results,
+    scratches: Floats,
+) -> None:
+    (source, task, series, plan), part = work, job.first + k
+    # Where there is scratch for each part, it can carry on in the next round.
+    scratch = scratches[k if job.last - job.first <= job.seats else seat]
+    if not page.offset:
+        fill(scratch, 0.0)
+    table, scratch = carve_integers(scratch, (TABLE_ROWS, 3))
+    start = page.size * part // job.parts + page.offset
+    stop = min(start + page.length, page.size * (part + 1) // job.parts)
+    for first in range(start, stop, TABLE_ROWS):
+        listed = table[: stop - first]
+        list_windows(source, series, first, listed)
+        fit_windows(source, task, plan, listed, results, scratch)
+
+
+_share_windows = shared(_some_windows)
+
+
+@kernel
+def window_round(
+    work: tuple[Source, Task, Series, Plan],
+    job: Round,
+    page: Page,
+    results: Results,
+    scratch: Floats,
+) -> None:
+    """Fit a page of each part. Each seat takes `windows_space`, and room for a table."""
+    scratches = _for_seats(scratch, job.seats)[0]
+    _share_windows(job.last - job.first, job.seats, work, job, page, results, scratches)
