@@ -20,6 +20,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
+from llvmlite import binding, ir
 from numba.core import config, serialize, sigutils
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
@@ -85,6 +86,19 @@ def _announce() -> None:
             print("fastreg: compiling for this machine; the result is cached", file=sys.stderr)
 
 
+def _outline(module: Any) -> bytes:
+    """Return the bitcode of a module that only names the functions that this one exports.
+
+    On loading, Numba parses a kernel's bitcode to learn those names, which takes longer than all
+    the rest. It needs the real bitcode only to compile a new caller.
+    """
+    outline = ir.Module()
+    for function in module.functions:
+        if not function.is_declaration and function.linkage.name not in ("internal", "private"):
+            ir.GlobalVariable(outline, ir.IntType(8), function.name).linkage = "common"
+    return bytes(binding.parse_assembly(str(outline)).as_bitcode())
+
+
 class KernelCache(NullCache):
     """Stores and finds the compiled signatures of one function."""
 
@@ -109,7 +123,10 @@ class KernelCache(NullCache):
         """Return the stored compile result, or None."""
         for path in self._paths(signature, context):
             if payload := _read(path):
-                result = CompileResult._rebuild(context, *pickle.loads(payload))
+                bitcode, *parts = pickle.loads(payload)
+                result = CompileResult._rebuild(context, *parts)
+                parse = functools.partial(binding.parse_bitcode, bitcode)
+                result.library._get_module_for_linking = functools.cache(parse)
                 # Numba forgets these on loading, but callers compiled later must inherit them.
                 result.library._reload_init.update(result.reload_init)
                 return result
@@ -120,7 +137,9 @@ class KernelCache(NullCache):
         """Store a compile result, if some folder allows it."""
         if result.library.has_dynamic_globals:
             raise TypeError(f"{self._name} holds an address of this process and cannot be cached")
-        payload = serialize.dumps(result._reduce())
+        (name, kind, (machine_code, bitcode)), *parts = result._reduce()
+        library = name, kind, (machine_code, _outline(result.library._get_module_for_linking()))
+        payload = serialize.dumps((bitcode, library, *parts))
         for path in self._paths(signature, result.target_context):
             if _write(path, payload):
                 return
