@@ -1,5 +1,6 @@
 """Fits in chunks: `partial_fit` and `merge`, for the models that depend only on moments."""
 
+import functools
 from abc import abstractmethod
 from typing import Any, NamedTuple, Self
 
@@ -7,16 +8,18 @@ import numpy as np
 
 from fastreg._inputs import Array, Names, check_training, refuse_values, rows_of
 from fastreg._model import Model, check_same_columns
-from fastreg_kernels.least_squares.one_pass import summarise
+from fastreg_kernels.least_squares import one_pass
 from fastreg_kernels.least_squares.problem import Problem
-from fastreg_kernels.merging import merge_moments, merge_space
+from fastreg_kernels.merging import merge_entry, merge_space
 from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD
-from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory, new_scratch
+from fastreg_kernels.scratch import Floats, check_memory
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import one_blas_thread
 
 WORKING_COPIES = 6
 """About how many matrices of cross-products a fit holds at once."""
+
+_merge_space = functools.lru_cache(maxsize=64)(merge_space)
 
 
 class Chunk(NamedTuple):
@@ -43,13 +46,19 @@ def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chu
     """Check and summarise some rows. Return None if they have no weight."""
     X, y, w, names = check_training(X, y, sample_weight, least_rows=0)
     (n, d), t = X.shape, 1 if y.ndim == 1 else y.shape[1]
+    if not n:
+        return None
     check_memory(WORKING_COPIES * d * (d + t))
     moments = np.empty((HEAD + d, d + t))
-    status = summarise(rows_of(X, y, w), problem, moments, NO_SCRATCH) if n else Status.TOO_FEW_ROWS
-    if status == Status.NON_FINITE:
-        refuse_values(X, y, w, names)
+    measured = one_pass.measure_briefly((X, y, w), n, problem.intercept, moments)
+    if not (measured and moments[FORM] == FACTOR):
+        status = one_pass.summarise(rows_of(X, y, w), problem.intercept, measured, moments)
+        if status == Status.NON_FINITE:
+            refuse_values(X, y, w, names)
+        if status != Status.OK:
+            return None
     count_kept_rows(moments, w)
-    return Chunk(moments, y.ndim == 1, names) if status == Status.OK else None
+    return Chunk(moments, y.ndim == 1, names)
 
 
 def combine(first: Chunk | None, second: Chunk | None, owner: str) -> Chunk | None:
@@ -61,7 +70,7 @@ def combine(first: Chunk | None, second: Chunk | None, owner: str) -> Chunk | No
     if t != other_t:
         raise ValueError(f"y has {other_t} targets, but the earlier rows had {t}")
     total = first.moments.copy()
-    merge_moments(total, second.moments.copy(), new_scratch(merge_space(d, t)))
+    merge_entry()(total, second.moments.copy(), np.empty(_merge_space(d, t)))
     return Chunk(total, first.one_target, first.names or second.names)
 
 
@@ -130,11 +139,15 @@ class Chunked(Model):
         """Return the summary of the rows so far."""
         if not self.__sklearn_is_fitted__():
             return None
-        if self._moments is None:
+        moments = self._moments
+        if moments is None or (
+            moments[FORM] != FACTOR and one_pass.has_lost_column(moments, self.coef_)
+        ):
             raise ValueError(
-                "this model cannot take further rows: fit keeps no summary of wide data, or of "
-                "large, badly conditioned data. Give every chunk to partial_fit, the first one too"
+                "this model cannot take further rows: fit keeps no summary of wide data, of large, "
+                "badly conditioned data, or of a column that is vanishingly small beside its "
+                "penalty. Give every chunk to partial_fit, the first one too"
             )
         if self._centred != self._problem().intercept:
             raise ValueError("fit_intercept has changed since the earlier rows; start a new fit")
-        return Chunk(_as_factor(self._moments), self.coef_.ndim == 1, self._names)
+        return Chunk(_as_factor(moments), self.coef_.ndim == 1, self._names)

@@ -11,16 +11,14 @@ from fastreg._inputs import OUT_OF_RANGE, Given, check_training, refuse_values, 
 from fastreg._settings import check_flag, check_number
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space
-from fastreg_kernels.least_squares import ladder, quick
+from fastreg_kernels.least_squares import ladder, one_pass, quick
 from fastreg_kernels.least_squares.problem import Problem
-from fastreg_kernels.matrix import Rows, absent
 from fastreg_kernels.passes import crew_space
 from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, check_memory
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import LONGEST_PART_NS
 
 _FITTED = Status.OK, Status.RANK_DEFICIENT
-_NO_ROWS = Rows(absent(0), absent(0), absent(0))
 
 
 # The whole ladder takes seconds to compile, so a process's first few small fits that need more than
@@ -76,8 +74,8 @@ class _LeastSquares(Chunked):
     def _solve_chunk(self, chunk: Chunk) -> None:
         d, t = chunk.shape
         coef = np.empty((t, 1 + d))
-        rank = ladder.fit_factored(_NO_ROWS, self._problem(), chunk.moments, coef, NO_SCRATCH)
-        if ladder.conclude(chunk.moments, rank, coef) == Status.NON_FINITE:
+        rank = one_pass.solve(self._problem(), chunk.moments, coef)
+        if rank is None:
             raise ValueError(OUT_OF_RANGE)
         self._keep(coef, chunk.one_target, chunk.names)
         self.rank_ = rank
@@ -110,6 +108,7 @@ class _LeastSquares(Chunked):
             status, rank, resumable = _climb(given, problem, measured, moments, coef)
             if status not in _FITTED:
                 refuse_values(X, y, w, names)
+            resumable = resumable and not (alpha and one_pass.has_lost_column(moments, coef[:, 1:]))
         self._keep(coef, one_target, names)
         self.rank_, self._centred = rank, intercept
         self._moments = moments if resumable else None

@@ -5,10 +5,12 @@ With δ the difference of the means, the centred products add, and gain δδᵀ 
 
 import math
 
+from numba.core import types
+
 from fastreg_kernels.compensated import two_sum
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
 from fastreg_kernels.householder import absorb_triangle, factor_rows_space
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import entry, inline, jitable, kernel
 from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT
 from fastreg_kernels.scratch import Floats, carve, space
 
@@ -86,3 +88,7 @@ def merge_moments(total: Floats, part: Floats, scratch: Floats) -> None:
 @jitable
 def merge_space(d: int, t: int) -> int:
     return 2 * space(d + t) + factor_rows_space(1, d, t)
+
+
+_TABLE = types.float64[:, ::1]
+merge_entry = entry(merge_moments, _TABLE, _TABLE, types.float64[::1])

@@ -109,3 +109,32 @@ def test_a_column_far_below_the_penalty_keeps_its_digits(rng, size):
     centred = X - X.mean(axis=0)
     expected = np.linalg.solve(centred.T @ centred + np.eye(3), centred.T @ (y - y.mean()))
     assert_allclose(model.coef_, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("size", [7, 150])
+@pytest.mark.parametrize(
+    ("scales", "y_scale", "weight", "alpha"),
+    [
+        ([1e-170] * 3, 1, 1, 1.0),
+        ([1e-170, 1, 1e170], 1, 1, 2.0),
+        ([1e-300, 1e-150, 1], 1e200, 1, 1.0),
+        ([1e-170, 1e-150, 1e-140], 1e-100, 1, 1e-300),
+        ([1, 1e-30, 1e120], 1, 1, 1e250),
+        ([1, 1e150, 1e20], 1, 1e-280, 1.0),
+    ],
+)
+def test_a_penalty_of_any_size_beside_its_column(rng, size, scales, y_scale, weight, alpha):
+    X, y = (2 + rng.standard_normal((300, 3))) * scales, rng.standard_normal(300) * y_scale
+    w = rng.uniform(1, 2, 300) * weight
+    model = in_chunks(fr.Ridge(alpha), size, X, y, w)
+    assert_allclose(np.r_[model.intercept_, model.coef_], solve_exactly(X, y, w, alpha), rtol=1e-10)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("closeness", [1, 1e-7])
+def test_a_fit_that_lost_a_tiny_columns_squares_cannot_carry_on(rng, closeness, intercept):
+    X, y = rng.standard_normal((40, 3)), rng.standard_normal(40)
+    X = np.c_[X[:, 0] * 1e-170, X[:, 1] * 1e9, (X[:, 1] + closeness * X[:, 2]) * 1e9]
+    with pytest.raises(ValueError, match="vanishingly small"):
+        fr.Ridge(fit_intercept=intercept).fit(X, y).partial_fit(X, y)
+    assert in_chunks(fr.Ridge(), 10, X, y).summary(X, y).on_training_rows

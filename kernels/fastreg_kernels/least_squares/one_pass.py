@@ -1,40 +1,172 @@
-"""Summaries of rows that will not be seen again, as moments that hold a `FACTOR`.
+"""Summaries of rows that will not be seen again, as moments that hold a `FACTOR`, and their fits.
 
 Nothing can be refined later, so the factor comes from Cholesky only where that is accurate enough.
+A summary's units follow its data alone: in those of a large penalty, its squares could underflow.
 """
 
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from fastreg_kernels.crew import borrowed
+from fastreg_kernels.gram import (
+    SCALE,
+    WEIGHT_SCALE,
+    gram_nanoseconds,
+    gram_parts,
+    gram_space,
+)
 from fastreg_kernels.householder import factor_rows
-from fastreg_kernels.jit import jitable, kernel
-from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
-from fastreg_kernels.least_squares.problem import Problem
-from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import FACTOR, FORM, HEAD, measure
+from fastreg_kernels.jit import entry, inline, kernel
+from fastreg_kernels.least_squares import ladder
+from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
+from fastreg_kernels.least_squares.problem import Problem, set_intercept, to_user_units
+from fastreg_kernels.matrix import Rows, absent
+from fastreg_kernels.moments import (
+    COUNT,
+    FACTOR,
+    FORM,
+    HEAD,
+    SQUARES,
+    WEIGHT,
+    mean,
+    measure,
+    measure_in_units,
+    measure_space,
+    penalty,
+    use_plain_units,
+)
+from fastreg_kernels.passes import crew_space
 from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import Floats, carve, copy, reserve, space
+from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, carve, copy, misalignment, space
 from fastreg_kernels.status import Status
+from fastreg_kernels.threads import LONGEST_PART_NS
 from fastreg_kernels.triangular import factor_shape, factor_space
+from fastreg_kernels.unboxing import ANY_ROWS
+
+# Once the root of a penalty is this power of two above its column's norm, the column moves no
+# other slope, and its own is inversely proportional to the penalty.
+_OVERWHELMING = 64
+# Below this sum of squares, the part of a column that is not its mean may have underflowed.
+_LOST_SQUARES = 1e-250
+_NO_ROWS = Rows(absent(0), absent(0), absent(0))
+_TABLE, _FLAT = types.float64[:, ::1], types.float64[::1]
+
+
+@functools.lru_cache(maxsize=64)
+def _solving_space(d: int, t: int) -> int:
+    return LINE + factor_space(d, t) + space(t * (1 + d)) + direct_space(d, t)
 
 
 @kernel
-def _try_cholesky(moments: Floats, scratch: Floats) -> bool:
+def _try_cholesky(moments: Floats, scratch: Floats) -> None:
+    """Turn products into a factor if that is accurate, unless QR of the rows costs as little."""
     d, columns = len(moments) - HEAD, moments.shape[1]
-    R, scratch = carve(scratch, factor_shape(d, columns - d))
+    R, scratch = carve(scratch[misalignment(scratch) :], factor_shape(d, columns - d))
     coef, scratch = carve(scratch, (columns - d, 1 + d))
-    if not solve_by_cholesky(moments, 0.0, R, coef, scratch).accurate:
-        return False
-    for i in range(d):
-        copy(moments[HEAD + i], R[i, :columns])
-    moments[FORM] = FACTOR
-    return True
+    many = moments[COUNT] > max(d, BLOCK)
+    if many and solve_by_cholesky(moments, 0.0, R, coef, scratch).accurate:
+        for i in range(d):
+            copy(moments[HEAD + i], R[i, :columns])
+        moments[FORM] = FACTOR
 
 
-@jitable
-def summarise(rows: Rows, problem: Problem, moments: Floats, scratch: Floats) -> Status:
-    """Fill moments, (HEAD + d, d + t), and return the status that `measure` gives."""
-    d, t = rows.X.d, rows.y.d
-    status = measure(rows, problem.intercept, problem.alpha, moments, scratch)
-    if status == Status.OK:
-        scratch = reserve(scratch, factor_space(d, t) + space(t * (1 + d)) + direct_space(d, t))
-        if rows.X.n <= max(d, BLOCK) or not _try_cholesky(moments, scratch):
-            factor_rows(rows, moments, scratch)
-    return status
+@kernel
+def _measure_plainly(given: Rows, intercept: bool, moments: Floats, scratch: Floats) -> bool:
+    scratch = scratch[misalignment(scratch) :]
+    use_plain_units(moments)
+    in_range = measure_in_units(Rows(*given), intercept, 0.0, moments, scratch)
+    if in_range:
+        _try_cholesky(moments, scratch)
+    return in_range
+
+
+_plainly = entry(_measure_plainly, ANY_ROWS, types.boolean, _TABLE, _FLAT)
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(n: int, d: int, t: int) -> tuple[int, int]:
+    """Return the scratch for `measure_briefly`, and that for each further thread, or zeros."""
+    if n * gram_nanoseconds(d, t) > LONGEST_PART_NS:
+        return 0, 0
+    length = max(LINE + measure_space(n, d, t, d), _solving_space(d, t))
+    return length, gram_space(n, d, t, d) if gram_parts(n, d, t) > 1 else 0
+
+
+def measure_briefly(given: tuple[object, ...], n: int, intercept: bool, moments: Floats) -> bool:
+    """Try to measure n rows, as `ANY_ROWS` takes them, in one call. It often leaves a `FACTOR`."""
+    d = len(moments) - HEAD
+    length, each = _plan(n, d, moments.shape[1] - d)
+    if not each:
+        return bool(length) and _plainly()(given, intercept, moments, np.empty(length))
+    with borrowed() as threads:
+        return _plainly()(given, intercept, moments, np.empty(length + crew_space(threads, each)))
+
+
+def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> Status:
+    """Finish moments, (HEAD + d, d + t), and return the status that `measure` gives."""
+    if not measured:
+        if (status := measure(rows, intercept, 0.0, moments, NO_SCRATCH)) != Status.OK:
+            return status
+        _try_cholesky(moments, np.empty(_solving_space(rows.X.d, rows.y.d)))
+    if moments[FORM] != FACTOR:
+        factor_rows(rows, moments, NO_SCRATCH)
+    return Status.OK
+
+
+@inline
+def _uncentred(moments: Floats, j: Any) -> Any:
+    return moments[SQUARES, j] + moments[WEIGHT] * mean(moments, j) ** 2
+
+
+def has_lost_column(moments: Floats, slopes: Floats) -> bool:
+    """Tell whether a column that has a slope lost its squares, in units that suit a penalty."""
+    d = slopes.shape[-1]
+    return bool(slopes[..., _uncentred(moments, slice(d)) < _LOST_SQUARES].any())
+
+
+def _excess(moments: Floats, alpha: float, j: int) -> int:
+    """Return by what power of two the root of slope j's penalty is beyond `_OVERWHELMING`."""
+    if alpha == 0.0:
+        return 0
+    root = math.frexp(math.sqrt(alpha) * math.sqrt(moments[WEIGHT_SCALE]))[1]
+    norm = math.frexp(math.sqrt(_uncentred(moments, j)))[1]
+    return max(0, root + math.frexp(moments[SCALE, j])[1] - norm - _OVERWHELMING)
+
+
+@kernel
+def _solve_plainly(moments: Floats, alpha: float, coef: Floats, scratch: Floats) -> bool:
+    t, d = len(coef), coef.shape[1] - 1
+    for j in range(d):
+        if penalty(moments, alpha, j) > 4.0**_OVERWHELMING * (_uncentred(moments, j) or 1.0):
+            return False
+    R, scratch = carve(scratch[misalignment(scratch) :], factor_shape(d, t))
+    full_rank = solve_by_factor(moments, alpha, R, coef, scratch).full_rank
+    return full_rank and to_user_units(moments, coef)
+
+
+_full_rank = entry(_solve_plainly, _TABLE, types.float64, _TABLE, _FLAT)
+
+
+def solve(problem: Problem, moments: Floats, coef: Floats) -> int | None:
+    """Fill coef, (t, 1 + d), with the fit of a summary. Return the rank, or None for no finite fit.
+
+    An overwhelming penalty is eased, and its slope shrunk afterwards, so neither leaves the range.
+    """
+    t, d = len(coef), coef.shape[1] - 1
+    if _full_rank()(moments, problem.alpha, coef, np.empty(_solving_space(d, t))):
+        return d
+    excess = np.array([_excess(moments, problem.alpha, j) for j in range(d)])
+    eased, powers = moments.copy(), np.frexp(moments[SCALE])[1] - 1
+    eased[SCALE, :d] = np.ldexp(moments[SCALE, :d], -excess)
+    rank = ladder.fit_factored(_NO_ROWS, problem, eased, coef, NO_SCRATCH)
+    with np.errstate(all="ignore"):
+        slopes = np.ldexp(coef[:, 1:], powers[:d] - 2 * excess - powers[d:, None])
+        coef[:, 1:] = np.ldexp(coef[:, 1:], -2 * excess)
+        for k in range(t if excess.any() else 0):
+            set_intercept(moments, k, coef[k])
+        coef[:, 0], coef[:, 1:] = np.ldexp(coef[:, 0], -powers[d:]), slopes
+    return rank if np.isfinite(coef).all() else None
