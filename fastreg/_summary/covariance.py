@@ -11,12 +11,13 @@ from scipy import special
 from fastreg._summary.design import Design
 from fastreg._summary.sample import Sample, coefficients, norms
 from fastreg_kernels.inference import row_norms_entry
+from fastreg_kernels.sandwich import meat_side
 from fastreg_kernels.scratch import Floats
+from fastreg_kernels.triangular import cholesky
 
 COV_TYPES = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
 
-# Within this of 1, a leverage is 1: the row has a coefficient to itself, and no residual.
-FULL_LEVERAGE = 1e-10
+_LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
 # A difference or an eigenvalue below this share of its kind's size is rounding.
 _ROUNDING = 1e-10
 
@@ -57,23 +58,6 @@ class Covariance:
         return statistics
 
 
-def _white(design: Design, errors: Floats, power: float) -> Floats:
-    """Return Σ e² z zᵀ / (1 − h)^(2 · power) for each target, given e in units of σ.
-
-    Where that is 0 / 0, at a leverage of 1, the row gets the common variance.
-    """
-    meat = np.zeros((len(errors), 1 + design.rank, 1 + design.rank))
-    for part, Z in design.blocks():
-        e = errors[:, part]
-        if power:
-            slack = 1.0 - np.einsum("ij,ij->i", Z, Z)
-            e = np.where(slack > FULL_LEVERAGE, e / slack.clip(FULL_LEVERAGE) ** power, 1.0)
-        for k in range(len(e)):
-            scores = Z * e[k, :, None]
-            meat[k] += scores.T @ scores
-    return meat
-
-
 def _newey_west(design: Design, errors: Floats, lags: int) -> Floats:
     """Return one target's Σᵢⱼ max(0, 1 − |i − j| / (lags + 1)) eᵢ eⱼ zᵢ zⱼᵀ.
 
@@ -90,24 +74,39 @@ def _newey_west(design: Design, errors: Floats, lags: int) -> Floats:
     return (meat + last.T @ last) / (lags + 1)
 
 
+def _roots(design: Design, meat: Floats) -> Floats:
+    """Return for each target an S whose S Sᵀ is its meat, of which the upper triangle is given."""
+    width, factors = 1 + design.rank, meat.copy()
+    if not design.intercept:  # That coordinate is never used, and must not stop Cholesky.
+        factors[:, 0, 0] = 1.0
+    for k in range(len(meat)):
+        if not cholesky(factors[k], width):
+            with design.steady_blas():
+                values, vectors = np.linalg.eigh(meat[k, :width, :width], "U")
+            factors[k, :width, :width] = (vectors * np.sqrt(values.clip(0.0))).T
+    return factors[:, :width, :width].transpose(0, 2, 1)
+
+
 def of_least_squares(design: Design, cov_type: str, lags: int | None) -> Covariance:
     """Return the covariance of a least squares fit, whose scale is the residual standard error."""
     n, df, errors = design.sample.n, design.df_resid, design.sample.errors
     scale = norms(errors, df**-0.5 if df > 0 else math.nan)
     if cov_type == "classical" or df <= 0:
         return Covariance(design, cov_type, scale, None)
-    errors = errors / np.where(scale > 0.0, scale, 1.0)[:, None]
+    units, width = np.where(scale > 0.0, scale, 1.0), 1 + design.rank
+    meat = np.zeros((len(errors), *[meat_side(design.rank)] * 2))
     if cov_type == "HAC":
         lags = min(n - 1, int(4 * (n / 100) ** (2 / 9))) if lags is None else lags
         if lags >= n:
             raise ValueError(f"lags must be less than the {n} rows, not {lags}")
-        meat = np.array([_newey_west(design, e, lags) for e in errors])
+        for k, e in enumerate(errors):
+            meat[k, :width, :width] = np.triu(_newey_west(design, e / units[k], lags))
         cov_type = f"Newey–West, {lags} lags"
     else:
-        meat = _white(design, errors, {"HC2": 0.5, "HC3": 1.0}.get(cov_type, 0.0))
-        meat *= n / df if cov_type == "HC1" else 1.0
-    values, vectors = np.linalg.eigh(meat)
-    return Covariance(design, cov_type, scale, vectors * np.sqrt(values.clip(0.0))[:, None, :])
+        design.fill_meat(units, _LEVERAGE_POWERS.get(cov_type, 0), meat)
+        if cov_type == "HC1":
+            meat *= n / df
+    return Covariance(design, cov_type, scale, _roots(design, meat))
 
 
 def _hall_sheather(quantile: float, n: int) -> float:

@@ -16,6 +16,7 @@ from fastreg_kernels.inference import covariance_root_entry, invert_factor_entry
 from fastreg_kernels.least_squares.ladder import moments_shape
 from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, SQUARES, floor, measure
 from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.sandwich import Bread, white_meat
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, padded
 from fastreg_kernels.threads import one_blas_thread
 from fastreg_kernels.triangular import factor_shape
@@ -59,6 +60,7 @@ class Design:
             if inflation > _MOST_INFLATION and self._moments[FORM] != FACTOR:
                 self._moments = self._factor()
                 invert_factor_entry()(self._moments, self._R, inverse)
+        self._inverse = inverse
         self.root = np.empty((1 + d, 1 + self.rank))
         covariance_root_entry()(self._moments, inverse, intercept, self.root)
 
@@ -85,9 +87,9 @@ class Design:
         with one_blas_thread():
             R, order = scipy.linalg.qr(self._R / units, mode="r", pivoting=True)
             basic, others = order[:rank], order[rank:]
-            inverse = np.zeros((d, rank))
-            inverse[basic] = scipy.linalg.solve_triangular(R[:rank, :rank], np.eye(rank))
-            self._shares = inverse[basic] @ R[:rank, rank:]
+            inverse = np.zeros((d, padded(rank)))
+            inverse[basic, :rank] = scipy.linalg.solve_triangular(R[:rank, :rank], np.eye(rank))
+            self._shares = inverse[basic, :rank] @ R[:rank, rank:]
         self._basic, self._others = basic, others
         self._per_unit = self._moments[SCALE, :d] * np.sqrt(self._moments[WEIGHT_SCALE]) / units
         return inverse / units[:, None]
@@ -123,6 +125,12 @@ class Design:
                 if sample.weights is not None:
                     Z *= sample.roots[part, None]
                 yield part, Z
+
+    def fill_meat(self, units: Floats, power: int, meat: Floats) -> None:
+        """Fill the meat of White's covariance, for errors in those units; see `sandwich`."""
+        sample = self.sample
+        bread = Bread(self._moments, self._inverse, self.intercept, units, power)
+        white_meat(rows_of(sample.X, sample.residuals.T, sample.weights), bread, meat, NO_SCRATCH)
 
     def identifies(self, X: Table) -> Array:
         """Tell for each row of X whether the data determines its prediction."""

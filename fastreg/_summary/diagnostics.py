@@ -8,9 +8,9 @@ from scipy import special
 
 from fastreg._document import Document, Printable, number, p_value, plain
 from fastreg._least_squares import LinearRegression
-from fastreg._summary.covariance import FULL_LEVERAGE
 from fastreg._summary.design import Design
 from fastreg._summary.sample import norms
+from fastreg_kernels.sandwich import FULL_LEVERAGE
 from fastreg_kernels.scratch import Floats
 
 # With four tests, clean data then raises a false alarm about once in 25 fits.

@@ -13,6 +13,7 @@ from fastreg._summary.design import Design
 from fastreg._summary.results import Summary
 from fastreg._summary.sample import Sample, coefficients, norms
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
+from fastreg_kernels.least_squares.one_pass import has_lost_column
 from fastreg_kernels.moments import COUNT, OFFSET, SQUARES, WEIGHT
 from fastreg_kernels.rls import state as stream
 from fastreg_kernels.scratch import Floats
@@ -54,6 +55,8 @@ def _same_moments(old: Floats, new: Floats, sample: Sample) -> bool:
     """
     if old.tobytes() == new.tobytes():
         return True
+    if has_lost_column(new, sample.coef[:, 1:]):
+        return sample.n <= old[COUNT] <= sample.X.shape[0]
     weights = [m[WEIGHT] / m[WEIGHT_SCALE] for m in (old, new)]
     means = [(m[ORIGIN] + m[OFFSET]) / m[SCALE] for m in (old, new)]
     spreads = [np.sqrt(m[SQUARES] / m[WEIGHT]) / m[SCALE] for m in (old, new)]
@@ -117,8 +120,10 @@ def _refit(twin: Any, X: Table, y: Table, w: Array | None) -> bool:
     return True
 
 
-def summarise(model: Any, X: Any, y: Any, sample_weight: Any, cov_type: Any, lags: Any) -> Summary:
-    """See `Model.summary`."""
+def summarise(
+    model: Any, X: Any, y: Any, sample_weight: Any, cov_type: Any, lags: Any, sure: bool = False
+) -> Summary:
+    """See `Model.summary`. A caller that is `sure` of the training rows is spared a second fit."""
     model._check_fitted()
     twin = _twin(model)
     _check_options(model, twin, cov_type, lags)
@@ -127,10 +132,11 @@ def summarise(model: Any, X: Any, y: Any, sample_weight: Any, cov_type: Any, lag
     model._check_columns(X.shape[1], names)
     sample = Sample(X, y, w, names, coefficients(model))
     summary = Summary(model, sample, names, given)
-    if not (_refit(twin, X, y, w) and _was_fitted_on(model, twin, sample)):
+    if not (sure or (_refit(twin, X, y, w) and _was_fitted_on(model, twin, sample))):
         summary.on_training_rows, summary._reason = False, _OTHER_ROWS
     elif type(twin) is LinearRegression:
-        design = Design(sample, summary._intercept, twin)
+        fit = twin if not sure else model if type(model) is LinearRegression else None
+        design = Design(sample, summary._intercept, fit)
         summary._covariance = covariance.of_least_squares(design, cov_type, lags)
         summary._least_squares = True
     elif hasattr(twin, "quantile"):

@@ -59,6 +59,8 @@ def _test_count(n: int, share: float) -> int:
 
 
 def _fit_whole(data: Dataset, settings: Settings) -> Fit:
+    from fastreg._summary.methods import summarise
+
     (frame,) = data.chunks()
     train, test, numbers = data.rows(frame), None, frame[ROW]
     data.report_losses()
@@ -71,7 +73,7 @@ def _fit_whole(data: Dataset, settings: Settings) -> Fit:
         numbers = numbers.filter(~held_out)
     chosen = tuned(settings, train) if needs_tuning(settings) else settings
     model = model_for(chosen).fit(*train)
-    summary = model.summary(*train, cov_type=str(settings.cov_type))
+    summary = summarise(model, *train, str(settings.cov_type), None, sure=True)
     fit = Fit(model, chosen, needs_tuning(settings), summary.n_rows, summary, row_numbers=numbers)
     if test:
         fit.test.add(model, test)

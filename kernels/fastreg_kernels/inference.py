@@ -6,15 +6,16 @@ from numba.core import types
 
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import brief_kernel, entry, kernel, readonly
+from fastreg_kernels.jit import brief_kernel, entry, jitable, kernel, readonly
 from fastreg_kernels.matrix import Matrix, between, matrix
 from fastreg_kernels.moments import FORM, HEAD, PRODUCTS, SQUARES, WEIGHT, mean
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scales import LARGEST, SMALLEST
 from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
-from fastreg_kernels.simd import LANES, fma, load, splat, store, total
+from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
 from fastreg_kernels.threads import part_count, run_parts
-from fastreg_kernels.triangular import cholesky, solve_upper
+from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
+from fastreg_kernels.triangular import cholesky
 
 
 @kernel
@@ -65,6 +66,25 @@ subtract_few = entry(_subtract_few, readonly(2), _TABLE, _TABLE, types.float64[:
 """Like `subtract_fit`, for a small float64 array, with d · BLOCK of scratch."""
 
 
+@jitable
+def _invert_transposed(R: Floats, L: Floats) -> None:
+    """Turn L from the identity into R⁻ᵀ, a strip of its columns at a time."""
+    d = len(L)
+    for j in range(0, d, TILE_COLUMNS):
+        vectors = min(TILE_VECTORS, (L.shape[1] - j) // LANES)
+        for i in range(j, d, LANES):
+            if i > j:
+                c, a = (address(L, (i, j)), L.strides[0]), (address(R, (j, i)), R.strides[0])
+                b = address(L, (j, j)), L.strides[0], VECTOR_BYTES
+                tile(d - i, vectors, c, a, b, i - j, -1.0, c[0])
+            for row in range(i, min(i + LANES, d)):
+                for column in range(j, min(j + TILE_COLUMNS, row + 1), LANES):
+                    rest = load(L, (row, column))
+                    for k in range(i, row):
+                        rest = fma(-R[k, row], load(L, (k, column)), rest)
+                    store(L, (row, column), rest / R[row, row])
+
+
 @kernel
 def invert_factor(moments: Floats, R: Floats, inverse: Floats) -> float:
     """Fill R, of `factor_shape(d, 0)`, with X's factor, and `inverse`, (d, padded(d)), with R⁻¹.
@@ -80,10 +100,11 @@ def invert_factor(moments: Floats, R: Floats, inverse: Floats) -> float:
             R[i, j] = moments[HEAD + i, j]
     if moments[FORM] == PRODUCTS and not cholesky(R, d):
         return math.inf
-    solve_upper(R, inverse)
+    _invert_transposed(R, inverse)
     inflation = 0.0
     for i in range(d):
         for j in range(i, d):
+            inverse[i, j], inverse[j, i] = inverse[j, i], inverse[i, j]
             inflation += moments[SQUARES, i] * inverse[i, j] * inverse[i, j]
     return inflation
 

@@ -293,3 +293,16 @@ def test_a_chunk_without_weight_is_still_among_the_training_rows(rng):
     for chunk in np.split(np.arange(40), 4):
         model.partial_fit(X[chunk], y[chunk], w[chunk])
     assert model.summary(X, y, w).on_training_rows
+
+
+@pytest.mark.parametrize("d", [1, 8, 25, 70])
+@pytest.mark.parametrize("repeated", [False, True])
+def test_robust_errors_of_any_width_match_the_formula(rng, d, repeated):
+    X = rng.standard_normal((700, d)).cumsum(axis=1)
+    y, A = X.sum(axis=1) + X[:, 0] * rng.standard_normal(700), np.c_[np.ones(700), X]
+    inverse = np.linalg.pinv(A)
+    errors = (y - A @ inverse @ y) / (1 - np.einsum("ij,ji->i", A, inverse))
+    expected = np.linalg.norm(inverse * errors, axis=1)
+    X = np.c_[X, X[:, -1]] if repeated else X
+    found = fr.LinearRegression().fit(X, y).summary(X, y, cov_type="HC3").std_err
+    assert_allclose(found[: d + 1 - repeated], expected[: d + 1 - repeated], rtol=1e-9)
