@@ -11,6 +11,7 @@ from fastreg._inputs import OUT_OF_RANGE, Given, check_training, refuse_values, 
 from fastreg._settings import check_flag, check_number
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space
+from fastreg_kernels.householder import factor_rows_space
 from fastreg_kernels.least_squares import ladder, one_pass, quick
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.passes import crew_space
@@ -25,8 +26,8 @@ _FITTED = Status.OK, Status.RANK_DEFICIENT
 # rung 1 run the driver in Python, which compiles only the rungs that they reach.
 CLIMBS_IN_PYTHON = 8
 _climbs = itertools.count()
-# Small enough to climb in one call that neither threads nor hears Ctrl-C: n · d · (d + t).
-_SMALL_CLIMB = 2_000_000
+# In n · d · (d + t): enough to gain from threads, and the most for one call, which hears no Ctrl-C.
+_THREADED_CLIMB, _SMALL_CLIMB = 100_000, 100_000_000
 # That call cannot hold BLAS to one thread, so its matrices must be too small for BLAS to split.
 _SMALL_CLIMB_COLUMNS = 64
 
@@ -50,15 +51,20 @@ def _climb_length(n: int, d: int, t: int) -> int:
 
 
 def _climb(
-    given: Given, problem: Problem, measured: bool, moments: Floats, coef: Floats
+    given: Given, problem: Problem, reached: int, moments: Floats, coef: Floats
 ) -> tuple[int, int, bool]:
-    """Run the whole ladder, and return the fields of its outcome."""
+    """Run the rest of the ladder, and return the fields of its outcome."""
     (n, d), t = given[0].shape, len(coef)
-    small = d <= _SMALL_CLIMB_COLUMNS and n * d * (d + t) <= _SMALL_CLIMB
-    if small and next(_climbs) >= CLIMBS_IN_PYTHON:
-        return quick.all_rungs()(given, *problem, moments, coef, np.empty(_climb_length(n, d, t)))
-    fit = ladder.fit_measured if measured else ladder.fit
-    return fit(rows_of(*given), problem, moments, coef, NO_SCRATCH)
+    work = n * d * (d + t)
+    if d > _SMALL_CLIMB_COLUMNS or work > _SMALL_CLIMB or next(_climbs) < CLIMBS_IN_PYTHON:
+        with borrowed():
+            return quick.climb(rows_of(*given), problem, reached, moments, coef, NO_SCRATCH)
+    length = _climb_length(n, d, t)
+    if work < _THREADED_CLIMB:
+        return quick.all_rungs()(given, *problem, moments, coef, np.empty(length), reached)
+    with borrowed() as threads:
+        scratch = np.empty(length + crew_space(threads, factor_rows_space(n, d, t)))
+        return quick.all_rungs()(given, *problem, moments, coef, scratch, reached)
 
 
 class _LeastSquares(Chunked):
@@ -104,8 +110,8 @@ class _LeastSquares(Chunked):
         elif length:
             reached = quick.first_rung()(given, alpha, intercept, moments, coef, np.empty(length))
         if reached != quick.SOLVED:
-            problem, measured = Problem(alpha, intercept), reached == quick.MEASURED
-            status, rank, resumable = _climb(given, problem, measured, moments, coef)
+            problem = Problem(alpha, intercept)
+            status, rank, resumable = _climb(given, problem, reached, moments, coef)
             if status not in _FITTED:
                 refuse_values(X, y, w, names)
             resumable = resumable and not (alpha and one_pass.has_lost_column(moments, coef[:, 1:]))

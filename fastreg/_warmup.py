@@ -28,6 +28,7 @@ def _problems() -> Iterator[tuple[Any, Floats]]:
     yield X * 1e-170, y
     yield np.c_[X, X[:, 0] + 1e-8 * y * y], y
     yield np.c_[X, X[:, 0]], y
+    yield np.c_[X, 100 * X[:, 0]], y
     X, y = _problem(8, 20)
     yield X, y
     yield X * np.geomspace(1, 1e120, 20), y

@@ -6,9 +6,9 @@ from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET
 from fastreg_kernels.passes import row_pass
 from fastreg_kernels.reading import BLOCK, read_block
+from fastreg_kernels.reflections import absorb
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, fma, load, store
-from fastreg_kernels.triangular import absorb
 
 
 @jitable

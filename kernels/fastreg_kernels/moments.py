@@ -171,7 +171,8 @@ def remeasure(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> Status:
     """After plain units failed, find the bad value, or measure in better units."""
-    status, changed = choose_scales(rows, alpha, moments, reserve(scratch, choose_scales_space()))
+    scratch = reserve(scratch, choose_scales_space())
+    status, changed = choose_scales(rows, alpha, moments[SQUARES], moments, scratch)
     if changed:
         measure_in_units(rows, intercept, alpha, moments, scratch)
     return status

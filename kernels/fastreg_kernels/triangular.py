@@ -1,4 +1,4 @@
-"""Upper triangular factors: made by Cholesky or by Householder reflections, and solved with.
+"""Upper triangular factors: made by Cholesky, and solved with.
 
 A factor R has d rows, and may carry further columns to the right of its triangle, which are
 transformed along with it: cross-products [XᵀX Xᵀy] become [R Qᵀy].
@@ -6,16 +6,19 @@ transformed along with it: cross-products [XᵀX Xᵀy] become [R Qᵀy].
 
 import math
 
+import numpy as np
+
+from fastreg_kernels.crew import crew_size, shared
 from fastreg_kernels.gram import pitch
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.scratch import Floats, padded, space
+from fastreg_kernels.scratch import Floats, flat, padded, space
 from fastreg_kernels.simd import LANES, address, first_lanes, fma, load, select, splat, store, total
 from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
 
 # The rows that update the rest of the matrix at once; they stay in cache meanwhile.
 _DEPTH = 64
-# Far below any data in working units, and still safe to divide by.
-_NEGLIGIBLE_SQUARES = 1e-290
+# Rows in a part of the shared update, and the fewest columns that make sharing worth its cost.
+_PART_ROWS, _SHARED_COLUMNS = 32, 96
 
 
 @inline
@@ -30,46 +33,82 @@ def factor_space(d: int, t: int) -> int:
 
 
 @inline
-def _finish_row(R: Floats, first: int, i: int) -> bool:
-    """Subtract rows first … i − 1 from row i and divide by the pivot, if that is positive."""
+def _finish_row(R: Floats, first: int, i: int, least: float) -> bool:
+    """Subtract rows first … i − 1 from row i and divide by the pivot, if that exceeds `least`.
+
+    Otherwise the row becomes zero.
+    """
     pivot = R[i, i]
     for k in range(first, i):
         pivot = fma(-R[k, i], R[k, i], pivot)
-    inverse = 1.0 / math.sqrt(pivot)
+    inverse = 1.0 / math.sqrt(pivot) if pivot > least else 0.0
     for j in range(first, R.shape[1], LANES):
         row = load(R, (i, j))
         for k in range(first, i):
             row = fma(-R[k, i], load(R, (k, j)), row)
         store(R, (i, j), select(first_lanes(i - j), 0.0, row * inverse))
-    return pivot > 0.0
+    return pivot > least
 
 
 @kernel
+def _subtract(R: Floats, B: Floats, i: int, rows: int, top: int, depth: int, left: int) -> None:
+    """B[i + r, left:] −= Σₖ R[top + k, i + r] B[top + k, left:], for r < min(rows, LANES)."""
+    step, a = B.strides[0], (address(R, (top, i)), R.strides[0])
+    for j in range(left, B.shape[1], TILE_COLUMNS):
+        c, b = (address(B, (i, j)), step), (address(B, (top, j)), step, VECTOR_BYTES)
+        tile(rows, min(TILE_VECTORS, (B.shape[1] - j) // LANES), c, a, b, depth, -1.0, c[0])
+
+
+@jitable
+def _update_part(part: int, seat: int, R: Floats, d: int, top: int) -> None:
+    start = top + _DEPTH + part * _PART_ROWS
+    for i in range(start, min(start + _PART_ROWS, d), LANES):
+        _subtract(R, R, i, d - i, top, _DEPTH, i)
+
+
+_update_parts = shared(_update_part)
+
+
+@kernel
+def cholesky_above(R: Floats, d: int, floors: Floats) -> int:
+    """Like `cholesky`, but return the number of pivots, of which the i-th must exceed floors[i].
+
+    One that does not leaves a row of zeros. Without floors, the first that is not positive ends it.
+    """
+    rank = 0
+    for top in range(0, d, _DEPTH):
+        for i in range(top, min(top + _DEPTH, d), LANES):
+            if i > top:
+                _subtract(R, R, i, d - i, top, i - top, i)
+            for row in range(i, min(i + LANES, d)):
+                rank += _finish_row(R, i, row, floors[row] if len(floors) else 0.0)
+                if rank <= row and not len(floors):
+                    return rank
+        below = d - top - _DEPTH
+        if below > 0:
+            seats = crew_size() if below >= _SHARED_COLUMNS else 1
+            _update_parts((below + _PART_ROWS - 1) // _PART_ROWS, seats, R, d, top)
+    return rank
+
+
+@inline
 def cholesky(R: Floats, d: int) -> bool:
     """Overwrite the upper triangle A with R, where RᵀR = A, or return False if there is none."""
-    step = R.strides[0]
-    for top in range(0, d, _DEPTH):
-        for i in range(top, d, LANES):
-            for j in range(i, R.shape[1] if i > top else i, TILE_COLUMNS):
-                c, a = (address(R, (i, j)), step), (address(R, (top, i)), step)
-                b = address(R, (top, j)), step, VECTOR_BYTES
-                vectors = min(TILE_VECTORS, (R.shape[1] - j) // LANES)
-                tile(d - i, vectors, c, a, b, min(i - top, _DEPTH), -1.0, c[0])
-            for row in range(i, min(i + LANES, d, top + _DEPTH)):
-                if not _finish_row(R, i, row):
-                    return False
-    return True
+    return cholesky_above(R, d, flat(R)[:0]) == d
 
 
 @jitable
 def solve_lower(R: Floats, B: Floats) -> None:
     """Overwrite B, of d rows that are whole vectors long, with R⁻ᵀB."""
-    for j in range(0, B.shape[1], LANES):
-        for k in range(len(B)):
-            solved = load(B, (k, j)) / R[k, k]
-            store(B, (k, j), solved)
-            for i in range(k + 1, len(B)):
-                store(B, (i, j), fma(-R[k, i], solved, load(B, (i, j))))
+    for first in range(0, len(B), LANES):
+        if first:
+            _subtract(R, B, first, len(B) - first, 0, first, 0)
+        for j in range(0, B.shape[1], LANES):
+            for k in range(first, min(first + LANES, len(B))):
+                rest = load(B, (k, j))
+                for i in range(first, k):
+                    rest = fma(-R[i, k], load(B, (i, j)), rest)
+                store(B, (k, j), rest / R[k, k])
 
 
 @jitable
@@ -77,10 +116,11 @@ def solve_upper(R: Floats, B: Floats) -> None:
     """Overwrite B, of d rows that are whole vectors long, with R⁻¹B."""
     for k in range(len(B) - 1, -1, -1):
         for j in range(0, B.shape[1], LANES):
-            rest = load(B, (k, j))
-            for i in range(len(B) - 1, k, -1):
-                rest = fma(-R[k, i], load(B, (i, j)), rest)
-            store(B, (k, j), rest / R[k, k])
+            a, b = load(B, (k, j)), splat(0.0)
+            c = e = b  # Four sums in turn hide the latency of each.
+            for i in range(np.uint64(k + 1), np.uint64(len(B))):
+                a, b, c, e = b, c, e, fma(-R[k, i], load(B, (np.int64(i), j)), a)
+            store(B, (k, j), ((a + b) + (c + e)) / R[k, k])
 
 
 @inline
@@ -90,28 +130,3 @@ def dot(a: Floats, b: Floats, length: int) -> float:
     for i in range(0, length, LANES):
         even, odd = odd, fma(load(a, i), load(b, i), even)
     return total(even + odd)
-
-
-@kernel
-def absorb(R: Floats, d: int, block: Floats, count: int) -> None:
-    """Update the first d rows of R so that RᵀR gains BᵀB, by Householder reflections.
-
-    The `count` new rows B are given as columns: block[j, i] = B[i, j], with zeros from `count` up
-    to a whole vector. The block is overwritten. R's diagonal stays non-negative.
-    """
-    for k in range(d):
-        pivot_column = block[k]
-        squares = dot(pivot_column, pivot_column, count)
-        if squares < _NEGLIGIBLE_SQUARES:
-            continue
-        norm = math.sqrt(fma(R[k, k], R[k, k], squares))
-        inverse_norm, inverse_head = 1.0 / norm, 1.0 / (R[k, k] + norm)
-        growth = squares * inverse_head
-        for j in range(k + 1, len(block)):
-            other, old = block[j], R[k, j]
-            # As a small change to the old entry, so that long runs round it once a block.
-            new = fma(fma(-old, growth, dot(pivot_column, other, count)), inverse_norm, old)
-            R[k, j], share = new, -(old + new) * inverse_head
-            for i in range(0, count, LANES):
-                store(other, i, fma(share, load(pivot_column, i), load(other, i)))
-        R[k, k] = norm

@@ -103,8 +103,12 @@ def test_wide_least_squares_has_the_smallest_slopes(rng, spread):
     assert_allclose(model.predict(X), y, atol=1e-10)
 
 
-@pytest.mark.parametrize("unit", [1.0, 2.0**40, 2.0**-70])
-def test_separate_dependencies_stay_separate_in_any_units(rng, unit):
+@pytest.mark.parametrize("by_qr", [False, True])
+@pytest.mark.parametrize("unit", [1.0, 2.0**40, 2.0**-70, 2.0**-400])
+def test_separate_dependencies_stay_separate_in_any_units(rng, monkeypatch, unit, by_qr):
+    if by_qr:
+        monkeypatch.setattr("fastreg._least_squares._SMALL_CLIMB", 0)
+        monkeypatch.setattr("fastreg_kernels.least_squares.ladder.fit_dependent", lambda *_: -1)
     a, b, c = rng.integers(-99, 100, (3, 60)).astype(float)
     X = np.c_[a * unit, b, 2 * a * unit, c, b + c, np.full(60, 0.3), np.zeros(60)]
     model = fr.LinearRegression().fit(X, 5 * a + 3 * b + 7)
@@ -128,3 +132,51 @@ def test_wide_ridge_has_ten_digits_where_its_dual_needs_refining(seed):
     alpha, intercept = 10 ** rng.uniform(-12, -2), bool(seed % 4)
     model = fr.Ridge(alpha, fit_intercept=intercept).fit(X, y)
     assert scaled_error(model, solve_exactly(X, y, None, alpha, intercept), X) < 1e-10
+
+
+def dependent_design(rng, kind, n=150):
+    """Return whole numbers of which some columns depend exactly on others, and the rank."""
+    Z = rng.integers(-99, 100, (n, 4)) + rng.choice([0.0, 1000.0], 4)
+    more, rank = {
+        "constant": lambda: (np.c_[np.full(n, 7), np.zeros(n)], 4),
+        "indicators": lambda: (np.c_[np.eye(5)[np.arange(n) % 5], np.eye(3)[np.arange(n) % 3]], 10),
+        "rare level": lambda: (np.eye(3)[np.r_[2, np.arange(n - 1) % 2]], 6),
+        "total": lambda: (np.c_[Z[:, :3].sum(1), Z[:, 0] / 4 + 3], 4),
+        "other unit": lambda: (np.c_[Z[:, 1] * 1000], 4),
+    }[kind]()
+    return np.c_[Z, more][:, rng.permutation(4 + more.shape[1])], rank
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-4])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("kind", ["constant", "indicators", "rare level", "total", "other unit"])
+def test_exactly_dependent_columns_need_no_qr_and_take_further_rows(
+    rng, monkeypatch, kind, weighted, alpha
+):
+    X, rank = dependent_design(rng, kind)
+    y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(len(X))
+    w = np.r_[1, rng.choice([0, 0.3, 2], len(X) - 1)] if weighted else np.ones(len(X))
+    # The smallest slopes are the limit of ridge's.
+    limit = alpha or 2.0**-200
+    with monkeypatch.context() as patch:
+        patch.setattr("fastreg._least_squares._SMALL_CLIMB", 0)
+        patch.delattr("fastreg_kernels.least_squares.ladder.factor_rows")
+        model = fr.Ridge(alpha).fit(X, y, w if weighted else None)
+    assert model.rank_ == (X.shape[1] if alpha else rank)
+    assert scaled_error(model, solve_exactly(X, y, w, limit), X, w) < 1e-10
+    for more in X[:40], rng.integers(-99, 100, X[:40].shape):
+        X, y, w = np.r_[X, more], np.r_[y, y[:40]], np.r_[w, np.ones(40)]
+        model.partial_fit(more, y[:40])
+        if not alpha or len(X) > 200:
+            assert scaled_error(model, solve_exactly(X, y, w, limit), X, w) < 1e-10
+
+
+@pytest.mark.parametrize("gap", [1e-5, 1e-7, 1e-9])
+@pytest.mark.parametrize("row", [0, 4999])
+def test_a_column_that_differs_in_one_cell_is_not_taken_for_a_copy(rng, gap, row):
+    x = rng.standard_normal(5000)
+    X, y = np.c_[x, x], x + rng.standard_normal(5000)
+    X[row, 1] += 100 * gap
+    model = fr.LinearRegression().fit(X, y)
+    assert model.rank_ == 2
+    assert scaled_error(model, solve_exactly(X, y), X) < 1e-10

@@ -13,10 +13,11 @@ from fastreg_kernels.jit import kernel
 from fastreg_kernels.matrix import DTYPES, Rows, absent, between, matrix, matrix_of_columns, take
 from fastreg_kernels.predict import predict
 from fastreg_kernels.reading import read_block
+from fastreg_kernels.reflections import absorb
 from fastreg_kernels.scratch import NO_SCRATCH, padded
 from fastreg_kernels.simd import LANES, address
 from fastreg_kernels.tile import TILE_VECTORS, VECTOR_BYTES, tile
-from fastreg_kernels.triangular import absorb, cholesky, factor_shape
+from fastreg_kernels.triangular import cholesky, factor_shape
 from tests.designs import LAYOUTS
 
 
@@ -85,7 +86,7 @@ def test_gram_reads_separate_columns_in_pieces_and_chosen_rows(rng):
         check_gram(X[order[50:250]], y, described=between(take(whole, order), 50, 250))
 
 
-@pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 63, 65, 150])
+@pytest.mark.parametrize("d", [1, 2, 7, 8, 9, *range(11, 20), 63, 65, 150, 230])
 def test_cholesky_and_householder_give_the_same_factor_as_lapack(rng, d):
     Z = rng.standard_normal((padded(2 * d + 3), d + 2))
     expected = np.linalg.cholesky(Z.T @ Z).T[:d]

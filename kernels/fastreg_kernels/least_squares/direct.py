@@ -69,7 +69,9 @@ def probe(R: Floats, norms: Floats, probes: Floats) -> tuple[float, float]:
 
 
 @kernel
-def _solve(moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats) -> Estimate:
+def solve_with_factor(
+    moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
+) -> Estimate:
     """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products.
 
     Each scaled cross-product is off by some noise, so the scaled slopes z are off by about
@@ -114,7 +116,7 @@ def _solve(moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floa
 
 
 @jitable
-def _copy_triangle(moments: Floats, R: Floats) -> None:
+def copy_triangle(moments: Floats, R: Floats) -> None:
     fill(R, 0.0)
     columns = moments.shape[1]
     for i in range(len(moments) - HEAD):
@@ -128,12 +130,12 @@ def solve_by_cholesky(
 ) -> Estimate:
     """Rung 1: solve the normal equations. R receives the factor, and coef is in working units."""
     d = len(moments) - HEAD
-    _copy_triangle(moments, R)
+    copy_triangle(moments, R)
     for j in range(d):
         R[j, j] += penalty(moments, alpha, j)
     if not cholesky(R, d):
         return Estimate(False, False, math.inf)
-    return _solve(moments, alpha, R, coef, scratch)
+    return solve_with_factor(moments, alpha, R, coef, scratch)
 
 
 @kernel
@@ -149,8 +151,8 @@ def solve_by_factor(
             R[j, j] = math.sqrt(penalty(moments, alpha, j))
         absorb_triangle(R[:d], moments[HEAD:], scratch)
     else:
-        _copy_triangle(moments, R)
-    return _solve(moments, alpha, R, coef, scratch)
+        copy_triangle(moments, R)
+    return solve_with_factor(moments, alpha, R, coef, scratch)
 
 
 @jitable

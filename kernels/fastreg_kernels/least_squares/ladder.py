@@ -1,6 +1,6 @@
 """The driver: each problem climbs only as far as its error estimate says that it must.
 
-1. Cholesky on the normal equations.
+1. Cholesky on the normal equations, which also serves where columns are exactly dependent.
 2. Refinement with that factor.
 3. A factor from QR, and refinement with it.
 4. A basis of columns, for the slopes of smallest norm, and refinement on it.
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from fastreg_kernels.householder import factor_rows, factor_rows_space
 from fastreg_kernels.jit import driver, inline, jitable
 from fastreg_kernels.least_squares.basis import Basis, whole_basis
+from fastreg_kernels.least_squares.dependence import dependent_space, fit_dependent
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
 from fastreg_kernels.least_squares.dual import Wide, dual_space, read_wide, solve_dual
 from fastreg_kernels.least_squares.problem import PROMISE, Problem, to_user_units
@@ -25,7 +26,7 @@ from fastreg_kernels.least_squares.rank import (
 )
 from fastreg_kernels.least_squares.refinement import refine, refine_space
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import COUNT, HEAD, measure, measure_space
+from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, measure, measure_space
 from fastreg_kernels.scratch import Floats, carve, carve_integers, copy, padded, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
@@ -122,7 +123,12 @@ def _fit_tall(
         and refine(rows, problem, moments, whole_basis(R), estimate.contraction, coef, rest)
     ):
         return d, False
-    factor_rows(rows, moments, scratch)
+    if problem.alpha or not estimate.full_rank:
+        rank = fit_dependent(rows, problem.alpha, moments, R, coef, rest)
+        if rank >= 0:
+            return rank, True
+    if moments[FORM] != FACTOR:
+        factor_rows(rows, moments, scratch)
     return fit_factored(rows, problem, moments, coef, scratch), True
 
 
@@ -181,6 +187,7 @@ def fit_space(n: int, d: int, t: int) -> int:
     side = d if n >= d or d <= _PRIMAL_COLUMNS else 0
     tall = space((HEAD + side) * (d + t)) + factor_space(side, t) + direct_space(side, t)
     tall += factor_rows_space(n, side, t) + measure_space(n, d, t, side)
+    tall += dependent_space(n, d, t) if n >= d else 0
     m = max(m, side)
     wide = space((d + t) * m) + space(m) + max(dual_space(m, d), _basis_space(m, d, t))
     return tall + wide + refine_space(n, d, t)

@@ -7,13 +7,20 @@ from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import measure_in_units, measure_space, use_plain_units
+from fastreg_kernels.moments import (
+    measure,
+    measure_in_units,
+    measure_space,
+    remeasure,
+    use_plain_units,
+)
 from fastreg_kernels.scratch import LINE, Floats, carve, misalignment
+from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
 from fastreg_kernels.unboxing import ANY_ROWS
 
-UNMEASURED, MEASURED, SOLVED = range(3)
-"""How far the first rung came: the moments hold from the second on, and coef in the third."""
+UNMEASURED, OUT_OF_RANGE, MEASURED, SOLVED = range(4)
+"""How far the first rung came: plain units have failed, the moments hold, or coef does too."""
 
 
 @kernel
@@ -23,7 +30,7 @@ def _first_rung(
     rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     use_plain_units(moments)
     if not measure_in_units(rows, intercept, alpha, moments, scratch):
-        return UNMEASURED
+        return OUT_OF_RANGE
     R, scratch = carve(scratch, factor_shape(rows.X.d, rows.y.d))
     return SOLVED if solve_by_cholesky(moments, alpha, R, coef, scratch).accurate else MEASURED
 
@@ -33,18 +40,38 @@ def first_rung_space(n: int, d: int, t: int) -> int:
     return LINE + max(measure_space(n, d, t, d), factor_space(d, t) + direct_space(d, t))
 
 
+@jitable
+def climb(
+    rows: Rows, problem: Problem, reached: int, moments: Floats, coef: Floats, scratch: Floats
+) -> ladder.Outcome:
+    """Run the ladder from where the first rung stopped."""
+    status = Status.OK
+    if reached == UNMEASURED:
+        status = measure(rows, problem.intercept, problem.alpha, moments, scratch)
+    elif reached == OUT_OF_RANGE:
+        status = remeasure(rows, problem.intercept, problem.alpha, moments, scratch)
+    if status != Status.OK:
+        return ladder.Outcome(status, 0, False)
+    return ladder.fit_measured(rows, problem, moments, coef, scratch)
+
+
 @kernel
 def _all_rungs(
-    given: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats, scratch: Floats
+    given: Rows,
+    alpha: float,
+    intercept: bool,
+    moments: Floats,
+    coef: Floats,
+    scratch: Floats,
+    reached: int,
 ) -> tuple[int, int, bool]:
-    status, rank, resumable = ladder.fit(
-        Rows(*given), Problem(alpha, intercept), moments, coef, scratch[misalignment(scratch) :]
-    )
+    problem, scratch = Problem(alpha, intercept), scratch[misalignment(scratch) :]
+    status, rank, resumable = climb(Rows(*given), problem, reached, moments, coef, scratch)
     return status.value, rank, resumable
 
 
 _TABLE = types.float64[:, ::1]
 _ARGUMENTS = ANY_ROWS, types.float64, types.boolean, _TABLE, _TABLE, types.float64[::1]
 first_rung = entry(_first_rung, *_ARGUMENTS)
-all_rungs = entry(_all_rungs, *_ARGUMENTS)
-"""Returns the fields of `ladder.fit`'s outcome, with `LINE` more scratch than that needs."""
+all_rungs = entry(_all_rungs, *_ARGUMENTS, types.int64)
+"""Returns the fields of `climb`'s outcome, with `LINE` more scratch than `ladder.fit` needs."""

@@ -16,12 +16,13 @@ from fastreg_kernels.least_squares.problem import set_coefficients
 from fastreg_kernels.matrix import KINDS
 from fastreg_kernels.moments import COUNT, FLOAT64_ROUNDING, HEAD, ROUNDING, floor, sum_noise
 from fastreg_kernels.reading import BLOCK, read
+from fastreg_kernels.reflections import absorb
 from fastreg_kernels.scratch import Floats, Integers, carve, copy, fill, padded, space
 from fastreg_kernels.simd import LANES, address, fma, load, select, splat, store, total
-from fastreg_kernels.triangular import absorb, cholesky, dot, solve_lower
+from fastreg_kernels.triangular import cholesky, dot, solve_lower
 
 # Entries of T up to this keep H well conditioned, and seldom call for an exchange.
-_LARGEST_SHARE = 16.0
+LARGEST_SHARE = 16.0
 # LAPACK's block size is at most this on the builds that SciPy ships.
 _LAPACK_BLOCK = 64
 _LEFT, _UPPER, _NO = ord("L"), ord("U"), ord("N")
@@ -105,7 +106,7 @@ def _exchange(T: Floats, order: Integers, sizes: Floats) -> None:
         pivot_row = T[enters]
         for i in range(rank):
             leaves = i if abs(pivot_row[i]) > abs(pivot_row[leaves]) else leaves
-        if not (rank and _LARGEST_SHARE < abs(pivot_row[leaves]) < math.inf):
+        if not (rank and LARGEST_SHARE < abs(pivot_row[leaves]) < math.inf):
             return
         pivot, pivot_row[leaves] = pivot_row[leaves], -1.0
         for j in range(len(T)):
@@ -148,7 +149,7 @@ def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
 
 
 @jitable
-def _factor_metric(T: Floats, H: Floats) -> None:
+def factor_metric(T: Floats, H: Floats) -> None:
     """Fill H with the Cholesky factor of I + TᵀT."""
     rank = T.shape[1]
     fill(H, 0.0)
@@ -172,7 +173,7 @@ def solve_on_basis(
     slopes, scratch = carve(scratch, (d, padded(t)))
     block, rest = carve(scratch, (rank + t, BLOCK))
     inverse, rest = carve(rest, (rank, padded(rank)))
-    _factor_metric(T, H)
+    factor_metric(T, H)
     fill(inverse, 0.0)
     for i in range(rank):
         inverse[i, i] = (

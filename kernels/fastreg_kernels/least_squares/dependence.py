@@ -1,0 +1,235 @@
+"""Exactly dependent columns, such as constants, copies and full sets of indicators, without QR.
+
+Cross-products cannot tell such a column from one that adds a part in 10⁷. So Cholesky only
+proposes X₂ = X₁T, and a pass over the columns involved then checks that. `basis` has the
+notation.
+"""
+
+import math
+
+import numpy as np
+
+from fastreg_kernels.compensated import add_product
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, read_root_weights
+from fastreg_kernels.jit import driver, jitable, kernel
+from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
+from fastreg_kernels.least_squares.direct import copy_triangle, direct_space, solve_with_factor
+from fastreg_kernels.least_squares.problem import PROMISE, set_coefficients
+from fastreg_kernels.least_squares.rank import LARGEST_SHARE, factor_metric
+from fastreg_kernels.matrix import Rows, columns_between
+from fastreg_kernels.moments import (
+    FACTOR,
+    FLOAT64_ROUNDING,
+    FORM,
+    HEAD,
+    OFFSET,
+    ROUNDING,
+    SQUARES,
+)
+from fastreg_kernels.passes import add, row_pass
+from fastreg_kernels.reading import BLOCK, read_block
+from fastreg_kernels.scratch import (
+    Floats,
+    Integers,
+    carve,
+    carve_integers,
+    copy,
+    fill,
+    flat,
+    padded,
+    reserve,
+    space,
+)
+from fastreg_kernels.simd import LANES, fma, load, splat, store, total
+from fastreg_kernels.triangular import cholesky_above, factor_shape, factor_space, solve_upper
+
+# A pivot below this share of its column's squares is noise, or too small for rung 1 in any case.
+_SUSPECT = 1e-9
+# What is left of the dependent columns, relative to their norms: well below the level of lost rank.
+_LEFT_OVER = FLOAT64_ROUNDING / 4
+
+
+@kernel
+def _propose(moments: Floats, R: Floats, order: Integers, scratch: Floats) -> int:
+    """Fill R, with zero rows for the suspect columns, which `order` lists last. Return the rank."""
+    d = len(order)
+    floors, _ = carve(scratch, (d,))
+    for j in range(d):
+        floors[j] = _SUSPECT * moments[SQUARES, j]
+    copy_triangle(moments, R)
+    rank, basic = cholesky_above(R, d, floors), 0
+    for j in range(d):
+        order[basic if R[j, j] > 0.0 else rank + j - basic] = j
+        basic += R[j, j] > 0.0
+    return rank
+
+
+@kernel
+def _keep_basic(moments: Floats, R: Floats, basis: Basis, scratch: Floats) -> bool:
+    """Fill the basis's factor from R, and tell whether rung 1 is accurate on those columns."""
+    order, rank = basis.order, basis.T.shape[1]
+    d, t = len(order), moments.shape[1] - len(order)
+    head, scratch = carve(scratch, (HEAD, rank + t))
+    coef, scratch = carve(scratch, (t, 1 + rank))
+    fill(basis.R, 0.0)
+    for i in range(HEAD):
+        copy(head[i], moments[i, : rank + t])
+    for place in range(rank + t):
+        j = order[place] if place < rank else d + place - rank
+        for row in ORIGIN, SCALE, OFFSET, SQUARES, ROUNDING:
+            head[row, place] = moments[row, j]
+        for i in range(min(place + 1, rank)):
+            basis.R[i, place] = R[order[i], j]
+    return solve_with_factor(head, 0.0, basis.R, coef, scratch).accurate
+
+
+@kernel
+def _find_shares(moments: Floats, R: Floats, basis: Basis, scratch: Floats) -> tuple[int, int]:
+    """Fill the basis's T in working units, and return the range of the columns that it involves.
+
+    A share within its error of a whole number becomes that, so most relations hold exactly.
+    """
+    order, T, rank = basis.order, basis.T, basis.T.shape[1]
+    shares, _ = carve(scratch, (rank, padded(len(T))))
+    for i in range(rank):
+        for j in range(shares.shape[1]):
+            shares[i, j] = R[order[i], order[rank + j]] if j < len(T) else 0.0
+    solve_upper(basis.R, shares)
+    first, stop = len(order), 0
+    for j in range(len(T)):
+        squares = moments[SQUARES, order[rank + j]]
+        if squares:
+            first, stop = min(first, order[rank + j]), max(stop, order[rank + j] + 1)
+        for i in range(rank):
+            share, error = shares[i, j], PROMISE * math.sqrt(squares / moments[SQUARES, order[i]])
+            whole = np.rint(share) if abs(share) > error and squares else 0.0
+            T[j, i] = share if squares and abs(share - whole) > error else whole
+            first = min(first, order[i]) if T[j, i] else first
+    return first, stop
+
+
+@jitable
+def _add_column(
+    moments: Floats, j: int, share: float, values: Floats, sums: Floats, count: int
+) -> None:
+    for i in range(0, count, LANES):
+        shifted = fma(load(values, i), moments[SCALE, j], -moments[ORIGIN, j])
+        store(sums, i, fma(share, shifted, load(sums, i)))
+
+
+@kernel
+def _left_over_part(
+    rows: Rows, setting: tuple[Floats, Basis, int], out: Floats, scratch: Floats
+) -> None:
+    """out[0] = Σⱼ ‖X₂ⱼ − X₁Tⱼ‖² / ‖X₂ⱼ‖², centred and weighted. X starts at column `first`."""
+    (X, _, w), (moments, (_, order, T, _), first) = rows, setting
+    block, scratch = carve(scratch, (X.d, min(padded(X.n), BLOCK)))
+    roots, scratch = carve(scratch, (BLOCK,))
+    sums, scratch = carve(scratch, (BLOCK,))
+    rank, out[0] = T.shape[1], 0.0
+    for start in range(0, X.n, BLOCK):
+        count = min(BLOCK, X.n - start)
+        read_root_weights(w, start, count, moments[WEIGHT_SCALE], roots)
+        read_block(X, start, count, block)
+        for other, column in enumerate(order[rank:]):
+            if not moments[SQUARES, column]:
+                continue
+            fill(sums, 0.0)
+            high, low, squares = 0.0, 0.0, splat(0.0)
+            for i in range(rank + 1):
+                j, share = (order[i], T[other, i]) if i < rank else (column, -1.0)
+                if share:
+                    _add_column(moments, j, share, block[j - first], sums, count)
+                    high, low = add_product(high, low, share, moments[OFFSET, j], 0.0)
+            for i in range(0, count, LANES):
+                residual = (load(sums, i) - (high + low)) * load(roots, i)
+                squares = fma(residual, residual, squares)
+            out[0] += total(squares) / moments[SQUARES, column]
+
+
+@jitable
+def _left_over_space(n: int, d: int, t: int) -> int:
+    return space(d * min(padded(n), BLOCK)) + 2 * BLOCK
+
+
+@jitable
+def _nanoseconds(d: int, t: int) -> float:
+    return 1.0 + 0.4 * d
+
+
+_left_over = row_pass(_left_over_part, add, _nanoseconds, _left_over_space)
+
+
+@kernel
+def _adopt(moments: Floats, R: Floats, basis: Basis) -> bool:
+    """Make R the moments' `FACTOR`, and turn T to the user's units. Tell whether T is moderate."""
+    order, T, rank, moderate = basis.order, basis.T, basis.T.shape[1], True
+    for i in range(len(order)):
+        copy(moments[HEAD + i], R[i, : moments.shape[1]])
+    for other, j in enumerate(order[rank:]):
+        for i in range(j):
+            moments[HEAD + i, j] = 0.0
+        for k in range(rank):
+            for i in range(k + 1 if T[other, k] else 0):
+                moments[HEAD + order[i], j] += basis.R[i, k] * T[other, k]
+            T[other, k] = T[other, k] * moments[SCALE, order[k]] / moments[SCALE, j]
+            moderate &= abs(T[other, k]) <= LARGEST_SHARE
+    moments[FORM] = FACTOR
+    return moderate
+
+
+@kernel
+def _solve(moments: Floats, basis: Basis, coef: Floats, scratch: Floats) -> None:
+    t, rank = len(coef), basis.T.shape[1]
+    slopes, scratch = carve(scratch, (len(basis.order), padded(t)))
+    factor_metric(basis.T, basis.H)
+    fill(slopes, 0.0)
+    for i in range(rank):
+        copy(slopes[i, :t], basis.R[i, rank : rank + t])
+    solve_in_basis(moments, basis, slopes, False, scratch)
+    set_coefficients(moments, slopes, coef)
+
+
+@jitable
+def _basis_space(d: int, rank: int, t: int) -> int:
+    steps = space(HEAD * (d + t)) + space(t * (1 + d)) + direct_space(d, t)
+    steps += 2 * solve_in_basis_space(d, t) + space(rank * padded(d - rank))
+    return factor_space(rank, t) + space((d - rank) * rank) + steps
+
+
+@driver
+def fit_dependent(
+    rows: Rows, alpha: float, moments: Floats, R: Floats, coef: Floats, scratch: Floats
+) -> int:
+    """Fill coef in working units and return the rank, or return −1 to leave that to later rungs.
+
+    If the dependence is exact and the other columns suit rung 1, the moments become a `FACTOR`,
+    even so. R, of `factor_shape`, is overwritten.
+    """
+    t, d = len(coef), coef.shape[1] - 1
+    order, scratch = carve_integers(reserve(scratch, 2 * space(d) + space(1)), (d,))
+    left_over, scratch = carve(scratch, (1,))
+    rank = _propose(moments, R, order, scratch)
+    if rank == 0 or rank == d:
+        return -1
+    basic, scratch = carve(reserve(scratch, _basis_space(d, rank, t)), factor_shape(rank, t))
+    T, scratch = carve(scratch, (d - rank, rank))
+    basis = Basis(basic, order, T, carve(flat(R), factor_shape(rank, 0))[0])
+    if not _keep_basic(moments, R, basis, scratch):
+        return -1
+    first, stop = _find_shares(moments, R, basis, scratch)
+    if first < stop:
+        involved = Rows(columns_between(rows.X, first, stop), rows.y, rows.w)
+        _left_over(involved, (moments, basis, first), left_over, scratch)
+        if not left_over[0] <= _LEFT_OVER**2:
+            return -1
+    if not _adopt(moments, R, basis) or alpha:
+        return -1
+    _solve(moments, basis, coef, scratch)
+    return rank
+
+
+@jitable
+def dependent_space(n: int, d: int, t: int) -> int:
+    shares = 2 * space(padded(d) ** 2)
+    return 2 * space(d) + 2 * space(1) + _basis_space(d, d, t) + shares + _left_over_space(n, d, t)
