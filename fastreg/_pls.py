@@ -20,9 +20,9 @@ from fastreg_kernels.pls import driver, quick
 from fastreg_kernels.pls.components import Calibration, coefficients, component_length
 from fastreg_kernels.pls.driver import Setting
 from fastreg_kernels.pls.extraction import CACHED_VALUES, Extraction, suits_sweeps
-from fastreg_kernels.pls.sweep import SWEEP_NANOSECONDS, partial_sums_shape
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, check_memory
 from fastreg_kernels.status import Status
+from fastreg_kernels.strips import VALUE_NANOSECONDS, strip_count
 from fastreg_kernels.threads import LONGEST_PART_NS
 
 # No array has this many columns, and it keeps the kernels' integers in range.
@@ -44,10 +44,7 @@ def _plan(n: int, d: int, t: int, setting: Setting, in_place: bool) -> tuple[Any
     if n >= d:
         nanoseconds, splits = n * gram_nanoseconds(d, t), gram_parts(n, d, t) > 1
     else:
-        nanoseconds, splits = (
-            (k + t) * n * d * SWEEP_NANOSECONDS,
-            partial_sums_shape(n, d, t)[0] > 0,
-        )
+        nanoseconds, splits = (k + t) * n * d * VALUE_NANOSECONDS, strip_count(n, d) > 1
     length = quick.quick_space(n, d, t, setting, in_place) if nanoseconds < LONGEST_PART_NS else 0
     shapes = moments_shape(n, d, t), d + t, (k, component_length(d, t))
     return shapes, length, splits * gram_space(n, d, t, d * (n >= d))

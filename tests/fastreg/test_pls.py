@@ -4,6 +4,7 @@ import tracemalloc
 import mpmath
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import cross_decomposition
@@ -66,6 +67,37 @@ def test_large_fits_equal_the_twin_and_have_the_same_bits_on_one_thread(rng, n, 
         assert_array_equal(fr.PLSRegression(4).fit(layout(X), y, w).coef_, model.coef_)
     finally:
         fr.set_num_threads(None)
+
+
+def mixed_columns(X):
+    return pl.DataFrame(X).with_columns(pl.nth(range(0, X.shape[1], 97)).cast(pl.Int16))
+
+
+def in_two_pieces(X):
+    return pl.concat([pl.DataFrame(X[:5]), pl.DataFrame(X[5:])], rechunk=False)
+
+
+WIDE_LAYOUTS = [*LAYOUTS.values(), mixed_columns, in_two_pieces]
+
+
+@pytest.mark.parametrize("seed", range(21))
+def test_wide_data_that_is_read_in_place_equals_the_twin(seed):
+    rng, layout = np.random.default_rng(seed), WIDE_LAYOUTS[seed % 7]
+    n, d = [(531, 603), (43, 2101), (11, 30_011 if seed % 7 < 5 else 6001)][seed % 3]
+    X = np.round(rng.uniform(5, 50, (n, 1)) * rng.standard_normal((n, d))) + 1000 * (seed % 2)
+    y, w = rng.standard_normal((n, 1 + seed % 4 // 2)), [None, np.arange(n) % 4][rng.integers(2)]
+    X = X.astype(rng.choice(["f8", "f4", "i2"]))
+    model, plain = fr.PLSRegression(4).fit(layout(X), y, w), fr.PLSRegression(4).fit(1.0 * X, y, w)
+    assert_is_textbook(model, X, y, w)
+    assert_allclose(model.distances(X[:1])[2:], plain.distances(X[:1])[2:], rtol=1e-9)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_wild_row_of_zero_weight_leaves_no_trace_in_large_wide_data(rng, order):
+    X, y = rng.standard_normal((40, 2000)), rng.standard_normal(40)
+    X[7] = 1e308
+    model = fr.PLSRegression(3).fit(np.asarray(X, order=order), y, np.arange(40) != 7)
+    assert_is_textbook(model, np.delete(X, 7, 0), np.delete(y, 7))
 
 
 @pytest.mark.parametrize("scale", [True, False])

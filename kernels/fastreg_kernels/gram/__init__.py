@@ -17,7 +17,7 @@ from fastreg_kernels.gram.layout import (
     sums_shape,
 )
 from fastreg_kernels.gram.panel import add_by_panels, panel_space
-from fastreg_kernels.gram.streaming import add_by_rows
+from fastreg_kernels.gram.streaming import column_sums
 from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
@@ -76,30 +76,7 @@ gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)
 """``gram(rows, frame, sums, scratch)``: overwrite `sums` with those of the rows."""
 
 
-@kernel
-def _sums_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
-    fill(sums, 0.0)
-    if is_dense(rows.X.kind, rows.X.column_step):
-        add_by_rows(rows, frame, sums, scratch)
-    else:
-        add_by_panels(rows, frame, sums, scratch)
-
-
-@jitable
-def _sums_space(n: int, d: int, t: int) -> int:
-    return panel_space(n, 1, 0)
-
-
-@jitable
-def _sums_nanoseconds(d: int, t: int) -> float:
-    return 0.25 * (d + t)
-
-
-column_sums = row_pass(_sums_part, add, _sums_nanoseconds, _sums_space)
-"""Like `gram`, for sums that have no rows of cross-products."""
-
-
 @jitable
 def gram_space(n: int, d: int, t: int, products: int) -> int:
     height, width = sums_shape(products, d + t)
-    return space(height * width) + (_part_space(n, d, t) if products else _sums_space(n, d, t))
+    return space(height * width) + (_part_space(n, d, t) if products else 0)

@@ -32,6 +32,8 @@ _LEAST_SQUARES = 1e-280
 _TARGET_ROUNDING = 8 * EPSILON
 # With more of its squares left than this, a target's covariance cannot hide in rounding.
 _SMALL_RESIDUAL = 1e-4
+# A cosine this small is the rounding of the product that measures it.
+_RIGHT_ANGLE = 8 * EPSILON
 
 
 class Calibration(NamedTuple):
@@ -183,9 +185,12 @@ def nearly_fitted(components: Floats, norms: Floats) -> bool:
 @jitable
 def _orthogonalise_score(components: Floats, a: int, T: Floats, r: Floats, v: Floats) -> None:
     """Remove from score a its parts along the earlier ones, and make r and v = Xᵀt follow."""
+    negligible = _RIGHT_ANGLE * math.sqrt(inner(T[a], T[a]))
     for j in range(a):
         _, earlier_r, earlier_p, _ = parts(components[j], len(r))
         overlap = inner(T[a], T[j])
+        if abs(overlap) <= negligible * components[j, -1]:
+            continue
         share = overlap / components[j, -1] ** 2
         add_multiple(T[a], -share, T[j])
         add_multiple(r, -share, earlier_r)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows, columns_between, matrix
-from fastreg_kernels.moments import HEAD, OFFSET, mean
+from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT, mean
+from fastreg_kernels.pls.along_rows import Design
 from fastreg_kernels.pls.components import (
     Calibration,
     Work,
@@ -17,11 +18,12 @@ from fastreg_kernels.pls.components import (
     work_space,
 )
 from fastreg_kernels.pls.survey import survey_residuals, survey_space
-from fastreg_kernels.pls.sweep import Design, copy_rows, partial_sums_shape, sweep
+from fastreg_kernels.pls.sweep import copy_rows, sweep, sweep_space
 from fastreg_kernels.pls.vectors import add_multiple, inner, set_product
-from fastreg_kernels.reading import cell, is_dense
+from fastreg_kernels.reading import cell
 from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, padded, reserve, space
 from fastreg_kernels.simd import LANES, fma, load, store
+from fastreg_kernels.strips import has_dense_rows, lies_by_rows
 
 # A deflated YᵀX keeps the rounding of its first value, which matters to weak components. It is
 # formed afresh from the residuals when the scores have shrunk by the first factor, or when one
@@ -29,6 +31,8 @@ from fastreg_kernels.simd import LANES, fma, load, store
 _WEAKENING, _SUDDEN_FALL = 1e-2, 1e-3
 # Rows that fit in the second-level cache are worth copying, to align them with its lines.
 CACHED_VALUES = 1 << 16
+# Means whose squares are within this many variances at most triple the rounding of a score.
+_NEAR_MEAN = 8.0
 
 
 class Extraction(NamedTuple):
@@ -104,25 +108,25 @@ def _squares(S: Floats) -> float:
 
 
 @driver
-def _form_covariances(Z: Design, units: Floats, work: Work) -> None:
-    sweep(Z, work.r[:0], work.Y, work.S)
+def _form_covariances(Z: Design, units: Floats, work: Work, scratch: Floats) -> None:
+    sweep(Z, work.r[:0], work.Y, work.S, scratch)
     _scale_columns(work.S, units[: Z.X.d])
 
 
 @driver
-def _from_design(Z: Design, calibration: Calibration, work: Work) -> int:
+def _from_design(Z: Design, calibration: Calibration, work: Work, scratch: Floats) -> int:
     """Extract from rows, whose targets are in `work.Y`, and return the count."""
     norms, strongest, squares = calibration.components[:, -1], 0.0, 0.0
-    _form_covariances(Z, calibration.units, work)
+    _form_covariances(Z, calibration.units, work, scratch)
     for a in range(len(norms)):
         found = propose(calibration, a, work)
         before, squares = squares, _squares(work.S) if found else 0.0
         if a and (squares < _SUDDEN_FALL**2 * before or norms[a - 1] < _WEAKENING * strongest):
-            _form_covariances(Z, calibration.units, work)
+            _form_covariances(Z, calibration.units, work, scratch)
             found, strongest = propose(calibration, a, work), 0.0
         if not found:
             return a
-        sweep(Z, work.r, work.T[a : a + 1], work.v)
+        sweep(Z, work.r, work.T[a : a + 1], work.v, scratch)
         if not accept(calibration, a, work)[0]:
             return a
         strongest = max(strongest, norms[a])
@@ -143,32 +147,40 @@ def from_factor(calibration: Calibration, scale: bool, scratch: Floats) -> Extra
     for k in range(len(work.Y)):
         for i in range(d):
             work.Y[k, i] = moments[HEAD + i, d + k] * units[d + k]
-    Z = Design(columns_between(matrix(moments[HEAD:]), 0, d), means, roots, moments[:0])
-    return Extraction(_from_design(Z, calibration, work), True, 0.0)
+    Z = Design(columns_between(matrix(moments[HEAD:]), 0, d), means, roots, True)
+    return Extraction(_from_design(Z, calibration, work, scratch), True, 0.0)
 
 
 @jitable
 def from_moments_space(d: int, t: int, k: int) -> int:
-    return work_space(d, d, t, k) + 2 * space(d)
+    return work_space(d, d, t, k) + 2 * space(d) + sweep_space(d, d, t)
 
 
 @kernel
-def _read_targets(rows: Rows, Z: Design, calibration: Calibration, Y: Floats) -> None:
-    """Fill Z's means and roots, and Y with the weighted, centred targets in standard units."""
+def _prepare(rows: Rows, calibration: Calibration, means: Floats, roots: Floats, Y: Floats) -> bool:
+    """Fill a design's means and roots, and Y with the weighted, centred targets in standard units.
+
+    Tell whether the means are `near`.
+    """
     (moments, units, _), n, d = calibration, rows.X.n, rows.X.d
-    read_root_weights(rows.w, 0, n, moments[WEIGHT_SCALE], Z.roots)
-    copy(Z.means, moments[ORIGIN, :d])
-    add_multiple(Z.means, 1.0, moments[OFFSET])
+    read_root_weights(rows.w, 0, n, moments[WEIGHT_SCALE], roots)
+    copy(means, moments[ORIGIN, :d])
+    add_multiple(means, 1.0, moments[OFFSET])
     for k in range(len(Y)):
         for i in range(n):
             value = cell(rows.y, i, k) * moments[SCALE, d + k] - mean(moments, d + k)
-            Y[k, i] = value * Z.roots[i] * units[d + k]
+            Y[k, i] = value * roots[i] * units[d + k]
+    near, weight = True, moments[WEIGHT]
+    for j in range(d):
+        near &= (weight * means[j] ** 2 <= _NEAR_MEAN * moments[SQUARES, j]) | (units[j] == 0.0)
+    return near
 
 
 @inline
 def suits_sweeps(X: Matrix) -> bool:
     """Tell whether X's size and layout are such that a copy would be read no faster."""
-    return is_dense(X.kind, X.column_step) and X.n * X.d > CACHED_VALUES
+    by_columns = X.n < X.d and not (X.order or lies_by_rows(X))
+    return (has_dense_rows(X) or by_columns) and X.n * X.d > CACHED_VALUES
 
 
 @driver
@@ -188,17 +200,15 @@ def from_rows(
     work, scratch = carve_work(n, d, t, k, scratch)
     means, scratch = carve(scratch, (d,))
     roots, scratch = carve(scratch, (padded(n),))
-    partial_sums, scratch = carve(scratch, partial_sums_shape(n, d, t))
     if not in_place:
         converted, scratch = carve(scratch, (n, pitch(d)))
         copy_rows(X, converted)
         if not _has_plain_units(calibration.moments):
             _scale_columns(converted, calibration.moments[SCALE, :d])
         X = columns_between(matrix(converted), 0, d)
-    Z = Design(X, means, roots, partial_sums)
     standardise(calibration.moments, scale, calibration.units, work)
-    _read_targets(rows, Z, calibration, work.Y)
-    count = _from_design(Z, calibration, work)
+    Z = Design(X, means, roots, _prepare(rows, calibration, means, roots, work.Y))
+    count = _from_design(Z, calibration, work, scratch)
     variation = survey_residuals(Z, calibration, work.T[:count], scratch) if survey else 0.0
     return Extraction(count, True, variation)
 
@@ -206,6 +216,5 @@ def from_rows(
 @jitable
 def from_rows_space(n: int, d: int, t: int, k: int, in_place: bool) -> int:
     converted = 0 if in_place else space(n * pitch(d))
-    parts, length = partial_sums_shape(n, d, t)
-    design = converted + space(d) + space(n) + parts * length
-    return work_space(n, d, t, k) + design + survey_space(k)
+    design = converted + space(d) + space(n)
+    return work_space(n, d, t, k) + design + max(sweep_space(n, d, t), survey_space(d, k))
