@@ -72,16 +72,19 @@ def _stream_bytes(rows: int) -> Meter:
 def _irls_round(n: int, d: int) -> Meter:
     from fastreg._inputs import rows_of
     from fastreg_kernels.gram import SCALE
-    from fastreg_kernels.lad import irls, problem, survey
+    from fastreg_kernels.lad import problem, reweighting, survey
 
     data = Data(Workload("fit", "lad", n, d))
     rows, median = rows_of(data.X, data.y, None), problem.Problem(0.5, True, problem.NO_LIMIT)
     frame, plane = np.zeros((problem.FRAME_HEIGHT, d + 2)), np.zeros(1 + d)
-    frame[SCALE] = frame[problem.SPREAD] = 1
+    frame[SCALE] = frame[problem.SPREAD] = frame[problem.TIGHTNESS] = 1
     table, rest = survey.carve_survey(n, np.empty(survey.survey_space(n, d)))
-    survey.take_survey(rows, frame, plane, table, rest)
-    scratch = np.empty(irls.irls_space(n, d))
-    return _timed(lambda: irls.irls_round(rows, frame, median, 0.1, table, plane, scratch))
+    survey.take_survey(rows, frame, plane, 0.0, table, rest)
+    table[survey.DUAL] = 0
+    scratch = np.empty(reweighting.irls_space(n, d))
+    return _timed(
+        lambda: reweighting.irls_round(rows, frame, median, 0.1, False, table, plane, scratch)
+    )
 
 
 def lad_steps(n: int, d: int = 10) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import functools
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -11,23 +12,34 @@ from fastreg._chunks import WORKING_COPIES
 from fastreg._inputs import Array, check_training, refuse_values, rows_of
 from fastreg._model import Model
 from fastreg._settings import check_count, check_flag, check_number
+from fastreg_kernels.crew import borrowed
 from fastreg_kernels.lad import driver, quick
 from fastreg_kernels.lad.levels import is_large, suits_exchange, suits_sample
+from fastreg_kernels.lad.pace import BRIEF_WORK
 from fastreg_kernels.lad.problem import NO_LIMIT, NO_ROW, VERTEX, Problem
 from fastreg_kernels.scratch import NO_SCRATCH, Integers, check_memory
 from fastreg_kernels.status import Status
 
-# Up to this t·n·d², one compiled call ends too soon for anyone to miss Ctrl-C.
-_BRIEF_WORK = 1e8
+# From this many values on, the crew saves more than borrowing it costs.
+_SHARED_VALUES = 12_000
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(n: int, d: int, t: int) -> tuple[int, bool]:
-    """Return the scratch for a quick fit, or 0 if the shape suits none, and whether it is small."""
+def _plan(n: int, d: int, t: int) -> tuple[Callable[..., int] | None, int]:
+    """Return the quick fit that suits a shape, if any, and the scratch to allocate for it."""
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
+    if n <= d or is_large(n, d) or t * n * (1 + d) ** 2 > BRIEF_WORK:
+        return None, 0
     small = suits_exchange(n, d) and not suits_sample(n, d)
-    brief = n > d and not is_large(n, d) and t * n * d * d <= _BRIEF_WORK
-    return quick.quick_space(n, d, t, small) if brief else 0, small
+    length = quick.quick_space(n, d, t, small)
+    if small:
+        return quick.small(), length if length > quick.STACK_SPACE else 0
+    return quick.medium() if n * (1 + d) < _SHARED_VALUES else _medium_on_crew, length
+
+
+def _medium_on_crew(*arguments: Any) -> int:
+    with borrowed():
+        return int(quick.medium()(*arguments))
 
 
 class LADRegression(Model):
@@ -71,10 +83,12 @@ class LADRegression(Model):
 
     def _setting(self) -> quick.Setting:
         """Return the fields of the kernels' `Problem`, checked."""
-        limit = self.max_iter
+        quantile, intercept, limit = self.quantile, self.fit_intercept, self.max_iter
+        if type(quantile) is float and 0.0 < quantile < 1.0 and intercept is True and limit is None:
+            return quantile, True, NO_LIMIT
         return (
-            check_number("quantile", self.quantile, 0.0, 1.0, "()"),
-            check_flag("fit_intercept", self.fit_intercept),
+            check_number("quantile", quantile, 0.0, 1.0, "()"),
+            check_flag("fit_intercept", intercept),
             NO_LIMIT if limit is None else min(check_count("max_iter", limit), NO_LIMIT),
         )
 
@@ -84,15 +98,14 @@ class LADRegression(Model):
         X, y, w, names = check_training(X, y, sample_weight)
         (n, d), one_target = X.shape, y.ndim == 1
         t = 1 if one_target else y.shape[1]
-        length, small = _plan(n, d, t)
+        solve, length = _plan(n, d, t)
         coef = np.empty((t, 1 + d))
-        iterations = 0
-        if length:
-            solve = quick.small() if small else quick.medium()
-            iterations = solve((X, y, w), setting, coef, np.empty(length))
+        scratch = np.empty(length) if length else NO_SCRATCH
+        iterations = solve((X, y, w), setting, coef, scratch) if solve else 0
         if not iterations:
             record = np.full((t, VERTEX + 1 + d), NO_ROW, np.int64)
-            status = driver.fit(rows_of(X, y, w), Problem(*setting), coef, record, NO_SCRATCH)
+            with borrowed():
+                status = driver.fit(rows_of(X, y, w), Problem(*setting), coef, record, NO_SCRATCH)
             if status in (Status.NON_FINITE, Status.TOO_FEW_ROWS):
                 refuse_values(X, y, w, names)
             iterations = count_iterations(status, record)

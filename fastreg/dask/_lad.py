@@ -15,18 +15,19 @@ from fastreg._lad import LADRegression, count_iterations, sum_weights
 from fastreg.dask._partitions import Partition, in_worker, reduce_in_tree
 from fastreg_kernels.lad import levels
 from fastreg_kernels.lad.driver import for_each_target
-from fastreg_kernels.lad.folding import Band, fold_and_verify
+from fastreg_kernels.lad.folding import WIDEST, Band, fold_and_verify
 from fastreg_kernels.lad.problem import (
+    GATHER_SPACE,
     NO_ROW,
     VERTEX,
     Problem,
     Progress,
     gather,
-    gather_space,
+    table_shape,
 )
 from fastreg_kernels.lad.sift import KEPT, STRAYS, Sieve, head_length, merge_harvests, sift, unfold
 from fastreg_kernels.lad.span import find_span, lift, pick_columns
-from fastreg_kernels.lad.survey import carve_survey, survey_space
+from fastreg_kernels.lad.survey import KEY, carve_survey, survey_space
 from fastreg_kernels.least_squares.problem import Problem as LeastSquares
 from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK
@@ -85,8 +86,8 @@ def _sample(partitions: list[Partition], starts: list[int], size: int, d: int) -
 
 
 def _in_working_units(rows: Rows, frame: Floats, picks: Integers) -> Floats:
-    table = np.empty((len(picks), rows.X.d + 2))
-    gather(rows, frame, picks, table, new_scratch(gather_space(rows.X.d)))
+    table = np.empty(table_shape(len(picks), rows.X.d))
+    gather(rows, frame, picks, table, new_scratch(GATHER_SPACE))
     return table
 
 
@@ -99,7 +100,7 @@ def _sift(basic: Integers, k: int, sieve: Sieve, X: Any, y: Any, w: Any, start: 
     sift(rows, sieve, harvest, NO_SCRATCH)
     picks = harvest[head : head + int(harvest[KEPT])].astype(np.int64)
     table = _in_working_units(rows, sieve.frame, picks - start)
-    return _Crop(harvest[:head].copy(), [picks], [table])
+    return _Crop(harvest[:head].copy(), [picks], [table[:, : len(picks)]])
 
 
 def _join(first: _Crop, second: _Crop, room: int) -> _Crop:
@@ -121,9 +122,9 @@ def _reduce(
     crop = reduce_in_tree(functools.partial(_join, room=len(picks)), crops).compute()
     kept = int(crop.head[KEPT])
     if kept <= len(picks):
-        unfold(crop.head.copy(), picks[:0], table[:2])
+        unfold(crop.head, table)
         np.concatenate(crop.picks, out=picks[:kept])
-        np.concatenate(crop.tables, out=table[2 : 2 + kept])
+        np.concatenate(crop.tables, axis=1, out=table[:, :kept])
     return kept, int(crop.head[STRAYS])
 
 
@@ -141,8 +142,10 @@ def _solver(whole: _Target, d: int) -> Callable[..., Status]:
         if m < n:
             table = _in_working_units(sample, frame, np.arange(m))
             survey, _ = carve_survey(m, new_scratch(survey_space(m, 0)))
-            share, jitter = levels.band_of_sample(table, frame, problem, survey, progress, scratch)
-            band = Band(n, 0, share, jitter, survey)
+            share, jitter = levels.band_of_sample(
+                table, m, frame, problem, survey, progress, scratch
+            )
+            band = Band(n, 0, share, WIDEST, jitter, survey[KEY])
             status = _fold(target, frame, problem, band, progress, scratch)
             if status != Status.TOO_FEW_ROWS:
                 return status

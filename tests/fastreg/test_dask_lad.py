@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 from fastreg.dask import _lad
-from fastreg_kernels.lad import folding
 from tests.naive.irls import least_loss, least_loss_near, pinball
 
 N = 100_000
@@ -88,7 +87,7 @@ def test_sorted_rows_with_a_rare_dummy_and_lost_rank_and_two_targets(data):
 def test_all_rows_travel_if_no_band_will_do(data, rows_sent, monkeypatch):
     X, y, w = data
     expected = fr.LADRegression().fit(X, y, w)
-    monkeypatch.setattr(folding, "is_foldable", lambda share: False)
+    monkeypatch.setattr("fastreg.dask._lad.WIDEST", 0.0)
     fitted = fr.dask.fit(fr.LADRegression(), da.from_array(X, (N // 3, 3)), y, w)
     assert_allclose(fitted.coef_, expected.coef_, rtol=1e-12)
     assert sum(rows_sent) > N

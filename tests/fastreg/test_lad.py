@@ -150,6 +150,14 @@ def awkward_problem(rng, n, d):
     return X, y, w + (np.arange(n) == 0)
 
 
+@pytest.mark.parametrize(("n", "d"), [(90, 70), (200, 70), (600, 40), (1200, 33)])
+def test_awkward_problems_with_few_rows_a_column_have_the_loss_of_an_exact_lp(n, d):
+    rng = np.random.default_rng(n)
+    for _ in range(8):
+        X, y, w = awkward_problem(rng, n, d)
+        assert_optimal(X, y, rng.choice([0.02, 0.3, 0.5, 0.999]), w, bool(rng.integers(4)))
+
+
 @pytest.mark.parametrize("d", range(1, 18))
 def test_awkward_problems_of_every_shape_have_the_loss_of_an_exact_lp(d):
     rng = np.random.default_rng(d)
@@ -329,11 +337,13 @@ def test_bad_settings_are_refused_by_name(setting):
 
 
 @pytest.mark.parametrize(("n", "d"), [(200_000, 1), (200_000, 8), (100_000, 20), (20_000, 100)])
-@pytest.mark.parametrize("kind", ["plain", "zeros", "wild", "skewed weights"])
+@pytest.mark.parametrize("kind", ["plain", "zeros", "wild", "skewed weights", "coin tosses"])
 def test_a_large_fit_takes_half_of_x_or_40_bytes_a_row(rng, n, d, kind):
     X, y = heavy_tailed(rng, n, d)
     y *= np.where(rng.random(n) < 0.7, kind != "zeros", 1)
     y += np.where(rng.random(n) < 0.2, 1e15 * (kind == "wild"), 0)
+    if kind == "coin tosses":  # The optimum all but ties with many other planes of ties.
+        X, y = 1.0 * (X > 0), 1.0 * (rng.random(n) < 0.5)
     w = np.exp(2 * rng.standard_normal(n)) if kind == "skewed weights" else None
     LAD().fit(X, y, w)
     tracemalloc.start()

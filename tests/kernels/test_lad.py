@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastreg_kernels.lad import driver, exchange, levels
-from fastreg_kernels.lad.folding import Band, fold_and_verify
-from fastreg_kernels.lad.irls import irls_round
+from fastreg_kernels.lad import driver, exchange, levels, pace
+from fastreg_kernels.lad.folding import WIDEST, Band, fold_and_verify
 from fastreg_kernels.lad.problem import (
     EXCHANGES,
     NO_LIMIT,
@@ -15,9 +14,10 @@ from fastreg_kernels.lad.problem import (
     Problem,
     Progress,
 )
+from fastreg_kernels.lad.reweighting import irls_round
 from fastreg_kernels.lad.selection import weighted_quantile
 from fastreg_kernels.lad.sift import reduce_rows
-from fastreg_kernels.lad.survey import RESIDUAL, carve_survey, survey_space, take_survey
+from fastreg_kernels.lad.survey import DUAL, KEY, RESIDUAL, carve_survey, survey_space, take_survey
 from fastreg_kernels.matrix import Rows, absent, matrix, rows_between, take_rows
 from fastreg_kernels.scratch import NO_SCRATCH, new_scratch
 from fastreg_kernels.status import Status
@@ -40,9 +40,10 @@ def fit(rows, record=None, run=driver.fit, scratch=NO_SCRATCH):
 
 def surveyed(rows, plane):
     n, d = rows.X.n, rows.X.d
-    frame = np.tile([[0.0], [1.0], [0.0], [1.0]], d + 2)
+    frame = np.tile([[0.0], [1.0], [0.0], [1.0], [1.0]], d + 2)
     survey, rest = carve_survey(n, new_scratch(survey_space(n, d)))
-    take_survey(rows, frame, plane, survey, rest)
+    take_survey(rows, frame, plane, 0.0, survey, rest)
+    survey[DUAL] = 0
     return frame, survey
 
 
@@ -55,7 +56,9 @@ def test_a_weighted_quantile_is_that_of_sorting_at_any_scale(rng, guess):
     running = np.cumsum(mass[order])
     for need in np.arange(1, running[-1] + 20, 7):
         expected = keys[order][np.searchsorted(running, min(need, running[-1]))]
-        assert weighted_quantile(keys, mass, need, guess) == expected
+        assert weighted_quantile(keys, mass, need, 0.0, guess) == expected
+        earliest = keys[order][np.searchsorted(running, min(need - 30, running[-1]))]
+        assert earliest <= weighted_quantile(keys, mass, need, 30.0, guess) <= expected
 
 
 def test_each_round_of_irls_lowers_the_loss(rng):
@@ -64,7 +67,7 @@ def test_each_round_of_irls_lowers_the_loss(rng):
     frame, survey = surveyed(rows, plane)
     losses = [pinball(y)]
     for epsilon in 1.0, 0.3, 0.1, 0.03:
-        irls_round(rows, frame, MEDIAN, epsilon, survey, plane, NO_SCRATCH)
+        irls_round(rows, frame, MEDIAN, epsilon, False, survey, plane, NO_SCRATCH)
         assert_allclose(survey[RESIDUAL], y - plane[0] - X @ plane[1:], atol=1e-12)
         losses.append(pinball(survey[RESIDUAL]))
     assert np.all(np.diff(losses) < 0)
@@ -77,7 +80,8 @@ def test_folding_around_a_wrong_plane_finds_the_optimum_or_gives_up(rng, error):
     progress = Progress(np.array([0, 1 + error, 1]), np.full(3, NO_ROW), np.zeros(2, np.int64))
     frame, survey = surveyed(rows, progress.plane)
     fold = fold_and_verify(reduce_rows, exchange.solve_by_exchange)
-    status = fold(rows, frame, MEDIAN, Band(3000, 0, 0.01, 0.0, survey), progress, NO_SCRATCH)
+    band = Band(3000, 0, 0.01, WIDEST, 0.0, survey[KEY])
+    status = fold(rows, frame, MEDIAN, band, progress, NO_SCRATCH)
     assert status == (Status.OK if error < 1 else Status.TOO_FEW_ROWS)
     if status == Status.OK:
         r = y - progress.plane[0] - X @ progress.plane[1:]
@@ -95,6 +99,22 @@ def test_the_record_names_the_rows_on_the_plane_of_a_reordered_window(rng, n, d)
     assert record[0, ROUNDS] > (d == 20)
 
 
+@pytest.mark.parametrize(("n", "d"), [(300, 100), (900, 100), (3000, 40)])
+def test_a_few_rounds_leave_few_exchanges(rng, n, d):
+    _, _, rows = problem(rng, n, d)
+    record = fit(rows)[2]
+    assert record[0, ROUNDS] <= 7
+    assert record[0, EXCHANGES] < 2 * d
+
+
+def test_a_plane_of_ties_is_found_in_a_few_rounds(rng):
+    X, slopes = np.round(rng.standard_normal((5000, 20))), rng.integers(-3, 4, 20)
+    y = X @ slopes + np.round(rng.standard_t(2, 5000))
+    _, coef, record = fit(Rows(matrix(X), matrix(y), absent(5000)))
+    assert_allclose(coef, [0, *slopes], atol=1e-13)
+    assert record[0, ROUNDS] <= 12
+
+
 def test_a_warm_start_saves_exchanges_and_changes_no_answer(rng):
     _, _, rows = problem(rng, 400, 4)
     record, warm, cold = np.array([[0, 0, 5, 5, 10**9, -7, 251]]), 0, 0
@@ -110,6 +130,7 @@ def test_a_warm_start_saves_exchanges_and_changes_no_answer(rng):
 def test_a_long_fit_returns_to_python_where_ctrl_c_is_heard(rng, monkeypatch):
     _, _, rows = problem(rng, 300, 8)
     expected, advance, calls = fit(rows)[1], exchange.advance, []
+    monkeypatch.setattr(pace, "BRIEF_WORK", 0)
     monkeypatch.setattr(exchange, "_ENTRIES_A_CALL", 1)
     monkeypatch.setattr(exchange, "advance", lambda *args: calls.append(1) or advance(*args))
     _, coef, record = fit(rows)

@@ -3,42 +3,52 @@
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.problem import (
+    GATHER_SPACE,
     Progress,
-    block_shape,
     gather,
-    gather_space,
     read_working,
     residuals_at,
+    table_shape,
+    table_space,
 )
 from fastreg_kernels.lad.survey import magnitude
-from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, Tableau
+from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, WEIGHT, Tableau
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import EPSILON
 from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import Floats, carve, fill, space
-from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
+from fastreg_kernels.scratch import Floats, Integers, carve, fill, padded, space
+from fastreg_kernels.simd import LANES, Vector, fma, load, select, splat, store, total
+from fastreg_kernels.triangular import dot
 
+PROOF = 2.0**-46
+"""The miss that a certificate may have."""
 # The first solves for the plane. Each of the others gains as many digits as the edges have.
 _CORRECTIONS = 3
 
 
 @inline
-def _fit_vertex(tableau: Tableau, table: Floats, progress: Progress, misses: Floats) -> None:
-    """Put the plane through the vertex's rows, which `table` holds. Free slots keep their value."""
-    plane, vertex, p, m = progress.plane, progress.vertex, len(table), tableau.by_row.shape[1]
+def _fit_vertex(tableau: Tableau, table: Floats, progress: Progress, work: Floats) -> None:
+    """Put the plane through the vertex's rows, which `table` holds. Free slots keep their value.
+
+    The table's weights become 1, or 0 for a free slot.
+    """
+    (plane, vertex, _), point, misses = progress, work[0], work[1]
+    p, m = len(plane), tableau.by_row.shape[1]
     for j in range(p):
-        plane[j] = plane[j] if vertex[j] < 0 else 0.0
+        point[j], table[p, j] = plane[j] if vertex[j] < 0 else 0.0, vertex[j] >= 0
     for _ in range(_CORRECTIONS):
-        for j in range(p):
-            high, low = two_sum(table[j, p - 1], -plane[0])
+        for j in range(0, p, LANES):
+            high, low = two_sum(load(table, (p - 1, j)), splat(-point[0]))
             for k in range(1, p):
-                high, low = add_product(high, low, table[j, k - 1], -plane[k], 0.0)
-            misses[j] = high + low if vertex[j] >= 0 else 0.0
-        for k in range(p):
-            change = 0.0
+                high, low = add_product(high, low, load(table, (k - 1, j)), -point[k], 0.0)
+            store(misses, j, select(load(table, (p, j)) > 0.0, high + low, 0.0))
+        for k in range(0, p, LANES):
+            change = splat(0.0)
             for j in range(p):
-                change = fma(misses[j], tableau.edges[j, m + k], change)
-            plane[k] += change
+                change = fma(misses[j], load(tableau.edges, (j, m + k)), change)
+            store(point, k, load(point, k) + change)
+    for j in range(p):
+        plane[j] = point[j]
 
 
 @inline
@@ -53,48 +63,79 @@ def _add_block(block: Floats, count: int, duals: Floats, sums: Floats) -> None:
         store(sums, (j, 1, 0), load(sums, (j, 1, 0)) + size)
 
 
+@inline
+def _balance(sums: Floats, k: int, table: Floats, pulls: Floats, typical: float) -> Vector:
+    """Return Σ dual·a for column k of [1 X], the vertex's rows included, and its terms' size."""
+    signed, size = load(sums, (k, 0, 0)), load(sums, (k, 1, 0))
+    for j in range(0, len(pulls), LANES):
+        pull, a = load(pulls, j), load(table, (len(table) - 1, j))
+        a = a * load(table, (k - 1, j)) if k else a
+        signed, size = fma(-pull, a, signed), fma(abs(pull) + typical, abs(a), size)
+    return total(signed), total(size)
+
+
+@inline
+def _refine_pulls(tableau: Tableau, quantile: float, vertex: Integers, left: Floats) -> None:
+    """Have the vertex's duals take up what is `left` of each column's sum, within their bounds."""
+    edges, by_row, by_slot = tableau
+    for j in range(len(vertex)):
+        if vertex[j] >= 0:
+            pull, w = by_slot[PULL, j], by_row[WEIGHT, vertex[j]]
+            refined = pull + dot(edges[j][by_row.shape[1] :], left, len(vertex))
+            low, high = min(pull, -quantile * w), max(pull, (1.0 - quantile) * w)
+            by_slot[PULL, j] = min(max(refined, low), high)
+
+
 @kernel
 def certify(
-    rows: Rows, frame: Floats, tableau: Tableau, progress: Progress, scratch: Floats
+    rows: Rows,
+    frame: Floats,
+    quantile: float,
+    tableau: Tableau,
+    progress: Progress,
+    block: Floats,
+    scratch: Floats,
 ) -> float:
     """Put the plane through the vertex. Return by how much the duals fail to prove it optimal.
 
     They prove it if each has its residual's sign and they are orthogonal to the columns. The result
     is the larger miss, relative to the terms that make it: a change of the data that small
-    would make the proof exact.
+    would make the proof exact. The block must hold the last rows.
     """
     n, d, (plane, vertex, _) = rows.X.n, rows.X.d, progress
-    table, scratch = carve(scratch, (1 + d, d + 2))
-    misses, scratch = carve(scratch, (1 + d,))
+    table, scratch = carve(scratch, table_shape(1 + d, d))
+    work, scratch = carve(scratch, (2, padded(1 + d)))
     sums, scratch = carve(scratch, (1 + d, 2, LANES))
+    fill(work, 0.0)
     gather(rows, frame, vertex, table, scratch)
-    _fit_vertex(tableau, table, progress, misses)
-    block, scratch = carve(scratch, block_shape(d))
+    _fit_vertex(tableau, table, progress, work)
     fill(sums, 0.0)
     gap = splat(0.0)
     for start in range(0, n, BLOCK):
         count, duals = min(BLOCK, n - start), tableau.by_row[DUAL, start:]
-        read_working(rows, frame, start, count, block)
+        if count < n:
+            read_working(rows, frame, start, count, block)
         _add_block(block, count, duals, sums)
         for i in range(0, count, LANES):
             loss = load(duals, i) * residuals_at(block, i, plane)
             gap -= select(loss > 0.0, 0.0, loss)
     # A coefficient or a pull that should be 0 is left with rounding from the others.
     duals_size = total(load(sums, (0, 1, 0)))
-    worst, fitted = 0.0, EPSILON * magnitude(frame, plane) * duals_size
-    for k in range(0 if tableau.by_slot[COLUMN_NORM, 0] else 1, 1 + d):
-        signed, size = total(load(sums, (k, 0, 0))), total(load(sums, (k, 1, 0)))
-        for j in range(1 + d):
-            pull, a = tableau.by_slot[PULL, j], (table[j, k - 1] if k else 1.0) * (vertex[j] >= 0)
-            signed, size = signed - pull * a, size + (abs(pull) + duals_size / n) * abs(a)
-        worst, fitted = (
-            max(worst, abs(signed) / size if size else 0.0),
-            fitted + size * abs(plane[k]),
-        )
+    left, refined = work[1], False
+    while True:
+        worst, fitted = 0.0, EPSILON * magnitude(frame, plane) * duals_size
+        for k in range(0 if tableau.by_slot[COLUMN_NORM, 0] else 1, 1 + d):
+            left[k], size = _balance(sums, k, table, tableau.by_slot[PULL], duals_size / n)
+            worst = max(worst, abs(left[k]) / size if size else 0.0)
+            fitted += size * abs(plane[k])
+        if refined or worst <= PROOF:
+            break
+        _refine_pulls(tableau, quantile, vertex, left)
+        refined = True
     return worst if total(gap) <= worst * fitted else total(gap) / fitted
 
 
 @jitable
 def certify_space(d: int) -> int:
-    own = space((1 + d) * (d + 2)) + space(1 + d) + space((1 + d) * 2 * LANES)
-    return own + gather_space(d)
+    own = table_space(1 + d, d) + space(2 * padded(1 + d)) + space((1 + d) * 2 * LANES)
+    return own + GATHER_SPACE

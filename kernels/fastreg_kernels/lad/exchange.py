@@ -2,15 +2,25 @@
 
 import math
 
-from fastreg_kernels.jit import driver, inline, jitable, kernel
-from fastreg_kernels.lad.certificate import certify, certify_space
-from fastreg_kernels.lad.problem import EXCHANGES, Problem, Progress, forget, iterations_left
-from fastreg_kernels.lad.selection import breakpoints, weighted_quantile
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.lad.certificate import PROOF, certify, certify_space
+from fastreg_kernels.lad.entering import PANEL_ROWS, enter_rows, entering_space
+from fastreg_kernels.lad.pace import in_one_call_if_brief
+from fastreg_kernels.lad.problem import (
+    EXCHANGES,
+    NO_ROW,
+    Problem,
+    Progress,
+    block_shape,
+    block_space,
+    iterations_left,
+)
+from fastreg_kernels.lad.selection import weighted_quantile
 from fastreg_kernels.lad.tableau import (
-    COLUMN_NORM,
     DUAL,
     LOOSE_WEIGHT,
     MASS,
+    NOISE,
     PULL,
     RESIDUAL,
     SQUARES,
@@ -18,26 +28,23 @@ from fastreg_kernels.lad.tableau import (
     WEIGHT,
     Tableau,
     carve_tableau,
+    is_void,
     load_tableau,
     pivot,
     tableau_space,
 )
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.scratch import Floats, Integers, carve_integers, reserve, space
-from fastreg_kernels.simd import LANES, bits, load
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, space
+from fastreg_kernels.simd import LANES, bits, load, select, splat, store, total
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import dot
 
-# A sum is rounding below this share of its terms: a few dozen ulps.
-_NOISE = 2.0**-48
 # A smaller share of an edge is no pivot: it is what rounding leaves of a zero.
 _LEAST_PIVOT = 2.0**-43
-# A row of a warm start is passed over if it would cost the tableau more digits than this.
-_LEAST_WARM_PIVOT = 1e-6
 # A free slot's search passes at least this share of the mass, and so never stops on a tiny pivot.
 _LEAST_MASS = 2.0**-20
-# The miss that a certificate may have. Each fresh tableau is allowed 16 times more than the last.
-_PROOF, _TABLEAUS = 2.0**-46, 4
+# A failed proof brings a fresh tableau, whose certificate may miss by 16 times more.
+_TABLEAUS = 4
 # Tableau entries updated between returns to the driver, which hears Ctrl-C: about 0.1 s.
 _ENTRIES_A_CALL = 2**28
 # A slot takes under a dozen exchanges. This many mean that rounding has the method going round.
@@ -45,33 +52,45 @@ _MOST_EXCHANGES_A_SLOT = 500
 
 
 @inline
-def _is_void(tableau: Tableau, slot: int) -> bool:
-    """Tell whether a free slot's edge changes no fitted value: these rows lack that direction."""
-    terms, m = 0.0, tableau.by_row.shape[1]
-    for k in range(len(tableau.edges)):
-        terms += abs(tableau.edges[slot, m + k]) * tableau.by_slot[COLUMN_NORM, k]
-    return not math.sqrt(tableau.by_slot[SQUARES, slot]) > _NOISE * terms
-
-
-@inline
-def _steepest_edge(tableau: Tableau, quantile: float, vertex: Integers) -> tuple[int, float]:
+def _steepest_edge(
+    tableau: Tableau, quantile: float, vertex: Integers, rounding: float
+) -> tuple[int, float]:
     """Return the slot to change, or −1 at the optimum, and how fast the loss falls on its edge.
 
-    Free slots come first.
+    Free slots come first. A pull is uncertain by `rounding` times its edge's norm.
     """
     _, by_row, by_slot = tableau
-    rounding = _NOISE * math.sqrt(dot(by_row[DUAL], by_row[DUAL], by_row.shape[1]))
     best, best_rate, steepest, filling = -1, 0.0, 0.0, False
-    for slot, row in enumerate(vertex):
-        pull, norm = by_slot[PULL, slot], math.sqrt(by_slot[SQUARES, slot])
+    for slot in range(len(vertex)):
+        row, pull, norm = vertex[slot], by_slot[PULL, slot], math.sqrt(by_slot[SQUARES, slot])
         if row >= 0:
             own = by_row[WEIGHT, row] * (1.0 - quantile if pull > 0.0 else quantile)
             rate = abs(pull) - own - rounding * norm
             if not filling and rate > steepest * norm + rounding * norm:
                 best, best_rate, steepest = slot, rate, rate / norm
-        elif (not filling or abs(pull) > steepest * norm) and not _is_void(tableau, slot):
+        elif (not filling or abs(pull) > steepest * norm) and not is_void(tableau, slot):
             best, best_rate, steepest, filling = slot, abs(pull), abs(pull) / norm, True
     return best, best_rate
+
+
+@inline
+def _breakpoints(by_row: Floats, edge: Floats, sign: float, least: float) -> float:
+    """List each `STEP` t > 0 at which a residual r − t · sign · change crosses zero.
+
+    Its `MASS`, w·|change|, is what it adds to the slope of the loss. Rows with |change| up to
+    `least` are left out. Return the whole mass.
+    """
+    whole = splat(0.0)
+    for i in range(0, by_row.shape[1], LANES):
+        change = sign * load(edge, i)
+        step = load(by_row, (RESIDUAL, i)) / change
+        mass = load(by_row, (LOOSE_WEIGHT, i)) * abs(change)
+        crosses = (step > 0.0) & (mass > 0.0) & (abs(change) > least)
+        mass = select(crosses, mass, 0.0)
+        store(by_row, (STEP, i), select(crosses, step, math.inf))
+        store(by_row, (MASS, i), mass)
+        whole += mass
+    return total(whole)
 
 
 @inline
@@ -83,11 +102,10 @@ def _entering_row(tableau: Tableau, slot: int, free: bool, rate: float, guess: f
     sign, whole = math.copysign(1.0, by_slot[PULL, slot]), 0.0
     for _ in range(1 + free):  # A free slot's edge may be level, with rows on one side only.
         if not whole:
-            r, w = by_row[RESIDUAL], by_row[LOOSE_WEIGHT]
-            whole, sign = breakpoints(r, edges[slot], w, sign, least, (steps, masses)), -sign
+            whole, sign = _breakpoints(by_row, edges[slot], sign, least), -sign
     if not whole > 0.0:
         return -1
-    step = weighted_quantile(steps, masses, max(rate, free * _LEAST_MASS * whole), guess)
+    step = weighted_quantile(steps, masses, max(rate, free * _LEAST_MASS * whole), 0.0, guess)
     row, heaviest = -1, 0.0
     for start in range(0, len(steps), LANES):
         for i in range(start, start + LANES if bits(load(steps, start) == step) else start):
@@ -101,8 +119,10 @@ def advance(tableau: Tableau, quantile: float, progress: Progress, most: int) ->
     """Make at most that many exchanges, and tell whether no edge goes downhill any more."""
     vertex, by_slot = progress.vertex, tableau.by_slot
     softness = math.nan  # Step · squares / rate of the last exchange, which predicts the next.
+    duals = tableau.by_row[DUAL]
+    dual_squares = dot(duals, duals, len(duals))
     for done in range(most + 1):
-        slot, rate = _steepest_edge(tableau, quantile, vertex)
+        slot, rate = _steepest_edge(tableau, quantile, vertex, NOISE * math.sqrt(dual_squares))
         if slot < 0 or done == most:
             return slot < 0
         unit = rate / by_slot[SQUARES, slot]
@@ -110,41 +130,37 @@ def advance(tableau: Tableau, quantile: float, progress: Progress, most: int) ->
         if row < 0:
             break
         softness = tableau.by_row[STEP, row] / unit
-        pivot(tableau, quantile, vertex, slot, row)
+        dual_squares = pivot(tableau, quantile, vertex, slot, row)
         progress.tally[EXCHANGES] += 1
     return True
 
 
+@inline
+def _take_vertex(vertex: Integers, n: int, warm: Integers) -> int:
+    """Move those of its rows that exist to `warm`, and count them."""
+    known = 0
+    for j in range(len(vertex)):
+        warm[known] = vertex[j]
+        known, vertex[j] = known + int(0 <= vertex[j] < n), NO_ROW
+    return known
+
+
 @kernel
-def enter_rows(tableau: Tableau, quantile: float, rows: Integers, vertex: Integers) -> None:
-    """Give free slots to those of the rows that exist and are independent of the vertex's."""
-    for row in rows:
-        best, largest = -1, _LEAST_WARM_PIVOT
-        for slot in range(len(vertex) if 0 <= row < tableau.by_row.shape[1] else 0):
-            if vertex[slot] < 0:
-                share = abs(tableau.edges[slot, row]) / math.sqrt(tableau.by_slot[SQUARES, slot])
-                if share > largest and not _is_void(tableau, slot):
-                    best, largest = slot, share
-        if best >= 0:
-            pivot(tableau, quantile, vertex, best, row)
-
-
-@driver
-def solve_by_exchange(
+def _solve_by_exchange(
     rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
 ) -> Status:
     """Move to the optimum from the vertex, as far as there is one, and otherwise from the plane."""
     n, d, (plane, vertex, tally) = rows.X.n, rows.X.d, progress
-    tableau, scratch = carve_tableau(n, d, reserve(scratch, exchange_space(n, d)))
+    tableau, scratch = carve_tableau(n, d, scratch)
     warm, scratch = carve_integers(scratch, (1 + d,))
-    chunk = 1 + _ENTRIES_A_CALL // tableau.edges.size
-    for attempt in range(_TABLEAUS):
-        for j in range(1 + d):
-            warm[j] = vertex[j]
-        forget(vertex)
-        load_tableau(rows, frame, problem, plane, tableau, scratch)
-        for j in range(0, 1 + d, chunk):
-            enter_rows(tableau, problem.quantile, warm[j : j + chunk], vertex)
+    block, scratch = carve(scratch, block_shape(d))
+    chunk, proof = 1 + int(_ENTRIES_A_CALL / tableau.edges.size), PROOF
+    for _ in range(_TABLEAUS):
+        known = _take_vertex(vertex, n, warm)
+        load_tableau(rows, frame, problem, plane, tableau, block)
+        for j in range(0, known, PANEL_ROWS):
+            panel = warm[j : min(j + PANEL_ROWS, known)]
+            enter_rows(tableau, problem.quantile, panel, vertex, scratch)
         stop = tally[EXCHANGES] + min(
             iterations_left(problem, progress), _MOST_EXCHANGES_A_SLOT * (1 + d)
         )
@@ -153,9 +169,10 @@ def solve_by_exchange(
             optimal = advance(tableau, problem.quantile, progress, most)
             if optimal or tally[EXCHANGES] >= stop:
                 break
-        miss = certify(rows, frame, tableau, progress, scratch)
-        if optimal and miss <= _PROOF * 16.0**attempt:
+        miss = certify(rows, frame, problem.quantile, tableau, progress, block, scratch)
+        if optimal and miss <= proof:
             return Status.OK
+        proof *= 16.0
         if iterations_left(problem, progress) <= 0:
             break
     return Status.NOT_CONVERGED
@@ -163,4 +180,8 @@ def solve_by_exchange(
 
 @jitable
 def exchange_space(n: int, d: int) -> int:
-    return tableau_space(n, d) + space(1 + d) + certify_space(d)
+    own = tableau_space(n, d) + space(1 + d) + block_space(d)
+    return own + max(entering_space(d), certify_space(d))
+
+
+solve_by_exchange = in_one_call_if_brief(_solve_by_exchange, exchange_space)

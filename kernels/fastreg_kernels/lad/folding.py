@@ -12,21 +12,22 @@ from fastreg_kernels.lad.problem import (
     NO_ROW,
     Problem,
     Progress,
-    forget,
     frame_space,
     iterations_left,
     plain_frame,
     rows_of_table,
+    table_shape,
+    table_space,
 )
 from fastreg_kernels.lad.sift import MOST_PLANES, Sieve, reduce_space
-from fastreg_kernels.lad.survey import (
-    width_holding,
-)
+from fastreg_kernels.lad.survey import count_keys, width_holding
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, reserve, space
 from fastreg_kernels.status import Status
 
-# A band that fails is widened by this factor, until it would hold more than this share of the rows.
-_WIDENING, _WIDEST = 2.5, 0.5
+WIDEST = 0.5
+"""A band of more than this share of the rows saves nothing."""
+# A band that fails is widened by this factor.
+_WIDENING = 2.5
 # Room for kept rows, over the number expected in the band.
 _ROOM = 1.3
 
@@ -39,9 +40,11 @@ class Band(NamedTuple):
     """See `Sieve`."""
     share: float
     """The share of the rows to keep at first."""
+    widest: float
+    """The most that it may grow to."""
     jitter: float
-    survey: Floats
-    """Of the rows or a sample of them, at the estimated plane."""
+    distances: Floats
+    """The keys of a survey of the rows or a sample of them, at the estimated plane."""
 
 
 @inline
@@ -51,26 +54,32 @@ def _room(n: int, share: float) -> int:
 
 @inline
 def _trial_space(room: int, d: int) -> int:
-    own = space(MOST_PLANES * (1 + d)) + space(room) + space((room + 2) * (d + 2))
+    own = space(MOST_PLANES * (1 + d)) + space(room) + table_space(room + 2, d)
     return own + frame_space(d)
 
 
 @kernel
 def _find_vertex(picks: Integers, vertex: Integers) -> None:
-    """Turn numbers of rows into places in the table of the two folded rows and the `picks`."""
+    """Turn numbers of rows into places among the `picks`."""
     for j, row in enumerate(vertex):
         low, high = 0, len(picks)
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if picks[middle] < row else (low, middle)
-        vertex[j] = low + 2 if low < len(picks) and picks[low] == row else NO_ROW
+        vertex[j] = low if low < len(picks) and picks[low] == row else NO_ROW
 
 
 @kernel
-def _number_vertex(picks: Integers, vertex: Integers) -> None:
-    """Undo `_find_vertex`."""
+def _number_vertex(picks: Integers, vertex: Integers) -> int:
+    """Undo `_find_vertex`, and count the slots without a kept row.
+
+    Each is a direction that the band lacks, and one optimum brings in rows for two at most.
+    """
+    missing = 0
     for j, place in enumerate(vertex):
-        vertex[j] = picks[place - 2] if place >= 2 else NO_ROW
+        vertex[j] = picks[place] if 0 <= place < len(picks) else NO_ROW
+        missing += vertex[j] == NO_ROW
+    return missing
 
 
 def fold_and_verify(
@@ -79,35 +88,36 @@ def fold_and_verify(
     """Return a function ``(rows, frame, problem, band, progress, scratch)`` that finds the optimum.
 
     `reduce` works like `reduce_rows`, on whatever holds the rows, and `solve` like
-    `solve_by_exchange`. The status is `TOO_FEW_ROWS` if no band of up to half the rows will do.
+    `solve_by_exchange`. The status is `TOO_FEW_ROWS` if not even the widest band will do.
     """
 
     def run(
         rows: Any, frame: Floats, problem: Problem, band: Band, progress: Progress, scratch: Floats
     ) -> Status:
         (plane, vertex, _), d, share = progress, len(progress.plane) - 1, band.share
-        while is_foldable(share):
-            room, width = _room(band.n, share), width_holding(band.survey, share, True)
+        count, typical = count_keys(band.distances)
+        while share <= band.widest:
+            room = _room(band.n, share)
+            width = width_holding(band.distances, share * count, share * typical)
             planes, rest = carve(reserve(scratch, _trial_space(room, d)), (MOST_PLANES, 1 + d))
             picks, rest = carve_integers(rest, (room,))
-            table, rest = carve(rest, (room + 2, d + 2))
+            table, rest = carve(rest, table_shape(room + 2, d))
             plain, rest = plain_frame(frame, rest)
-            forget(vertex)
+            missing = 0
             for tried in range(MOST_PLANES):
                 copy(planes[tried], plane)
                 sieve = Sieve(frame, planes[: tried + 1], width, band.jitter, band.first)
                 kept, strays = reduce(rows, sieve, picks, table, rest)
                 if tried and not strays:
                     return Status.OK
-                if kept > room or tried + 1 == MOST_PLANES:
+                if kept > room or tried + 1 == MOST_PLANES or missing > MOST_PLANES // 2:
                     break
                 _find_vertex(picks[:kept], vertex)
-                status = solve(rows_of_table(table[: kept + 2]), plain, problem, progress, rest)
-                _number_vertex(picks, vertex)
+                status = solve(rows_of_table(table, kept + 2), plain, problem, progress, rest)
+                missing = _number_vertex(picks[:kept], vertex)
                 if status != Status.OK:
                     break
             copy(plane, planes[0])
-            forget(vertex)
             if iterations_left(problem, progress) <= 0:
                 return Status.NOT_CONVERGED
             share *= _WIDENING
@@ -118,13 +128,8 @@ def fold_and_verify(
     return jitable(run)
 
 
-@inline
-def is_foldable(share: float) -> bool:
-    return share <= _WIDEST
-
-
 @jitable
 def folding_space(n: int, d: int) -> int:
     """Return the most scratch that folding takes, besides its solver's."""
-    room = _room(n, _WIDEST)
+    room = _room(n, WIDEST)
     return _trial_space(room, d) + reduce_space(room, d)

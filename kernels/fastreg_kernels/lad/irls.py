@@ -1,192 +1,233 @@
-"""Iteratively reweighted least squares, which comes close to the optimum in a few rounds.
-
-With s = max(|r|, ε), a round regresses r + (2·quantile − 1)·s on X with weights w / s. That step
-is too short, by about log(1 / ε), so an exact line search sets its length.
-"""
+"""The approach to the optimum by IRLS: where to start, how ε shrinks, and when to stop."""
 
 import math
 
-from fastreg_kernels.gram import ORIGIN, SCALE
-from fastreg_kernels.jit import driver, jitable, kernel
-from fastreg_kernels.lad.problem import ROUNDS, Problem, Progress, block_space, iterations_left
-from fastreg_kernels.lad.selection import breakpoints, weighted_quantile
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.lad.pace import in_one_call_if_brief
+from fastreg_kernels.lad.problem import (
+    NO_ROW,
+    ROUNDS,
+    Problem,
+    Progress,
+    iterations_left,
+)
+from fastreg_kernels.lad.reweighting import irls_round, irls_space
+from fastreg_kernels.lad.selection import weighted_quantile
 from fastreg_kernels.lad.survey import (
+    DUAL,
     KEY,
-    MASS,
     RESIDUAL,
     WEIGHT,
+    count_keys,
     jitter_for_ties,
+    read_field,
     shake,
     take_survey,
     width_holding,
 )
-from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
-from fastreg_kernels.matrix import Rows, matrix
-from fastreg_kernels.moments import HEAD, measure_in_units, measure_space, use_plain_units
-from fastreg_kernels.predict import predict_target
-from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
-from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
-from fastreg_kernels.triangular import factor_shape, factor_space
+from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.scratch import Floats, Integers, copy, fill
+from fastreg_kernels.simd import (
+    LANES,
+    fma,
+    load,
+    select,
+    splat,
+    store,
+    total,
+)
 
-# At the median, ε first holds this share of the rows, and shrinks by this factor each round …
-_FIRST_SHARE, _SHRINKING = 0.4, 0.4
-# … until it holds this many rows for each coefficient. There, this many more rounds follow.
-_ROWS_WITHIN, _LAST_ROUNDS = 2.0, 2
-# A round that changes ε by this factor has found the plane far off, and so does not count.
-_UNSETTLED, _MOST_ROUNDS = 1.5, 60
-# Added to the diagonal, as a share of it, so that a sample that lacks a direction still solves.
-_DAMPING = 1e-14
+# At the median, ε first holds this share of the rows, and shrinks by this factor each round.
+_FIRST_SHARE, _SHRINKING = 0.4, 0.3
+# ε need not shrink faster than that once it holds this share of the band.
+_LEAST_SHARE = 0.05
+# The last round has an ε below the first share of the band's width. It also moves the residuals by
+# less than the second, unless ε is below the third: they then move along a level direction.
+_SHARP, _STILL, _SHARPEST = 0.5, 0.15, 0.008
+# Rows that come this many times closer in a round may have a plane of their own, which is sought
+# among those within so many of their typical distance.
+_CLOSING_IN, _SNAP_WIDTH = 2.0, 6.0
+# A move of this many typical distances, at an ε below that share of the last safe one, has left a
+# plane that only looked optimal. The rounds go back to the safe ε, at most so often.
+_ESCAPE, _FAR_BELOW, _MOST_RETURNS = 4.0, 0.01, 3
+_MOST_ROUNDS = 60
+# The start's quantile may be off by this share of the weight on its lighter side.
+_START_SLACK = 0.05
 
 
 @kernel
-def _reweigh(survey: Floats, quantile: float, epsilon: float) -> None:
-    """Put the round's targets in `KEY` and its weights in `MASS`."""
-    for i in range(0, survey.shape[1], LANES):
-        r, w = load(survey, (RESIDUAL, i)), load(survey, (WEIGHT, i))
-        size = select(abs(r) > epsilon, abs(r), epsilon)
-        store(survey, (KEY, i), fma(size, 2.0 * quantile - 1.0, r))
-        store(survey, (MASS, i), w * (epsilon / size))
-
-
-@kernel
-def _damp(moments: Floats) -> None:
-    for j in range(len(moments) - HEAD):
-        diagonal = moments[HEAD + j, j]
-        moments[HEAD + j, j] = diagonal * (1.0 + _DAMPING) if diagonal > 0.0 else 1.0
-
-
-@jitable
-def _rate(r: Floats, w: Floats, quantile: float, change: Floats, sign: float) -> float:
-    """Return how fast the loss falls as the fitted values move by sign · change."""
-    rate = splat(0.0)
+def _level_out(r: Floats, w: Floats, problem: Problem, keys: Floats) -> tuple[float, float]:
+    """Subtract about the best intercept from residuals. Return it, and their loss."""
+    quantile, height = problem.quantile, 0.0
+    above = below = whole = loss = splat(0.0)
     for i in range(0, len(r), LANES):
-        z, residual = sign * load(change, i), load(r, i)
-        above = select(residual == 0.0, -z, residual) > 0.0
-        rate = fma(z * load(w, i), select(above, splat(quantile), quantile - 1.0), rate)
-    return total(rate)
-
-
-@kernel
-def _search(survey: Floats, r: Floats, quantile: float, change: Floats) -> float:
-    """Return the best step along a change of the fitted values, or 0, and update the residuals."""
-    w, steps, masses = survey[WEIGHT], survey[KEY], survey[MASS]
+        residual, weight = load(r, i), load(w, i)
+        above += select(residual > 0.0, weight, 0.0)
+        below, whole = below + select(residual < 0.0, weight, 0.0), whole + weight
+    rise, fall = total(above - (1.0 - quantile) * whole), total(below - quantile * whole)
+    if problem.intercept and max(rise, fall) > 0.0:
+        sign = 1.0 if rise > 0.0 else -1.0
+        for i in range(0, len(r), LANES):
+            key = sign * load(r, i)
+            store(keys, i, select((key > 0.0) & (load(w, i) > 0.0), key, math.inf))
+        need, slack = max(rise, fall), _START_SLACK * min(quantile, 1.0 - quantile) * total(whole)
+        if need > slack:
+            guess = count_keys(keys)[1] * (2.0 * need / total(whole))
+            height = sign * weighted_quantile(keys, w, need, slack, guess)
     for i in range(0, len(r), LANES):
-        store(change, i, select(load(w, i) > 0.0, load(change, i), 0.0))
-    for sign in 1.0, -1.0:
-        rate = _rate(r, w, quantile, change, sign)
-        if 0.0 < rate < math.inf and breakpoints(r, change, w, sign, 0.0, (steps, masses)):
-            step = sign * weighted_quantile(steps, masses, rate, 2.0)
-            if math.isfinite(step):
-                for i in range(0, len(r), LANES):
-                    store(r, i, fma(-step, load(change, i), load(r, i)))
-                return step
-    return 0.0
+        weight = load(w, i)
+        residual = select(weight > 0.0, load(r, i) - height, 0.0)
+        store(r, i, residual)
+        store(keys, i, select(weight > 0.0, abs(residual), math.inf))
+        loss = fma(residual * weight, select(residual > 0.0, splat(quantile), quantile - 1.0), loss)
+    return height, total(loss)
 
 
 @kernel
-def _choose_start(survey: Floats, problem: Problem, plane: Floats, scratch: Floats) -> None:
+def _choose_start(
+    y: Matrix, frame: Floats, problem: Problem, survey: Floats, plane: Floats
+) -> None:
     """Give the plane of a fresh survey its best intercept, or no slopes if that has less loss.
 
-    A level plane is the optimum of much tied data, and no wild y can drag it away.
+    A level plane is the optimum of much tied data, and no wild y can drag it away. The duals start
+    at zero, and `KEY` receives |r|.
     """
-    r, w, quantile = survey[RESIDUAL], survey[WEIGHT], problem.quantile
-    level, scratch = carve(scratch, r.shape)
-    ones, scratch = carve(scratch, r.shape)
-    copy(level, survey[KEY])
-    fill(ones, 1.0 * problem.intercept)
-    plane[0] += _search(survey, r, quantile, ones)
-    height = _search(survey, level, quantile, ones)
-    # Taking away a whole residual removes its loss.
-    if _rate(level, w, quantile, level, 1.0) < _rate(r, w, quantile, r, 1.0):
+    r, level, w, keys = survey[RESIDUAL], survey[DUAL], survey[WEIGHT], survey[KEY]
+    read_field(y, frame, len(plane) - 1, level)
+    height, level_loss = _level_out(level, w, problem, keys)
+    shift, loss = _level_out(r, w, problem, keys)
+    plane[0] += shift
+    if level_loss < loss:
         copy(r, level)
         fill(plane, 0.0)
-        plane[0] = height
+        plane[0] = height + _level_out(r, w, problem, keys)[0]
+    fill(level, 0.0)
 
 
 @kernel
-def _move(frame: Floats, direction: Floats, step: float, plane: Floats) -> None:
-    plane[0] += step * direction[0]
-    for j in range(len(plane) - 1):
-        plane[1 + j] += step * direction[1 + j]
-        plane[0] += step * direction[1 + j] * frame[ORIGIN, j]
+def _list_nearest(keys: Floats, vertex: Integers) -> None:
+    """Fill the vertex with the rows of the smallest keys."""
+    p, found = len(vertex), 0
+    count, typical = count_keys(keys)
+    width = weighted_quantile(keys, keys[:0], float(p), 0.0, typical * p / count)
+    for i in range(len(keys)):
+        if keys[i] <= width and found < p:
+            vertex[found], found = i, found + 1
+    for j in range(found, p):
+        vertex[j] = NO_ROW
 
 
 @kernel
-def _unscale(frame: Floats, direction: Floats, slopes: Floats) -> None:
-    for j in range(len(slopes)):
-        slopes[j] = direction[1 + j] * frame[SCALE, j]
+def _list_sizes(survey: Floats) -> None:
+    for i in range(0, survey.shape[1], LANES):
+        r = load(survey, (RESIDUAL, i))
+        store(survey, (KEY, i), select(load(survey, (WEIGHT, i)) > 0.0, abs(r), math.inf))
+
+
+@inline
+def _look_for_ties(
+    survey: Floats, frame: Floats, plane: Floats, share: float
+) -> tuple[float, float]:
+    """Return `jitter_for_ties` of a fresh survey, and add that jitter. `KEY` receives |r|."""
+    jitter, tied = jitter_for_ties(survey, frame, plane, share)
+    shake(survey[RESIDUAL], 0, jitter)
+    _list_sizes(survey)
+    return jitter, tied
+
+
+@inline
+def _is_close(keys: Floats, band: float, spacing: float, epsilon: float, moved: float) -> bool:
+    least_width = min(max(epsilon / _SHARP, moved / _STILL), epsilon / _SHARPEST)
+    return least_width <= spacing * band and least_width <= width_holding(
+        keys, band, spacing * band
+    )
 
 
 @jitable
-def irls_round(
+def _run_rounds(
     rows: Rows,
     frame: Floats,
     problem: Problem,
-    epsilon: float,
+    share: float,
     survey: Floats,
-    plane: Floats,
+    progress: Progress,
     scratch: Floats,
-) -> None:
-    """Move the plane and the survey's residuals by one round."""
-    n, d = rows.X.n, rows.X.d
-    moments, scratch = carve(reserve(scratch, irls_space(n, d)), (HEAD + d, d + 1))
-    direction, scratch = carve(scratch, (1, 1 + d))
-    slopes, scratch = carve(scratch, (d,))
-    change, scratch = carve(scratch, (padded(n),))
-    R, scratch = carve(scratch, factor_shape(d, 1))
-    _reweigh(survey, problem.quantile, epsilon)
-    use_plain_units(moments)
-    copy(moments[SCALE, :d], frame[SCALE, :d])
-    reweighted = Rows(rows.X, matrix(survey[KEY, :n]), matrix(survey[MASS, :n]))
-    measure_in_units(reweighted, problem.intercept, 0.0, moments, scratch)
-    _damp(moments)
-    fill(direction, 0.0)
-    solve_by_cholesky(moments, 0.0, R, direction, scratch)
-    _unscale(frame, direction[0], slopes)
-    predict_target(rows.X, slopes, direction[0, 0], change[:n], scratch)
-    step = _search(survey, survey[RESIDUAL], problem.quantile, change)
-    if step:
-        _move(frame, direction[0], step, plane)
-
-
-@driver
-def approach(
-    rows: Rows, frame: Floats, problem: Problem, survey: Floats, progress: Progress, scratch: Floats
 ) -> float:
-    """Run rounds from the plane while they pay, and fill the survey at the plane that they reach.
+    """Run rounds from a survey with |r| in `KEY`, and return the jitter that they end with.
 
-    Once rows tie with the plane, y gets noise, so that they come to lie on one side or the other.
-    Return that jitter.
+    ε holds about `goal` rows at their `spacing`. Going straight to a plane of ties is a bet, and
+    `safe` is the ε to go back to if it is lost.
     """
-    n, d, plane = rows.X.n, rows.X.d, progress.plane
-    scratch = reserve(scratch, irls_space(n, d))
-    take_survey(rows, frame, plane, survey, scratch)
-    _choose_start(survey, problem, plane, scratch)
-    least = _ROWS_WITHIN * (1 + d) / n
-    goal = max(least, _FIRST_SHARE * 2.0 * min(problem.quantile, 1.0 - problem.quantile))
-    jitter, settled = 0.0, False
-    for _ in range(min(_MOST_ROUNDS, iterations_left(problem, progress))):
-        if not settled:
-            jitter = jitter or jitter_for_ties(survey, frame, plane, least)
-            shake(survey[RESIDUAL], 0, 1, jitter)
-        share = max(goal, least)
-        epsilon = width_holding(survey, share, False)
+    plane, tally, keys, p = progress.plane, progress.tally, survey[KEY], len(progress.plane)
+    count, typical = count_keys(keys)
+    band = min(share * count, (count + p) / 2.0)
+    tail = min(problem.quantile, 1.0 - problem.quantile)
+    goal = first = max(_FIRST_SHARE * 2.0 * tail * count, min(p, band))
+    spacing, epsilon, safe, highest_snap = (
+        typical / count,
+        math.inf,
+        _FIRST_SHARE * typical,
+        math.inf,
+    )
+    jitter, returns, closing_in, escaped = 0.0, 0, True, False
+    stop = tally[ROUNDS] + min(_MOST_ROUNDS, iterations_left(problem, progress))
+    while tally[ROUNDS] < stop:
+        if closing_in:
+            jitter, tied = _look_for_ties(survey, frame, plane, band / count / 2.0)
+            if jitter:
+                goal, epsilon = min(first, _FIRST_SHARE * tied), math.inf
+        held = max(goal, band)
+        width = width_holding(keys, held, spacing * held)
+        epsilon = epsilon if escaped else min(epsilon, width * goal / held)
         if not 0.0 < epsilon < math.inf:
             break
-        irls_round(rows, frame, problem, epsilon, survey, plane, scratch)
-        progress.tally[ROUNDS] += 1
-        settled = 1.0 / _UNSETTLED < width_holding(survey, share, False) / epsilon < _UNSETTLED
-        if not settled:  # The residuals have lost digits, and ties may have come to light.
-            take_survey(rows, frame, plane, survey, scratch)
-        elif (goal := goal * _SHRINKING) <= least * _SHRINKING**_LAST_ROUNDS:
+        moved = irls_round(rows, frame, problem, epsilon, False, survey, plane, scratch)
+        spacing, tally[ROUNDS] = width_holding(keys, held, width) / held, tally[ROUNDS] + 1
+        escaped = (
+            moved > _ESCAPE * width and epsilon < _FAR_BELOW * safe and returns < _MOST_RETURNS
+        )
+        closing_in = not (escaped or jitter) and _CLOSING_IN * spacing * held < width
+        if escaped:
+            epsilon, goal, jitter, returns = safe, first, 0.0, returns + 1
+            highest_snap = safe * _SHRINKING**2
+            take_survey(rows, frame, plane, 0.0, survey, scratch)
+            _list_sizes(survey)
+        elif closing_in:
+            if spacing and epsilon < highest_snap and tally[ROUNDS] < stop:
+                width = _SNAP_WIDTH * spacing * held
+                irls_round(rows, frame, problem, width, True, survey, plane, scratch)
+                safe, tally[ROUNDS] = epsilon * _SHRINKING, tally[ROUNDS] + 1
+            take_survey(rows, frame, plane, 0.0, survey, scratch)  # The residuals have lost digits.
+            epsilon *= _SHRINKING
+        elif _is_close(keys, band, spacing, epsilon, moved):
             break
+        else:
+            goal, epsilon = max(goal * _SHRINKING, _LEAST_SHARE * band), epsilon * _SHRINKING
     return jitter
 
 
-@jitable
-def irls_space(n: int, d: int) -> int:
-    own = space((HEAD + d) * (d + 1)) + 2 * space(1 + d) + space(padded(n)) + factor_space(d, 1)
-    return own + max(
-        measure_space(n, d, 1, d), direct_space(d, 1), 2 * BLOCK, block_space(d), space(padded(n))
-    )
+@kernel
+def _approach(
+    rows: Rows,
+    frame: Floats,
+    problem: Problem,
+    share: float,
+    survey: Floats,
+    progress: Progress,
+    scratch: Floats,
+) -> float:
+    take_survey(rows, frame, progress.plane, 0.0, survey, scratch)
+    _choose_start(rows.y, frame, problem, survey, progress.plane)
+    jitter = _run_rounds(rows, frame, problem, share, survey, progress, scratch)
+    take_survey(rows, frame, progress.plane, jitter, survey, scratch)
+    _list_nearest(survey[KEY], progress.vertex)
+    return jitter
+
+
+approach = in_one_call_if_brief(_approach, irls_space)
+"""``approach(rows, frame, problem, share, survey, progress, scratch)``.
+
+Move the plane until the optimum should lie in the band that has that share of the rows. Then survey
+the rows, and propose a vertex. Once rows tie with the plane, y gets noise, so that they come to lie
+on one side or the other. Return that jitter.
+"""

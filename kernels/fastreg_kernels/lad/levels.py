@@ -10,21 +10,26 @@ import math
 from fastreg_kernels.gram import SCALE
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
-from fastreg_kernels.lad.folding import Band, fold_and_verify, folding_space, is_foldable
-from fastreg_kernels.lad.irls import approach, irls_space
+from fastreg_kernels.lad.folding import WIDEST, Band, fold_and_verify, folding_space
+from fastreg_kernels.lad.irls import approach
 from fastreg_kernels.lad.problem import (
+    GATHER_SPACE,
     Problem,
     Progress,
+    block_space,
     forget,
     frame_space,
     gather,
-    gather_space,
     noise,
     plain_frame,
     rows_of_table,
+    table_shape,
+    table_space,
 )
+from fastreg_kernels.lad.reweighting import irls_space
 from fastreg_kernels.lad.sift import reduce_rows
 from fastreg_kernels.lad.survey import (
+    KEY,
     carve_survey,
     jitter_for_ties,
     shake,
@@ -33,19 +38,21 @@ from fastreg_kernels.lad.survey import (
 )
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.reading import BLOCK, read_column
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, flat, reserve, space
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
 from fastreg_kernels.status import Status
 
 # The band around a sample's plane, in standard errors of a fitted value.
 _STANDARD_ERRORS = 3.5
 # The band around the plane of IRLS holds this many rows for each coefficient, and this many √n.
-_BAND_ROWS, _BAND_ROOTS = 8.0, 3.0
+_BAND_ROWS, _BAND_ROOTS = 2.5, 2.0
 # Up to this n·(1 + d)², the exchange method alone is faster than IRLS and folding.
-_EXCHANGE_WORK = 1e6
+_EXCHANGE_WORK = 2e5
 # A sample pays if it has at most this share of the rows, and they have more values than this.
 _LARGEST_SAMPLE, _SAMPLE_VALUES = 0.3, 10_000
 # With more values than this, memory matters: a larger sample and its band would exceed half of X.
 _LARGE_VALUES, _LARGEST_LEAN_SAMPLE = 400_000, 0.19
+# Rather than widen a band past this share, IRLS on all the rows places it anew, in less memory.
+_WIDEST_AROUND_SAMPLE = 0.22
 
 _fold_for_exchange = fold_and_verify(reduce_rows, solve_by_exchange)
 
@@ -57,8 +64,8 @@ def _irls_share(n: int, d: int) -> float:
 
 @inline
 def suits_exchange(n: int, d: int) -> bool:
-    """Tell whether a problem is too small, or too wide, to fold."""
-    return n * (1.0 + d) ** 2 <= _EXCHANGE_WORK or not is_foldable(_irls_share(n, d))
+    """Tell whether a problem is too small for IRLS to pay."""
+    return n * (1.0 + d) ** 2 <= _EXCHANGE_WORK
 
 
 @inline
@@ -77,8 +84,8 @@ def solve_by_irls(
     n, d = rows.X.n, rows.X.d
     if not suits_exchange(n, d):
         survey, rest = carve_survey(n, reserve(scratch, survey_space(n, d)))
-        jitter = approach(rows, frame, problem, survey, progress, rest)
-        band = Band(n, rows.X.first, _irls_share(n, d), jitter, survey)
+        jitter = approach(rows, frame, problem, _irls_share(n, d), survey, progress, rest)
+        band = Band(n, rows.X.first, _irls_share(n, d), WIDEST, jitter, survey[KEY])
         status = _fold_for_exchange(rows, frame, problem, band, progress, rest)
         if status != Status.TOO_FEW_ROWS:
             return status
@@ -129,46 +136,42 @@ def draw_sample(w: Matrix, scale: float, picks: Integers, scratch: Floats) -> fl
 
 
 @kernel
-def _set_weights(table: Floats, weight: float) -> None:
-    for i in range(len(table)):
-        table[i, -1] = weight
-
-
-@kernel
-def _effective_size(table: Floats) -> float:
-    """Return how many rows of equal weight would estimate as well as the table's."""
+def _effective_size(weights: Floats) -> float:
+    """Return how many rows of equal weight would estimate as well as rows of these."""
     weight = squares = 0.0
-    for i in range(len(table)):
-        weight, squares = weight + table[i, -1], squares + table[i, -1] ** 2
+    for i in range(len(weights)):
+        weight, squares = weight + weights[i], squares + weights[i] ** 2
     return weight * weight / squares if squares else 0.0
 
 
 @jitable
 def band_of_sample(
     table: Floats,
+    m: int,
     frame: Floats,
     problem: Problem,
     survey: Floats,
     progress: Progress,
     scratch: Floats,
 ) -> tuple[float, float]:
-    """Fit a table of sampled rows, survey it, and return the share and the jitter of a `Band`.
+    """Fit a table of m sampled rows, survey it, and return the share and the jitter of a `Band`.
 
     If rows tie with its plane, it is fitted again with jitter, so that they too can be folded.
     """
-    sample, d = rows_of_table(table), table.shape[1] - 2
-    plain, scratch = plain_frame(frame, reserve(scratch, frame_space(d) + gather_space(d)))
+    sample, d = rows_of_table(table, m), len(table) - 2
+    plain, scratch = plain_frame(frame, reserve(scratch, frame_space(d) + block_space(d)))
     jitter = 0.0
+    forget(progress.vertex)
     while True:
-        forget(progress.vertex)
         solve_by_irls(sample, plain, problem, progress, scratch)
-        take_survey(sample, plain, progress.plane, survey, scratch)
-        effective = max(_effective_size(table), 1.0)
-        ties = jitter_for_ties(survey, frame, progress.plane, 2.0 * (2 + d) / effective)
+        forget(progress.vertex)
+        take_survey(sample, plain, progress.plane, 0.0, survey, scratch)
+        effective = max(_effective_size(table[d + 1][:m]), 1.0)
+        ties = jitter_for_ties(survey, frame, progress.plane, 2.0 * (2 + d) / effective)[0]
         if jitter or not ties:
             return _STANDARD_ERRORS * math.sqrt((1 + d) / effective), jitter
         jitter = ties
-        shake(flat(table), d, d + 2, jitter)
+        shake(table[d][:m], 0, jitter)
 
 
 _fold_for_irls = fold_and_verify(reduce_rows, solve_by_irls)
@@ -176,7 +179,7 @@ _fold_for_irls = fold_and_verify(reduce_rows, solve_by_irls)
 
 @inline
 def _sample_space(m: int, d: int) -> int:
-    return space(m) + space(m * (d + 2)) + frame_space(d) + gather_space(d)
+    return space(m) + table_space(m, d) + frame_space(d) + max(GATHER_SPACE, block_space(d))
 
 
 @jitable
@@ -185,11 +188,11 @@ def _survey_sample(
 ) -> tuple[float, float]:
     d, m = rows.X.d, sample_size(rows.X.n, rows.X.d)
     picks, scratch = carve_integers(reserve(scratch, _sample_space(m, d)), (m,))
-    table, scratch = carve(scratch, (m, d + 2))
+    table, scratch = carve(scratch, table_shape(m, d))
     weight = draw_sample(rows.w, frame[SCALE, d + 1], picks, scratch)
     gather(rows, frame, picks, table, scratch)
-    _set_weights(table, weight)
-    return band_of_sample(table, frame, problem, survey, progress, scratch)
+    fill(table[d + 1], weight)
+    return band_of_sample(table, m, frame, problem, survey, progress, scratch)
 
 
 @driver
@@ -204,7 +207,14 @@ def solve(
         m = sample_size(n, d)
         survey, rest = carve_survey(m, reserve(scratch, survey_space(m, d)))
         share, jitter = _survey_sample(rows, frame, problem, survey, progress, rest)
-        band = Band(n, rows.X.first, share, jitter, survey)
+        band = Band(
+            n,
+            rows.X.first,
+            share,
+            min(max(share, _WIDEST_AROUND_SAMPLE), WIDEST),
+            jitter,
+            survey[KEY],
+        )
         status = _fold_for_irls(rows, frame, problem, band, progress, rest)
         if status != Status.TOO_FEW_ROWS:
             return status

@@ -1,22 +1,33 @@
 """What the steps of a quantile fit share: the setting, the progress, and the working units.
 
-A `frame` is (4, d + 2), with a column for each of [X y w]. A value in working units is
-value · `SCALE` − `ORIGIN`; there, a column has the mean `CENTRE` and the deviation `SPREAD`.
-A `plane` is (1 + d,): an intercept and slopes in working units.
+A `frame` is (5, d + 2), with a column for each of [X y w]. A value in working units is
+value · `SCALE` − `ORIGIN`; there, a column has the mean `CENTRE` and the deviation `SPREAD`,
+whose reciprocal is `TIGHTNESS`. A `plane` is (1 + d,): an intercept and slopes in working units.
+A `table` holds copied rows in working units, with a row of its own for each column of [X y w].
 """
 
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch
+from fastreg_kernels.jit import inline, kernel
 from fastreg_kernels.matrix import Rows, columns_between, matrix, take
 from fastreg_kernels.moments import SQUARES, WEIGHT, mean
 from fastreg_kernels.reading import BLOCK, cell, read_block, read_column, stored_row
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, fill, space
-from fastreg_kernels.simd import LANES, Vector, first_lanes, fma, load, select, splat, store
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, fill, space, view
+from fastreg_kernels.simd import (
+    LANES,
+    Vector,
+    address,
+    first_lanes,
+    fma,
+    load,
+    select,
+    splat,
+    store,
+)
 
-CENTRE, SPREAD, FRAME_HEIGHT = 2, 3, 4
+CENTRE, SPREAD, TIGHTNESS, FRAME_HEIGHT = range(2, 6)
 ROUNDS, EXCHANGES, VERTEX = 0, 1, 2
 NO_LIMIT = 2**62
 NO_ROW = -1
@@ -103,6 +114,7 @@ def place_frame(
     for j, column in enumerate(columns):
         frame[CENTRE, j] = mean(moments, column) - frame[ORIGIN, j]
         frame[SPREAD, j] = math.sqrt(moments[SQUARES, column] / moments[WEIGHT])
+        frame[TIGHTNESS, j] = 1.0 / frame[SPREAD, j]
     for part in range(FRAME_HEIGHT):
         frame[part, d] *= _HEADROOM if moments[SCALE, columns[d]] < 1.0 else 1.0
         frame[part, d + 1] = moments[WEIGHT_SCALE] if part == SCALE else 0.0
@@ -156,7 +168,7 @@ def block_space(d: int) -> int:
     return space((d + 2) * (BLOCK + LANES))
 
 
-@jitable
+@kernel
 def read_working(rows: Rows, frame: Floats, start: int, count: int, block: Floats) -> None:
     """block[j, :count] = column j of [X y w][start:] in working units.
 
@@ -186,32 +198,37 @@ def residuals_at(block: Floats, i: int, plane: Floats) -> Vector:
     return r
 
 
+@inline
+def table_shape(m: int, d: int) -> tuple[int, int]:
+    return d + 2, pitch(m)
+
+
+@inline
+def table_space(m: int, d: int) -> int:
+    return space((d + 2) * (m + 2 * LANES))
+
+
+GATHER_SPACE = 3 * BLOCK
+
+
 @kernel
 def gather(rows: Rows, frame: Floats, picks: Integers, table: Floats, scratch: Floats) -> None:
-    """table[k] = [X y w][picks[k]] in working units. `NO_ROW` stands for the first row."""
-    block, scratch = carve(scratch, block_shape(rows.X.d))
+    """table[:, k] = [X y w][picks[k]] in working units. `NO_ROW` stands for the first row."""
     stored, scratch = carve_integers(scratch, (3, BLOCK))
     picked = Rows(take(rows.X, stored[0]), take(rows.y, stored[1]), take(rows.w, stored[2]))
     for start in range(0, len(picks), BLOCK):
         count = min(BLOCK, len(picks) - start)
-        for k in range(3):
-            for i in range(count):
-                stored[k, i] = stored_row(rows[k], max(picks[start + i], 0))
-        read_working(picked, frame, 0, count, block)
         for i in range(count):
-            for j in range(len(block)):
-                table[start + i, j] = block[j, i]
+            row = max(picks[start + i], 0)
+            stored[0, i], stored[1, i] = stored_row(rows.X, row), stored_row(rows.y, row)
+            stored[2, i] = stored_row(rows.w, row)
+        read_working(picked, frame, 0, count, view(0.0, address(table, (0, start)), table.shape))
 
 
 @inline
-def gather_space(d: int) -> int:
-    return block_space(d) + 3 * BLOCK
-
-
-@inline
-def rows_of_table(table: Floats) -> Rows:
-    """Return the rows of a table of [X y w]."""
-    M, d = matrix(table), table.shape[1] - 2
+def rows_of_table(table: Floats, m: int) -> Rows:
+    """Return the first m rows that a table holds."""
+    M, d = matrix(table.T[:m]), len(table) - 2
     return Rows(
         columns_between(M, 0, d), columns_between(M, d, d + 1), columns_between(M, d + 1, d + 2)
     )

@@ -19,12 +19,14 @@ from fastreg_kernels.lad.levels import solve_space
 from fastreg_kernels.lad.problem import EXCHANGES, ROUNDS, Problem, carve_record, record_space
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import HEAD, measure_in_units, use_plain_units
-from fastreg_kernels.scratch import LINE, Floats, Integers, carve, misalignment
+from fastreg_kernels.scratch import LINE, Floats, Integers, carve, misalignment, stack_room, view
 from fastreg_kernels.status import Status
 from fastreg_kernels.unboxing import ANY_ROWS
 
 Setting = tuple[float, bool, int]
 """The fields of a `Problem`, which Numba takes from Python sooner as a plain tuple."""
+
+STACK_SPACE = 1 << 13
 
 exchange_targets = for_each_target(solve_by_exchange)
 
@@ -52,8 +54,11 @@ def _iterations(status: Status, record: Integers) -> int:
 
 @kernel
 def _fit_small(given: Rows, setting: Setting, coef: Floats, scratch: Floats) -> int:
-    rows = Rows(*given)
-    ready, moments, record, scratch = _start(rows, setting[1], coef, scratch)
+    """With `NO_SCRATCH`, it works in `STACK_SPACE` values on the stack."""
+    rows, room = Rows(*given), view(0.0, stack_room(STACK_SPACE), (STACK_SPACE,))
+    ready, moments, record, scratch = _start(
+        rows, setting[1], coef, scratch if len(scratch) else room
+    )
     if not ready:
         return 0
     problem, every = Problem(*setting), record[0, :0]

@@ -14,10 +14,10 @@ from numba.core import cgutils, types
 
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.problem import (
+    GATHER_SPACE,
     block_shape,
     block_space,
     gather,
-    gather_space,
     noise,
     read_working,
     residuals_at,
@@ -148,17 +148,25 @@ sift = row_pass(_sift_part, merge_harvests, _nanoseconds, _part_space)
 """``sift(rows, sieve, harvest, scratch)``."""
 
 
-@kernel
-def unfold(harvest: Floats, picks: Integers, folded: Floats) -> None:
-    """Fill `picks` with the first kept rows' numbers, and `folded`, (2, d + 2), with [X y w]."""
-    columns = folded.shape[1]
-    for k in range(len(picks)):
-        picks[k] = int(harvest[head_length(columns - 2) + k])
+@jitable
+def unfold(harvest: Floats, table: Floats) -> None:
+    """Put the two folded rows in the table, after the kept ones."""
+    columns, kept = len(table), int(harvest[KEPT])
     for side in range(2):
         sums = harvest[_COUNTS + side * columns :]
-        weight = folded[side, -1] = sums[columns - 1]
+        weight = table[-1, kept + side] = sums[columns - 1]
         for j in range(columns - 1):
-            folded[side, j] = sums[j] / weight if weight else 0.0
+            table[j, kept + side] = sums[j] / weight if weight else 0.0
+
+
+@kernel
+def _collect(
+    rows: Rows, frame: Floats, harvest: Floats, picks: Integers, table: Floats, scratch: Floats
+) -> None:
+    for k in range(len(picks)):
+        picks[k] = int(harvest[head_length(rows.X.d) + k])
+    gather(rows, frame, picks, table, scratch)
+    unfold(harvest, table)
 
 
 @driver
@@ -167,8 +175,8 @@ def reduce_rows(
 ) -> tuple[int, int]:
     """Sift the rows, and return how many are kept and how many of those are strays.
 
-    If `picks` has room, and there are strays or no optimum yet, `table` receives the two folded
-    rows and then the kept ones, whose numbers go in `picks`.
+    If `picks` has room, and there are strays or no optimum yet, `table` receives the kept rows,
+    whose numbers go in `picks`, and then the two folded ones.
     """
     d = rows.X.d
     scratch = reserve(scratch, reduce_space(len(picks), d))
@@ -176,11 +184,10 @@ def reduce_rows(
     sift(rows, sieve, harvest, scratch)
     kept, strays = int(harvest[KEPT]), int(harvest[STRAYS])
     if kept <= len(picks) and (strays or len(sieve.planes) == 1):
-        unfold(harvest, picks[:kept], table[:2])
-        gather(rows, sieve.frame, picks[:kept], table[2:], scratch)
+        _collect(rows, sieve.frame, harvest, picks[:kept], table, scratch)
     return kept, strays
 
 
 @jitable
 def reduce_space(room: int, d: int) -> int:
-    return 2 * space(head_length(d) + room) + max(_part_space(0, d, 1), gather_space(d))
+    return 2 * space(head_length(d) + room) + max(_part_space(0, d, 1), GATHER_SPACE)

@@ -2,10 +2,12 @@
 
 import math
 
+from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.problem import (
     CENTRE,
     SPREAD,
+    TIGHTNESS,
     block_shape,
     block_space,
     noise,
@@ -13,17 +15,30 @@ from fastreg_kernels.lad.problem import (
     residuals_at,
 )
 from fastreg_kernels.lad.selection import weighted_quantile
-from fastreg_kernels.matrix import Rows
-from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.reading import BLOCK, read_column
 from fastreg_kernels.scratch import Floats, carve, padded, space
-from fastreg_kernels.simd import LANES, Vector, fma, load, select, splat, sqrt, store, total
+from fastreg_kernels.simd import (
+    LANES,
+    Vector,
+    first_lanes,
+    fma,
+    load,
+    select,
+    splat,
+    sqrt,
+    store,
+    total,
+)
 
-RESIDUAL, WEIGHT, REACH, KEY, MASS, _FIELDS = range(6)
+RESIDUAL, WEIGHT, DUAL, KEY, _FIELDS = range(5)
 
 TIE = 2.0**-45
 """A residual is zero below this share of the plane's `magnitude`: some hundred ulps."""
 # Far above the rounding of a residual, and far below real ones; as a share of the magnitude.
 _JITTER = 2.0**-32
+# A width may hold this share fewer rows than it is asked for, which saves passes.
+_SLACK = 0.08
 
 
 @kernel
@@ -43,14 +58,14 @@ def reach_at(block: Floats, i: int, frame: Floats) -> Vector:
     """
     squares = splat(1.0)
     for j in range(len(block) - 2):
-        standard = (load(block, (j, i)) - frame[CENTRE, j]) * (1.0 / frame[SPREAD, j])
+        standard = (load(block, (j, i)) - frame[CENTRE, j]) * frame[TIGHTNESS, j]
         squares = fma(standard, standard, squares)
     return sqrt(squares)
 
 
 @inline
 def carve_survey(n: int, scratch: Floats) -> tuple[Floats, Floats]:
-    """Carve each row's `RESIDUAL`, `WEIGHT` and `REACH`, and room for a search."""
+    """Carve each row's `RESIDUAL`, `WEIGHT`, `DUAL` estimate, and `KEY`: its distance, mostly."""
     return carve(scratch, (_FIELDS, padded(n)))
 
 
@@ -61,39 +76,62 @@ def survey_space(n: int, d: int) -> int:
 
 
 @kernel
-def take_survey(rows: Rows, frame: Floats, plane: Floats, survey: Floats, scratch: Floats) -> None:
-    """Fill the survey at a plane. `KEY` receives y."""
+def take_survey(
+    rows: Rows, frame: Floats, plane: Floats, jitter: float, survey: Floats, scratch: Floats
+) -> None:
+    """Fill the survey at a plane, but for its duals. y gets each row's noise, as in `sift`.
+
+    `KEY` receives |r| / reach, or infinity for a row without weight.
+    """
     block, scratch = carve(scratch, block_shape(rows.X.d))
     for start in range(0, rows.X.n, BLOCK):
         count = min(BLOCK, rows.X.n - start)
         read_working(rows, frame, start, count, block)
+        shake(block[rows.X.d][:count], start, jitter)
         for i in range(0, count, LANES):
-            store(survey, (RESIDUAL, start + i), residuals_at(block, i, plane))
-            store(survey, (KEY, start + i), load(block, (rows.X.d, i)))
-            store(survey, (WEIGHT, start + i), load(block, (rows.X.d + 1, i)))
-            store(survey, (REACH, start + i), reach_at(block, i, frame))
+            r, w = residuals_at(block, i, plane), load(block, (rows.X.d + 1, i))
+            distance = abs(r) / reach_at(block, i, frame)
+            store(survey, (RESIDUAL, start + i), r)
+            store(survey, (WEIGHT, start + i), w)
+            store(survey, (KEY, start + i), select(w > 0.0, distance, math.inf))
 
 
 @kernel
-def width_holding(survey: Floats, share: float, by_reach: bool) -> float:
-    """Return the |r|, or |r| / reach, that holds that share of the rows of positive weight."""
+def read_field(M: Matrix, frame: Floats, j: int, out: Floats) -> None:
+    """Fill `out` with y or w, column j of the frame, in working units, and then with zeros."""
+    if M.d:
+        read_column(M, 0, 0, M.n, out)
+    scale, origin = frame[SCALE, j], frame[ORIGIN, j]
+    for i in range(0, M.n, LANES):
+        store(out, i, fma(load(out, i) if M.d else splat(1.0), scale, -origin))
+    last = len(out) - LANES
+    store(out, last, select(first_lanes(M.n - last), load(out, last), 0.0))
+
+
+@kernel
+def count_keys(keys: Floats) -> tuple[float, float]:
+    """Return how many keys are finite, and their mean."""
     count = sizes = splat(0.0)
-    for i in range(0, survey.shape[1], LANES):
-        counts = load(survey, (WEIGHT, i)) > 0.0
-        key = abs(load(survey, (RESIDUAL, i)))
-        key = key / load(survey, (REACH, i)) if by_reach else key
-        store(survey, (KEY, i), select(counts, key, math.inf))
-        store(survey, (MASS, i), select(counts, splat(1.0), 0.0))
-        count, sizes = count + load(survey, (MASS, i)), sizes + select(counts, key, 0.0)
-    guess = share * total(sizes) / total(count)
-    return weighted_quantile(survey[KEY], survey[MASS], share * total(count), guess)
+    for i in range(0, len(keys), LANES):
+        key = load(keys, i)
+        count += select(key < math.inf, splat(1.0), 0.0)
+        sizes += select(key < math.inf, key, 0.0)
+    return total(count), total(sizes) / total(count)
+
+
+@inline
+def width_holding(keys: Floats, count: float, guess: float) -> float:
+    """Return a key that about so many do not exceed."""
+    return weighted_quantile(keys, keys[:0], count, _SLACK * count, guess)
 
 
 @kernel
-def jitter_for_ties(survey: Floats, frame: Floats, plane: Floats, share: float) -> float:
+def jitter_for_ties(
+    survey: Floats, frame: Floats, plane: Floats, share: float
+) -> tuple[float, float]:
     """Return noise for y that splits the rows on the plane, or 0 if they are under that share.
 
-    It is 0 too if the noise would drown that share of real residuals.
+    It is 0 too if the noise would drown that share of real residuals. Also count those rows.
     """
     size = magnitude(frame, plane)
     jitter = _JITTER * (size or frame[SPREAD, len(plane) - 1] or 1.0)
@@ -103,11 +141,11 @@ def jitter_for_ties(survey: Floats, frame: Floats, plane: Floats, share: float) 
         r = abs(load(survey, (RESIDUAL, i)))
         count, tied = count + one, tied + select(r <= TIE * size, one, 0.0)
         drowned += select((r > TIE * size) & (r < jitter), one, 0.0)
-    return jitter if total(tied) >= share * total(count) > total(drowned) else 0.0
+    return jitter if total(tied) >= share * total(count) > total(drowned) else 0.0, total(tied)
 
 
 @kernel
-def shake(values: Floats, first: int, step: int, jitter: float) -> None:
-    """Add each row's noise, as `sift` will, to values[first::step]."""
-    for row, i in enumerate(range(first, len(values), step)):
-        values[i] += jitter * noise(row)
+def shake(values: Floats, first: int, jitter: float) -> None:
+    """Add their noise to the values of the rows from `first` on."""
+    for i in range(len(values) if jitter else 0):
+        values[i] += jitter * noise(first + i)
