@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastreg_kernels.matrix import DTYPES, KINDS, Column, Matrix, length_of, matrix_of_columns
 
-# Up to this many rows, Polars copies a table whole sooner than Python visits its columns.
+# Up to this many rows, a library copies a table whole sooner than Python visits its columns.
 _SHORT_COLUMN = 2048
 # Likewise, a column in shorter pieces than this is copied.
 _LONG_PIECE = 2048
@@ -95,10 +96,14 @@ def _arrow_column(column: Any) -> Column:
 
 
 def _read_arrow(value: Any, arrow: Any) -> Read | None:
-    columns = value.columns if isinstance(value, arrow.Table) else []
-    if columns and {column.type.id for column in columns} <= _plain_in_arrow(arrow):
-        return Columns(list(map(_arrow_column, columns))), value.column_names
-    return None
+    kinds = {kind.id for kind in value.schema.types} if isinstance(value, arrow.Table) else set()
+    if not kinds or not kinds <= _plain_in_arrow(arrow):
+        return None
+    if len(kinds) == 1 and 0 < len(value) <= _SHORT_COLUMN:
+        with suppress(AttributeError, TypeError):  # PyArrow before 16, or nulls.
+            (batch,) = value.combine_chunks().to_batches()
+            return batch.to_tensor(row_major=False).to_numpy(), value.schema.names
+    return Columns(list(map(_arrow_column, value.columns))), value.schema.names
 
 
 # Plain numbers are read through each library's own calls, in a tenth of narwhals' time.

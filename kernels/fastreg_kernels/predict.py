@@ -8,16 +8,17 @@ from numba.core import types
 
 from fastreg_kernels.crew import borrowed, shared
 from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly
-from fastreg_kernels.matrix import Matrix, between
+from fastreg_kernels.matrix import FLOAT32, FLOAT64, INT64, Matrix, between
 from fastreg_kernels.reading import (
     BLOCK,
+    dense_run,
     is_dense,
     read_block,
-    read_column,
     read_vector,
     stored_row,
 )
 from fastreg_kernels.scratch import (
+    LINE,
     Floats,
     carve,
     fill,
@@ -28,56 +29,126 @@ from fastreg_kernels.scratch import (
     stack_room,
     view,
 )
-from fastreg_kernels.simd import LANES, address, fma, load, prefetch, splat, store, total
+from fastreg_kernels.simd import (
+    LANES,
+    Vector,
+    address,
+    fma,
+    lane,
+    load,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count
-from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
+from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile, transposed
 from fastreg_kernels.unboxing import ANY_MATRIX
 
 _AHEAD_BYTES = 4096
-# Memory delivers a column faster in long runs. Two runs still fit in the first-level cache.
+# Memory delivers a column faster in long runs. Four at a time spare loads and stores of the sums.
 _COLUMN_RUN = 8 * BLOCK
 
 
 @inline
-def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
-    for i in range(X.n):
+def _some_rows(X: Matrix, kind: int, at: int, coef: Floats, square: Floats) -> Vector:
+    """Return the products with coef of the `LANES` rows from the address `at` on."""
+    ahead = max(_AHEAD_BYTES, LANES * X.row_step)
+    fill(square, 0.0)
+    for j in range(0, X.d, LANES):
+        slopes = load(coef, j, X.d - j)
+        for k in range(LANES):
+            here = at + k * X.row_step + j * X.column_step
+            prefetch(here + ahead)
+            store(
+                square, (k, 0), fma(read_vector(here, kind, X.d - j), slopes, load(square, (k, 0)))
+            )
+    sums = splat(0.0)
+    for terms in transposed(address(square), VECTOR_BYTES):
+        sums += terms
+    return sums
+
+
+@inline
+def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats, square: Floats) -> None:
+    whole = 0 if X.order else X.n // LANES * LANES
+    for i in range(0, whole, LANES):
+        at = X.address + (X.first + i) * X.row_step
+        if X.kind == FLOAT64:  # A constant kind spares a branch for each vector.
+            store(out, i, _some_rows(X, FLOAT64, at, coef, square) + intercept)
+        elif X.kind == FLOAT32:
+            store(out, i, _some_rows(X, FLOAT32, at, coef, square) + intercept)
+        else:
+            store(out, i, _some_rows(X, INT64, at, coef, square) + intercept)
+    for i in range(whole, X.n):
         at, sums = X.address + stored_row(X, i) * X.row_step, splat(0.0)
         for j in range(0, X.d, LANES):
-            prefetch(at + j * X.column_step + _AHEAD_BYTES)
             x = read_vector(at + j * X.column_step, X.kind, X.d - j)
             sums = fma(x, load(coef, j, X.d - j), sums)
-        out[i] = total(sums) + intercept
+        result = 0.0
+        for k in range(LANES):  # In the order above, so that a row's place changes no bit.
+            result += lane(sums, k)
+        out[i] = result + intercept
+
+
+@inline
+def _add_four(X: Matrix, j: int, start: int, coef: Floats, out: Floats, spare: Floats) -> None:
+    """out += X[start : start + len(out), j : j + 4] · coef[j : j + 4], column by column."""
+    count = len(out)
+    a, b = dense_run(X, j, start, count, spare[0]), dense_run(X, j + 1, start, count, spare[1])
+    c, d = dense_run(X, j + 2, start, count, spare[2]), dense_run(X, j + 3, start, count, spare[3])
+    slopes = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
+    whole = count // LANES * LANES
+    for i in range(0, whole, LANES):
+        sums = load(out, i)
+        for k, (at, step, kind) in enumerate((a, b, c, d)):
+            sums = fma(read_vector(at + i * step, kind), slopes[k], sums)
+        store(out, i, sums)
+    for k, run in enumerate((a, b, c, d)):
+        _add_one(run, slopes[k], whole, out)
+
+
+@jitable
+def _add_one(run: tuple[int, int, int], slope: float, first: int, out: Floats) -> None:
+    (at, step, kind), whole, left = run, len(out) // LANES * LANES, len(out) % LANES
+    for i in range(first, whole, LANES):
+        store(out, i, fma(read_vector(at + i * step, kind), slope, load(out, i)))
+    if left:
+        last = read_vector(at + whole * step, kind, left)
+        store(out, whole, fma(last, slope, load(out, whole, left)), left)
 
 
 @inline
 def _by_columns(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> None:
-    run = _COLUMN_RUN if abs(X.row_step) <= 8 and len(scratch) >= 2 * _COLUMN_RUN else BLOCK
-    values, scratch = carve(scratch, (run,))
-    sums, scratch = carve(scratch, (run,))
-    for start in range(0, X.n, run):
-        count = min(run, X.n - start)
-        fill(sums[: padded(count)], 0.0)
-        for j in range(X.d):
-            read_column(X, j, start, count, values)
-            for i in range(0, count, LANES):
-                store(sums, i, fma(load(values, i), coef[j], load(sums, i)))
-        for i in range(0, count, LANES):
-            store(out, start + i, load(sums, i) + intercept, count - i)
+    length = min(_COLUMN_RUN if abs(X.row_step) <= 8 else BLOCK, len(scratch) // 4 // LINE * LINE)
+    spare, _ = carve(scratch, (4, length))
+    for start in range(0, X.n, length):
+        some = out[start : min(X.n, start + length)]
+        fill(some, 0.0)
+        for j in range(0, X.d - 3, 4):
+            _add_four(X, j, start, coef, some, spare)
+        for j in range(X.d // 4 * 4, X.d):
+            _add_one(dense_run(X, j, start, len(some), spare[0]), coef[j], 0, some)
+        for i in range(len(some)):
+            some[i] += intercept
 
 
 @jitable
 def _all_finite(values: Floats) -> bool:
-    poison = splat(0.0)
-    for i in range(0, len(values), LANES):
-        poison += 0.0 * load(values, i, len(values) - i)
-    return total(poison) == 0.0
+    whole = len(values) // LANES * LANES
+    a = b = c = splat(0.0)
+    d = 0.0 * load(values, whole, len(values) - whole)
+    for i in range(0, whole, LANES):
+        a, b, c, d = b, c, d, fma(0.0, load(values, i), a)
+    return total((a + b) + (c + d)) == 0.0
 
 
 @kernel
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
     """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
+    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     if X.d > 1 and is_dense(X.kind, X.column_step):
-        _by_rows(X, coef, intercept, out)
+        _by_rows(X, coef, intercept, out, square)
     else:
         _by_columns(X, coef, intercept, out, scratch)
     return _all_finite(out)
@@ -112,7 +183,7 @@ def predict_targets(X: Matrix, B: Floats, out: Floats, scratch: Floats) -> bool:
 @jitable
 def predict_space(n: int, d: int, t: int) -> int:
     return (
-        2 * _COLUMN_RUN
+        4 * _COLUMN_RUN
         if t == 1
         else space(d * (min(padded(n), BLOCK) + LANES)) + space(LANES * padded(t))
     )
@@ -164,7 +235,7 @@ def predict(X: Matrix, coef: Floats, intercept: Floats, out: Floats) -> bool:
 
 @brief_kernel
 def _predict_few(given: Matrix, coef: Floats, intercept: float, out: Floats) -> bool:
-    X, scratch = Matrix(*given), view(0.0, stack_room(2 * _COLUMN_RUN), (2 * _COLUMN_RUN,))
+    X, scratch = Matrix(*given), view(0.0, stack_room(4 * _COLUMN_RUN), (4 * _COLUMN_RUN,))
     if X.d != len(coef) or (X.d > 1 and coef.strides[0] != 8):
         return False
     return predict_target(X, view(0.0, address(coef), coef.shape), intercept, out, scratch)

@@ -172,6 +172,19 @@ def read_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
 
 
 @inline
+def dense_run(M: Matrix, j: int, start: int, count: int, spare: Floats) -> tuple[int, int, int]:
+    """Return the address, step and kind of M[start : start + count, j], for `read_vector`.
+
+    Values that do not lie so are first read into `spare`.
+    """
+    at, step, kind = column(M, j)
+    if is_dense(kind, step) and not M.order:
+        return at + (M.first + start) * step, step, kind
+    _read_any_column(M, j, start, count, spare)
+    return address(spare), 8, FLOAT64
+
+
+@inline
 def _store_columns(square: Floats, width: int, out: Floats, j: int, i: int) -> None:
     columns = transposed(address(square), VECTOR_BYTES)
     for k in range(LANES):

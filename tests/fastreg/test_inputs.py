@@ -70,11 +70,19 @@ def test_a_table_in_chunks_is_not_copied(rng, library):
 
 @pytest.mark.parametrize("library", ["pyarrow", "polars"])
 @pytest.mark.parametrize("missing", [None, np.nan])
-def test_a_missing_value_in_a_later_chunk_is_named(library, missing):
-    values = np.arange(10_000.0).astype(object)
-    values[7001] = missing
-    with pytest.raises(ValueError, match=r"missing value .* row 7001, column 'a'"):
-        fr.LinearRegression().fit(in_chunks(library, {"a": values}, 2), np.ones(10_000))
+@pytest.mark.parametrize("n", [10, 10_000])
+def test_a_missing_value_in_a_later_chunk_is_named(library, missing, n):
+    values = np.arange(float(n)).astype(object)
+    values[-2] = missing
+    with pytest.raises(ValueError, match=rf"missing value .* row {n - 2}, column 'a'"):
+        fr.LinearRegression().fit(in_chunks(library, {"a": values}, 2), np.ones(n))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_prediction_does_not_depend_on_the_rows_around_it(rng, order):
+    X = np.asarray(rng.standard_normal((3001, 21)), order=order)
+    model = fr.Ridge().fit(X, X[:, 0] ** 2)
+    assert model.predict(X[5:]).tolist() == model.predict(X)[5:].tolist()
 
 
 @pytest.mark.parametrize("dtype", ["Int64", "Float32", "boolean", "category", "f2", "O"])

@@ -57,7 +57,7 @@ def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None
 
 @jitable
 def _part_space(n: int, d: int, t: int) -> int:
-    return max(panel_space(n, d, t), columns_space(min(d + t, _FEW_COLUMNS), 0))
+    return max(panel_space(n, d, t), columns_space(n, min(d + t, _FEW_COLUMNS)))
 
 
 @jitable
