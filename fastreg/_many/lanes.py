@@ -1,7 +1,9 @@
 """Least squares and ridge side by side, on the crew, in parts that depend on the data alone."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +11,26 @@ from fastreg._many.calling import call_typed
 from fastreg._many.members import Members, Spans, Windows, lengths, pages
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.many.lanes import Task
-from fastreg_kernels.many.members import GAPPED, PENDING, Results
-from fastreg_kernels.many.parts import TABLE_ROWS, Page, Round, span_round, window_round
+from fastreg_kernels.many.members import GAPPED, PENDING, Results, Source
+from fastreg_kernels.many.parts import (
+    TABLE_ROWS,
+    Page,
+    Round,
+    precise_round,
+    span_round,
+    strand_round,
+    update_round,
+    window_round,
+)
+from fastreg_kernels.many.precise import plan_fronts, precise_space
 from fastreg_kernels.many.rolling import windows_space
 from fastreg_kernels.many.sliding import plan_sliding
 from fastreg_kernels.many.spans import spans_space
-from fastreg_kernels.matrix import columns_between
-from fastreg_kernels.scratch import LINE, check_memory
+from fastreg_kernels.many.strands import strands_space
+from fastreg_kernels.many.updates import strip_length, updates_space
+from fastreg_kernels.matrix import Rows, columns_between
+from fastreg_kernels.scratch import LINE, Floats, check_memory, padded
+from fastreg_kernels.simd import LANES
 from fastreg_kernels.threads import crew_part_count, run_parts, this_thread_only
 
 LARGE_NS = 40e6
@@ -27,6 +42,15 @@ FEW_MEMBERS = 8
 _MOST_TARGETS = 128
 # Each part of a rolling fit starts by summing a window, so parts are this many windows long.
 _WINDOWS_IN_PART = 2
+# Strands beat a slider on up to this many features, in this much scratch, while they fill this
+# share of their lanes.
+_WIDEST_STRANDS, _STRANDS_VALUES, _LEAST_FILL = 24, 3 << 17, 0.5
+# Updates pay from this many features on, and are accurate only with this many rows for each.
+_NARROWEST_UPDATES, _ROWS_A_FEATURE = 20, 1.25
+# Wider windows overflow the cache when each lane has a factor of its own.
+_WIDEST_LANES = 384
+# Wider systems in double-double take more than a few MB.
+_WIDEST_PRECISE = 128
 # A part starts by clearing its scratch, at about this cost for each value.
 _CLEARING_NS = 0.15
 # Less work than this is over before the crew has been borrowed.
@@ -73,30 +97,97 @@ def _fit_spans(spans: Spans, task: Task, t: int, wanted: int, results: Results) 
         return bool(run(*work, (0, 1, 1, 1), results, np.empty(length + LINE)))
     parts = crew_part_count(spans.size, cost, _CLEARING_NS * length)
     with borrowed() as threads:
-        scratch = np.empty(min(threads, parts) * length + LINE)
+        scratch = _seats(threads, parts, length)
         return [run(*work, job, results, scratch) for job in _rounds(parts, cost, threads)][-1]
 
 
-def _fit_windows(windows: Windows, task: Task, t: int, wanted: int, results: Results) -> bool:
-    X, y, _ = rows = windows.source.rows
-    rows = rows._replace(y=columns_between(y, task.first_target, task.first_target + t))
-    work, size = (windows.source._replace(rows=rows), task, windows.series), windows.size
-    reach = windows.reach or max(int(lengths(table).max()) for table in pages(windows))
-    plan = plan_sliding(rows, reach)
-    length = windows_space(rows, plan) + 3 * TABLE_ROWS
-    cost = (30.0 + _solve_nanoseconds(X.d, t)) * X.n
-    longest = max(reach, int(lengths(windows.table(size - 1, size))[0]))
-    most = max(2, X.n // (_WINDOWS_IN_PART * longest))
+def _reach(windows: Windows) -> int:
+    return windows.reach or max(int(lengths(table).max()) for table in pages(windows))
+
+
+def _of_targets(windows: Windows, task: Task, t: int) -> Source:
+    (X, y, w), first = windows.source.rows, task.first_target
+    return Source(Rows(X, columns_between(y, first, first + t), w), *windows.source[1:])
+
+
+def _seats(threads: int, parts: int, length: int) -> Floats:
+    check_memory(min(threads, parts) * length)
+    return np.empty(min(threads, parts) * length + LINE)
+
+
+def _slide(
+    kernel: Any, windows: Windows, work: Any, needs: tuple[float, int, int], results: Results
+) -> None:
+    """Run a kernel of `window_round`'s kind, which `needs` that time, scratch and status."""
+    size, cost, length = windows.size, needs[0], needs[1] + 3 * TABLE_ROWS
+    longest = max(windows.reach or 0, int(lengths(windows.table(size - 1, size))[0]))
+    most = max(2, windows.source.rows.X.n // (_WINDOWS_IN_PART * longest))
     parts = crew_part_count(min(most, size), cost, _CLEARING_NS * length)
     step = max(1, int(size * LARGE_NS / cost))
     with borrowed() as threads:
-        check_memory(min(threads, parts) * length)
-        scratch = np.empty(min(threads, parts) * length + LINE)
+        scratch = _seats(threads, parts, length)
         for job in _rounds(parts, cost, threads):
             for offset in range(0, -(-size // parts), step):
-                page = Page(size, offset, step)
-                call_typed(window_round, (*work, plan), job, page, results, scratch)
+                call_typed(kernel, work, job, Page(size, offset, step, needs[2]), results, scratch)
+
+
+def _strand_width(windows: Windows, t: int) -> int:
+    """Return the width of the windows if strands suit them, and otherwise 0."""
+    source, (width, bounds, _, skipped) = windows.source, windows.series
+    n, d = source.rows.X[:2]
+    if source.times.d or source.half_life < math.inf or skipped >= 0 or d > _WIDEST_STRANDS:
+        return 0
+    sizes = bounds[1:] - bounds[:-1]
+    rows = min(width.ticks, int(sizes.max()))
+    places = padded(int(((sizes + (rows - 1)) // rows).sum())) * rows
+    suits = n >= _LEAST_FILL * places and strands_space(d, t, rows) <= _STRANDS_VALUES
+    return rows if suits else 0
+
+
+def _suits_updates(windows: Windows, results: Results) -> bool:
+    source, d = windows.source, windows.source.rows.X.d
+    steady = not source.times.d and source.half_life == math.inf and not results.stats.size
+    enough = windows.series.width.ticks >= _ROWS_A_FEATURE * d + strip_length(d)
+    return steady and enough and d >= _NARROWEST_UPDATES
+
+
+def _fit_windows(windows: Windows, task: Task, t: int, wanted: int, results: Results) -> bool:
+    source = _of_targets(windows, task, t)
+    (n, d), work = source.rows.X[:2], (source, task, windows.series)
+    cost = (20.0 + _solve_nanoseconds(d, t)) * n
+    if width := _strand_width(windows, t):
+        length = strands_space(d, t, width)
+        parts = crew_part_count(-(-n // (LANES * width)), cost, _CLEARING_NS * length)
+        with borrowed() as threads:
+            scratch = _seats(threads, parts, length)
+            for job in _rounds(parts, cost, threads):
+                call_typed(strand_round, (*work, width), job, results, scratch)
+    else:
+        plan = plan_sliding(source.rows, _reach(windows))
+        if _suits_updates(windows, results):
+            needs = (50.0 + d * (d + t) * 0.25) * n, updates_space(source.rows, plan), wanted
+            _slide(update_round, windows, (*work, plan), needs, results)
+        needs = cost, windows_space(source.rows, plan), wanted
+        if d <= _WIDEST_LANES and (results.status == wanted).any():
+            _slide(window_round, windows, (*work, plan), needs, results)
     return bool(results.status.min() < 0)
+
+
+def fit_windows_precisely(windows: Windows, task: Task, results: Results) -> None:
+    """Fit pending windows from sums in double-double, where they are more than a few."""
+    n, d = windows.source.rows.X[:2]
+    if d > _WIDEST_PRECISE:
+        return
+    fronts = plan_fronts(d, _reach(windows))
+
+    def one(k: int) -> None:
+        own = task._replace(first_target=k)
+        source = _of_targets(windows, own, 1)
+        needs = 10.0 * _solve_nanoseconds(d + 2, 1) * n, precise_space(source.rows, fronts), PENDING
+        _slide(precise_round, windows, (source, own, windows.series, fronts), needs, results)
+
+    pending = np.count_nonzero(results.status == PENDING, axis=0)
+    for_each(np.flatnonzero(pending > FEW_MEMBERS).tolist(), one)
 
 
 def fit_in_lanes(members: Members, task: Task, results: Results) -> bool:

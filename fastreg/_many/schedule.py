@@ -14,7 +14,7 @@ import numpy as np
 
 from fastreg._many.calling import call_typed
 from fastreg._many.dependence import Dependence, find_dependence
-from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, for_each
+from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, fit_windows_precisely, for_each
 from fastreg._many.members import PAGE, Members, Windows, lengths, pages
 from fastreg._many.methods import Method
 from fastreg_kernels.many.lanes import Task
@@ -27,7 +27,7 @@ from fastreg_kernels.threads import one_blas_thread, part_count, run_parts
 
 # Wider problems overflow the cache when they are solved side by side. A window gains so much
 # from its running sums that it can afford that.
-_WIDEST_SPANS, _WIDEST_WINDOWS = 96, 384
+_WIDEST_SPANS, _WIDEST_WINDOWS = 96, 640
 # BLAS does not use threads on this many columns, and holding it to one takes time.
 _NARROW = 16
 # A search for dependent columns costs this, and more for each row. It may find none, so it is made
@@ -76,7 +76,9 @@ def _on_basic_columns(job: Job, windows: Windows, table: Integers, found: Depend
     X = matrix_of_columns(found.basic_columns(windows.X, spanned))
     source = job.source._replace(rows=rows._replace(X=X if order is None else take(X, order)))
     own = new_results(windows.size, X.d, rows.y.d, results.stats.shape[2] > 0, job.method)
-    fit_in_lanes(windows._replace(source=source), Task(job.method.setting, job.rule, 0), own)
+    windows, task = windows._replace(source=source), Task(job.method.setting, job.rule, 0)
+    if fit_in_lanes(windows, task, own):
+        fit_windows_precisely(windows, task, own)
     solved = np.nonzero((results.status[slots] == PENDING) & (own.status == Status.OK))
     at = slots[solved[0]], solved[1]
     results.coef[at], results.status[at] = found.share_out(own.coef[solved]), Status.RANK_DEFICIENT
@@ -162,6 +164,8 @@ def run(method: Method, members: Members, rule: Rule, results: Results) -> None:
         return
     job = Job(method, members.source, members, rule, results)
     if in_lanes:
+        if windows:
+            fit_windows_precisely(windows, Task(method.setting, rule, 0), results)
         if windows and not method.setting.alpha and status.min() == PENDING:
             page = max(PAGE // status.shape[1], 256)
             for first in range(0, windows.size, page):

@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[2]
 ON_X86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
 LEAST_SQUARES = ["tests/kernels/test_gram.py", "tests/fastreg/test_least_squares.py"]
 OTHER_METHODS = [f"tests/kernels/test_{name}.py" for name in ("rls", "pls_driver", "lad")]
-MANY_FITS = ["tests/fastreg/test_many_rolling.py", "tests/fastreg/test_many_groups.py"]
+MANY_FITS = [
+    f"tests/fastreg/test_many_{name}.py" for name in ("rolling", "window_routes", "groups")
+]
 
 
 def run(environment, *arguments):

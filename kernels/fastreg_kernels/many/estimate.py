@@ -33,7 +33,9 @@ from fastreg_kernels.tile import VECTOR_BYTES, transposed
 MEAN, OFFSET, SHIFTED, ROUNDING, DIAGONAL, VARIANCE, PULL, OUTPUT, _NOTES = range(9)
 
 # In units of the data's rounding, every squared singular value must exceed 1: this, to be sure.
-_SURE_SIGNAL = 2.0
+SURE_SIGNAL = 2.0
+# A sum of squared residuals from moments cancels as R² nears 1. Past this error, use the rows.
+STATS_PROMISE = 1e-9
 
 
 class Design(NamedTuple):
@@ -65,9 +67,10 @@ def carve_notes(rows: Rows, scratch: Floats) -> tuple[Floats, Floats]:
 
 
 @inline
-def in_range(sums: Floats, mean: Vector, squares: Vector) -> Vector:
+def in_range(sums: Floats, mean: Vector, squares: Vector, shifted: Vector) -> Vector:
     """Tell where a column is safe from underflow and overflow, or surely constant."""
-    constant = (squares == 0.0) & (get(sums, TALLY, FLAW) < TINY)
+    # About a distant origin, the centred squares can cancel to zero.
+    constant = (squares == 0.0) & (shifted == 0.0) & (get(sums, TALLY, FLAW) < TINY)
     size = fma(get(sums, TALLY, WEIGHT) * mean, mean, squares)
     return ((squares > SMALLEST) | constant) & (size < LARGEST)
 
@@ -86,10 +89,10 @@ def judge_design(sums: Floats, notes: Floats, d: int, alpha: float) -> Design:
         inverse = select(diagonal > 0.0, 1.0 / diagonal, 0.0)
         mass += fma(weight * offset, offset * inverse, 1.0)
         data_share = larger(fma(diagonal - alpha, inverse, EPSILON), data_share)
-        safe = safe & in_range(sums, mean, diagonal)
+        safe = safe & in_range(sums, mean, diagonal, get(notes, SHIFTED, j))
     noise = (12.0 + sqrt(get(sums, TALLY, DEPTH))) * (EPSILON / d) * mass
     # Cross-products hide every direction below their own noise, even where y asks nothing of it.
-    full_rank = safe & (_SURE_SIGNAL * rounding < 1.0) & (noise * trace <= PROMISE)
+    full_rank = safe & (SURE_SIGNAL * rounding < 1.0) & (noise * trace <= PROMISE)
     return Design(full_rank, noise, trace, sqrt(leverage), data_share)
 
 
@@ -97,15 +100,25 @@ def judge_design(sums: Floats, notes: Floats, d: int, alpha: float) -> Design:
 def judge_target(
     sums: Floats, notes: Floats, d: int, k: int, problem: Problem, design: Design
 ) -> tuple[Vector, Vector]:
-    """Add column k's intercept to its slopes in `OUTPUT`.
-
-    Return where they are accurate, and the error of a Σ w r² that is taken from the sums.
-    """
+    """Like `judge_slopes`, for column k of the sums."""
     weight, mean = get(sums, TALLY, WEIGHT), get(notes, MEAN, k)
     squares, shifted = get(sums, SQUARES, k), get(notes, SHIFTED, k)
     if not problem.intercept:
         part, mean = weight * mean * mean, splat(0.0)
         squares, shifted = squares + part, shifted + part
+    accurate, error = judge_slopes(notes, d, (weight, mean, shifted), problem, design)
+    return accurate & in_range(sums, mean, squares, shifted), error
+
+
+@inline
+def judge_slopes(
+    notes: Floats, d: int, target: tuple[Vector, Vector, Vector], problem: Problem, design: Design
+) -> tuple[Vector, Vector]:
+    """Add the intercept to the slopes in `OUTPUT`, for a target of that weight, mean and Σ z².
+
+    Return where they are accurate, and the error of a Σ w r² that is taken from the sums.
+    """
+    weight, mean, shifted = target
     intercept, terms = mean, abs(mean)
     penalised = size = splat(0.0)
     for j in range(d):
@@ -120,8 +133,7 @@ def judge_target(
     slope_error = push * design.inverse_norm
     intercept_error = push * design.leverage + 2.0 * EPSILON * terms
     goal, whole_size = PROMISE * PROMISE, fma(weight * intercept, intercept, size)
-    accurate = design.full_rank & in_range(sums, mean, squares)
-    accurate = accurate & (slope_error * slope_error * design.data_share <= goal * size)
+    accurate = design.full_rank & (slope_error * slope_error * design.data_share <= goal * size)
     of_mean = design.noise * design.noise * shifted
     intercept_squares = fma(weight * intercept_error, intercept_error, of_mean)
     return accurate & (intercept_squares <= goal * whole_size), design.noise * (penalised + shifted)

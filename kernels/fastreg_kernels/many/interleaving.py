@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.many.members import SLOT, START, STOP, moved
-from fastreg_kernels.matrix import COLUMNS, FLOAT64, Matrix
+from fastreg_kernels.many.members import SLOT, START, STOP, Source, moved
+from fastreg_kernels.many.screening import WEIGHTS
+from fastreg_kernels.many.sums import get, put
+from fastreg_kernels.matrix import COLUMNS, FLOAT64, INT64, Matrix
 from fastreg_kernels.reading import column, is_dense, read_column, read_vector
 from fastreg_kernels.scratch import (
     Floats,
@@ -21,7 +23,7 @@ from fastreg_kernels.scratch import (
     stack_room,
     view,
 )
-from fastreg_kernels.simd import LANES, address, prefetch, store
+from fastreg_kernels.simd import LANES, address, prefetch, select, splat, store
 from fastreg_kernels.tile import VECTOR_BYTES, transposed
 
 _ADDRESS, _LENGTH = 0, 1
@@ -115,3 +117,23 @@ def read_pack(
         _interleave(
             runs, kind if direct else FLOAT64, size, ahead, places, 1 if together else d, out
         )
+
+
+@inline
+def read_beside(
+    source: Source, pack: Integers, run: tuple[int, int], past: float, reader: Reader, block: Floats
+) -> None:
+    """Fill a block of `screening` with a `run` of each member's rows: the first, and how many.
+
+    Past a member's end, the weight is `past`.
+    """
+    (X, y, w), steps, (first, depth) = source.rows, source.steps, run
+    weights = len(block) + WEIGHTS
+    read_pack(X, steps[0], pack, first, reader, block)
+    read_pack(y, steps[1], pack, first, reader, block[X.d :])
+    if w.d:
+        read_pack(w, steps[2], pack, first, reader, block[weights:])
+    lengths = read_vector(address(pack, (STOP, 0)), INT64) - read_vector(address(pack), INT64)
+    for r in range(depth):
+        weight = get(block, weights, r) if w.d else splat(1.0)
+        put(block, weights, r, select(lengths > first + r, weight, past))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from numba.core import types
 
-from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.many import elimination
 from fastreg_kernels.many.estimate import (
@@ -19,6 +19,7 @@ from fastreg_kernels.many.estimate import (
     OUTPUT,
     PULL,
     SHIFTED,
+    STATS_PROMISE,
     VARIANCE,
     carve_notes,
     judge_design,
@@ -67,9 +68,6 @@ from fastreg_kernels.simd import (
     sqrt,
 )
 from fastreg_kernels.status import Status
-
-# A sum of squared residuals from moments cancels as R² nears 1. Past this error, use the rows.
-_STATS_PROMISE = 1e-9
 
 
 class Task(NamedTuple):
@@ -135,7 +133,7 @@ def _residual_squares(
     for j in range(d):
         slope, explained = get(notes, OUTPUT, 1 + j), get(sums, HEAD + j, k)
         left -= fma(problem.alpha * slope, slope, explained * explained)
-    known = (error < _STATS_PROMISE * left) & (get(sums, SQUARES, k) > 0.0)
+    known = (error < STATS_PROMISE * left) & (get(sums, SQUARES, k) > 0.0)
     return select(known | (error == 0.0), left, math.nan)
 
 
@@ -161,7 +159,7 @@ def _put_stats(
             put(notes, OUTPUT, STD_ERR + 1 + j, sqrt(noise * get(notes, VARIANCE, j)))
 
 
-@inline
+@kernel
 def solve_lanes(
     sums: Floats, notes: Floats, t: int, task: Task, table: Integers, results: Results
 ) -> None:

@@ -13,6 +13,8 @@ from fastreg_kernels.jit import inline
 from fastreg_kernels.matrix import Matrix, Rows, between
 from fastreg_kernels.scratch import Floats, Integers, fill
 
+Statuses = NDArray[np.int8]
+
 START, STOP, SLOT = range(3)
 
 PENDING = -1
@@ -44,7 +46,7 @@ class Rule(NamedTuple):
 class Results(NamedTuple):
     coef: Floats
     """(slots, t, 1 + d), with the intercept first."""
-    status: NDArray[np.int8]
+    status: Statuses
     """(slots, t)."""
     n_rows: Integers
     """(slots, t)."""

@@ -1,7 +1,8 @@
 """The loops over lanes, cut into parts by size and shared with a borrowed crew."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import types
@@ -9,10 +10,12 @@ from numba.core import types
 from fastreg_kernels.crew import shared
 from fastreg_kernels.jit import entry, inline, jitable, kernel
 from fastreg_kernels.many.lanes import TASK, Task
-from fastreg_kernels.many.members import RESULTS, Results, Source
+from fastreg_kernels.many.members import RESULTS, SLOT, START, STOP, Results, Source, Statuses
+from fastreg_kernels.many.precise import fit_precisely
 from fastreg_kernels.many.rolling import fit_windows
-from fastreg_kernels.many.sliding import Plan
 from fastreg_kernels.many.spans import Spans, fit_spans
+from fastreg_kernels.many.strands import fit_strands
+from fastreg_kernels.many.updates import fit_updates
 from fastreg_kernels.many.windows import Series, list_windows
 from fastreg_kernels.matrix import Rows, absent, columns_between, take_rows
 from fastreg_kernels.scratch import (
@@ -123,49 +126,91 @@ It returns whether any member is still unconcluded.
 """
 
 
+_Work = tuple[Source, Task, Series, Any]
+"""The last is the plan of the loop."""
+
+
 class Page(NamedTuple):
     """Of `size` windows in all, each part fits up to `length`, from its window `offset` on."""
 
     size: int
     offset: int
     length: int
+    wanted: int
+    """Windows are left out unless some target has this status."""
 
 
 @jitable
-def _some_windows(
-    k: int,
-    seat: int,
-    work: tuple[Source, Task, Series, Plan],
-    job: Round,
-    page: Page,
-    results: Results,
-    scratches: Floats,
+def _keep_wanted(table: Integers, status: Statuses, wanted: int) -> int:
+    count = 0
+    for m in range(len(table)):
+        found = False
+        for k in range(status.shape[1]):
+            found |= status[table[m, SLOT], k] == wanted
+        for part in (START, STOP, SLOT):
+            table[count, part] = table[m, part]
+        count += found
+    return count
+
+
+def _window_rounds(fit: Callable[..., None]) -> Callable[..., None]:
+    """Return a kernel that runs a page of each part of a round, through one like `fit_windows`.
+
+    Each seat's scratch is a table, and then what `fit` takes.
+    """
+
+    def some(
+        k: int, seat: int, work: _Work, job: Round, page: Page, results: Results, scratches: Floats
+    ) -> None:
+        (source, task, series, plan), part = work, job.first + k
+        # Where there is scratch for each part, it can carry on in the next round.
+        scratch = scratches[k if job.last - job.first <= job.seats else seat]
+        if not page.offset:
+            fill(scratch, 0.0)
+        table, scratch = carve_integers(scratch, (TABLE_ROWS, 3))
+        last_target = task.first_target + source.rows.y.d
+        start = page.size * part // job.parts + page.offset
+        stop = min(start + page.length, page.size * (part + 1) // job.parts)
+        for first in range(start, stop, TABLE_ROWS):
+            listed = table[: stop - first]
+            list_windows(source, series, first, listed)
+            count = _keep_wanted(
+                listed, results.status[:, task.first_target : last_target], page.wanted
+            )
+            fit(source, task, plan, listed[:count], results, scratch)
+
+    def run(work: _Work, job: Round, page: Page, results: Results, scratch: Floats) -> None:
+        scratches = _for_seats(scratch, job.seats)[0]
+        share(job.last - job.first, job.seats, work, job, page, results, scratches)
+
+    for function in (some, run):  # The name keys the disk cache, so each needs its own.
+        function.__qualname__ = f"{fit.__module__}.{fit.__name__}.{function.__name__}"
+    share = shared(jitable(some))
+    return kernel(run)
+
+
+window_round = _window_rounds(fit_windows)
+update_round = _window_rounds(fit_updates)
+precise_round = _window_rounds(fit_precisely)
+
+
+@jitable
+def _some_strands(
+    k: int, seat: int, work: _Work, job: Round, results: Results, scratches: Floats
 ) -> None:
-    (source, task, series, plan), part = work, job.first + k
-    # Where there is scratch for each part, it can carry on in the next round.
-    scratch = scratches[k if job.last - job.first <= job.seats else seat]
-    if not page.offset:
-        fill(scratch, 0.0)
-    table, scratch = carve_integers(scratch, (TABLE_ROWS, 3))
-    start = page.size * part // job.parts + page.offset
-    stop = min(start + page.length, page.size * (part + 1) // job.parts)
-    for first in range(start, stop, TABLE_ROWS):
-        listed = table[: stop - first]
-        list_windows(source, series, first, listed)
-        fit_windows(source, task, plan, listed, results, scratch)
+    (source, task, series, width), part = work, job.first + k
+    n, unit = source.rows.X.n, LANES * width
+    units = (n + unit - 1) // unit
+    pivots = units * part // job.parts * unit, min(units * (part + 1) // job.parts * unit, n)
+    fill(scratches[seat], 0.0)
+    fit_strands(source, task, (series.bounds, width), pivots, results, scratches[seat])
 
 
-_share_windows = shared(_some_windows)
+_share_strands = shared(_some_strands)
 
 
 @kernel
-def window_round(
-    work: tuple[Source, Task, Series, Plan],
-    job: Round,
-    page: Page,
-    results: Results,
-    scratch: Floats,
-) -> None:
-    """Fit a page of each part. Each seat takes `windows_space`, and room for a table."""
+def strand_round(work: _Work, job: Round, results: Results, scratch: Floats) -> None:
+    """Run the parts of a round. The plan is the windows' width."""
     scratches = _for_seats(scratch, job.seats)[0]
-    _share_windows(job.last - job.first, job.seats, work, job, page, results, scratches)
+    _share_strands(job.last - job.first, job.seats, work, job, results, scratches)

@@ -7,23 +7,16 @@ the few rows at either end that are its own.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from fastreg_kernels.jit import inline, kernel
 from fastreg_kernels.many.lanes import Task, carve_lanes, lanes_space, solve_lanes
 from fastreg_kernels.many.members import START, STOP, Results, Source
-from fastreg_kernels.many.screening import SOUND
 from fastreg_kernels.many.shelves import NEW, OLD, Shelves, place_of
 from fastreg_kernels.many.sliding import Plan, carve_slider, slide, slider_space
 from fastreg_kernels.many.states import spread
 from fastreg_kernels.many.sums import (
     FLAW,
-    ORIGIN,
     TALLY,
-    WEIGHT,
     add_block,
-    add_products,
-    add_tallies,
     get,
     lane_block_shape,
     larger,
@@ -38,12 +31,8 @@ from fastreg_kernels.simd import (
     Vector,
     bits,
     first_lanes,
-    fma,
-    load,
     select,
     splat,
-    sqrt,
-    store,
 )
 
 # Windows up to this long are summed whole, where they have no rows in common.
@@ -51,7 +40,6 @@ _SHORT_WINDOW = 32
 # The decay within a pack stays far from underflow.
 _LEAST_FADE = 1e-60
 _FAINTEST = 1e-260
-_STEPS = np.arange(float(LANES))
 
 
 class _Pack(NamedTuple):
@@ -135,48 +123,6 @@ def _add_ends(
     put(sums, TALLY, FLAW, flaw)
 
 
-@inline
-def _add_steady_ends(
-    source: Source,
-    shelves: Shelves,
-    pack: _Pack,
-    ends: tuple[int, int, int, int],
-    block: Floats,
-    sums: Floats,
-) -> bool:
-    """Like `_add_ends`, if each window gains a row, and each or none loses one. Tell whether so.
-
-    With the old and the new rows end to end, lane m takes those from m on. So each vector starts
-    one value after the last, and a row is shifted and weighted once for all lanes.
-    """
-    (old, old_end, new, _), kept, steps = ends, shelves.block, load(_STEPS, 0)
-    columns, depth, slides = len(block) - 2, LANES - 1, int(old < old_end)
-    steady = (pack.starts == steps * slides + old) & (pack.stops == steps + new)
-    steady = steady & (get(sums, TALLY, WEIGHT) > 0.0)
-    if bits(~steady) or old_end != old + slides * depth or source.half_life < math.inf:
-        return False
-    b = place_of(source.rows, shelves, NEW, new)
-    a = place_of(source.rows, shelves, OLD, old) if slides else b
-    if bits(larger(load(kept, (columns + 1, a)), load(kept, (columns + 1, b))) > SOUND):
-        return False
-    old_roots, new_roots = load(kept, (columns, a), slides * depth), load(kept, (columns, b))
-    if source.rows.w.d:
-        old_roots, new_roots = sqrt(old_roots), sqrt(new_roots)
-    store(block, (columns, 0), old_roots)
-    store(block, (columns, depth), new_roots)
-    for j in range(columns):
-        origin = get(sums, ORIGIN, j)
-        store(block, (j, 0), (load(kept, (j, a)) - origin) * old_roots)
-        store(block, (j, depth), (load(kept, (j, b)) - origin) * new_roots)
-    weight = count = splat(0.0)
-    for r in range(depth):
-        root = load(block, (columns, r))
-        weight, count = fma(root, root, weight), select(root > 0.0, count + 1.0, count)
-    add_tallies(weight, count, sums)
-    add_products(block, source.rows.X.d, (depth, 1), False, (0, 0), sums)
-    return True
-
-
 @kernel
 def fit_windows(
     source: Source, task: Task, plan: Plan, table: Integers, results: Results, scratch: Floats
@@ -195,8 +141,7 @@ def fit_windows(
         common, since = slide(source, plan, slider, last[START], first[STOP])
         spread(common, t, pack.fades, sums)
         ends = first[START], since, first[STOP], last[STOP]
-        if not _add_steady_ends(source, slider.shelves, pack, ends, block, sums):
-            _add_ends(source, slider.shelves, pack, ends, block, sums)
+        _add_ends(source, slider.shelves, pack, ends, block, sums)
         solve_lanes(sums, notes, t, task, table[: pack.size], results)
         table = table[pack.size :]
 

@@ -92,7 +92,7 @@ def _merge(source: Source, out: Floats, A: Floats, B: Floats, gaps: Floats) -> N
     join(out, A, B, (_fade_to(source, A, end), _fade_to(source, B, end)), gaps)
 
 
-@inline
+@jitable
 def _add_rows(
     source: Source, slider: Slider, out: Floats, A: Floats, side: int, start: int, count: int
 ) -> None:

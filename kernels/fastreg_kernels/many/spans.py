@@ -7,19 +7,16 @@ with a row in each lane. Rows are not screened until some sums show that they ne
 import math
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.many.interleaving import (
     Reader,
     carve_reader,
     is_one_stream,
-    read_pack,
+    read_beside,
     reader_space,
 )
 from fastreg_kernels.many.lanes import Task, carve_lanes, lanes_space, solve_lanes
-from fastreg_kernels.many.members import SLOT, START, STOP, Results, Source, member_rows
+from fastreg_kernels.many.members import SLOT, START, STOP, Results, Source, Statuses, member_rows
 from fastreg_kernels.many.screening import WEIGHTS, read_rows, screen
 from fastreg_kernels.many.sums import (
     COUNT,
@@ -42,7 +39,7 @@ from fastreg_kernels.many.sums import (
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.reading import stored_row
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, padded, space
-from fastreg_kernels.simd import LANES, bits, first_lanes, lane, prefetch, select, splat, total
+from fastreg_kernels.simd import LANES, bits, first_lanes, lane, prefetch, splat, total
 from fastreg_kernels.tile import CACHE_LINE
 
 # A member's own set-up costs as much as this many rows; side by side, padding may take their place.
@@ -109,20 +106,12 @@ def _screen_into(block: Floats, d: int, depth: int, sums: Floats) -> None:
 
 @inline
 def _sum_beside(source: Source, longest: int, wary: bool, work: _Work) -> None:
-    (X, y, w), steps, (sums, _, block, pack, reader) = source.rows, source.steps, work
-    most, weights, lengths = block.shape[1] // LANES - 1, len(block) + WEIGHTS, splat(0.0)
-    for m in range(LANES):
-        lengths = select(first_lanes(m), lengths, pack[STOP, m] - pack[START, m])
+    (X, _, w), steps, (sums, _, block, pack, reader) = source.rows, source.steps, work
+    most = block.shape[1] // LANES - 1
     _start_sums(sums)
     for first in range(0, max(longest, 1), most):
         depth = min(most, longest - first)
-        read_pack(X, steps[0], pack, first, reader, block)
-        read_pack(y, steps[1], pack, first, reader, block[X.d :])
-        if w.d:
-            read_pack(w, steps[2], pack, first, reader, block[weights:])
-        for r in range(depth):
-            weight = get(block, weights, r) if w.d else splat(1.0)
-            put(block, weights, r, select(lengths > first + r, weight, math.nan if wary else 0.0))
+        read_beside(source, pack, (first, depth), math.nan if wary else 0.0, reader, block)
         if wary:
             _screen_into(block, X.d, depth, sums)
         place_origin(block, depth, sums)
@@ -207,7 +196,7 @@ def _sum_members(source: Source, members: Integers, wary: bool, work: _Work) -> 
 
 @inline
 def _draw(
-    source: Source, spans: Spans, first: int, status: NDArray[np.int8], table: Integers
+    source: Source, spans: Spans, first: int, status: Statuses, table: Integers
 ) -> tuple[int, int]:
     """List the next members to fit, of those with a `status`. Return the next one, and how many."""
     count = 0

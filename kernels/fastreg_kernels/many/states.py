@@ -77,7 +77,7 @@ def join(out: Floats, A: Floats, B: Floats, fades: tuple[float, float], gaps: Fl
             store(out, (i, j), fma(other, pull, merged))
 
 
-@inline
+@kernel
 def add_cell(
     out: Floats, A: Floats, fade: float, cell: tuple[Floats, int], weights: Vector, gaps: Floats
 ) -> None:

@@ -60,17 +60,23 @@ def _has_left(times: Matrix, width: Width, then: int, now: int) -> bool:
     return _ticks(times, now) - _ticks(times, then) >= width.ticks
 
 
+@jitable
+def group_of(bounds: Integers, i: int) -> int:
+    """Return the last group that starts at row i or before."""
+    low, high = 0, len(bounds) - 2
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if bounds[middle] <= i else (low, middle - 1)
+    return low
+
+
 @kernel
 def list_windows(source: Source, series: Series, first: int, table: Integers) -> None:
     """Fill a table with the windows from number `first` on."""
-    (width, bounds, stops, skipped), times, group = series, source.times, 0
+    (width, bounds, stops, skipped), times = series, source.times
     first += max(skipped, 0)
     last = stops[first] - 1 if len(stops) else first
-    step = 1 << _MOST_BITS
-    while step:
-        if group + step < len(bounds) and bounds[group + step] <= last:
-            group += step
-        step >>= 1
+    group = group_of(bounds, last)
     start, step = bounds[group], 1 << _MOST_BITS
     while step:
         if start + step <= last and _has_left(times, width, start + step - 1, last):

@@ -1,0 +1,94 @@
+"""The routes of rolling least squares: strands, updates of a factor, and double-double sums."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import fastreg as fr
+from fastreg._many import lanes
+from fastreg_kernels.threads import this_thread_only
+from tests.fastreg.test_many_batches import OLS
+from tests.fastreg.test_many_rolling import refitted, series
+from tests.naive.many import check_members, windows
+from tests.naive.normal_equations import scaled_error, solve_exactly
+
+__all__ = ["refitted"]
+
+LINEAR = [OLS, fr.LinearRegression(fit_intercept=False), fr.Ridge(30.0)]
+
+
+@pytest.mark.parametrize("model", LINEAR, ids=repr)
+@pytest.mark.parametrize(("d", "window"), [(3, 9), (3, 75), (27, 90), (27, None)])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_narrow_and_wide_windows_equal_the_model_fitted_alone(rng, model, d, window, grouped):
+    (X, y), w = series(rng, 1500, d), rng.uniform(0.5, 2, 1500) * (rng.random(1500) > 0.05)
+    Y = np.c_[y, y + X[:, 0], np.where(rng.random(1500) < 0.03, np.nan, -y)]
+    X[rng.random(1500) < 0.02, 1] = Y[300:345] = np.nan
+    X[1400, 2] = Y[1200, 1] = np.inf
+    X[700, 0] = 1e11
+    groups = rng.choice(3, 1500, p=[0.6, 0.3, 0.1]) if grouped else None
+    fits = fr.fit_rolling(model, X, Y, window, w, groups=groups, min_rows=d + 3)
+    for k in range(3):
+        members = windows(X, Y[:, k], window, w, groups, every=23)
+        check_members(fits, model, (((i, k), *m) for i, *m in members), d + 3)
+
+
+@pytest.mark.parametrize("model", LINEAR, ids=repr)
+def test_wide_windows_need_no_factor_of_their_own(rng, monkeypatch, refitted, model):
+    monkeypatch.setattr(lanes, "_WIDEST_LANES", 0)
+    monkeypatch.setattr(lanes, "_WIDEST_PRECISE", 0)
+    X, y = series(rng, 2000, 40)
+    X += 20 * model.fit_intercept + rng.standard_normal((2000, 1))
+    check_members(fr.fit_rolling(model, X, y, 200), model, list(windows(X, y, 200, every=199))[1:])
+    assert len(refitted) < 100
+
+
+@pytest.mark.parametrize(("d", "window"), [(2, 20), (30, 100)])
+def test_the_number_of_threads_changes_no_bit(rng, d, window):
+    X, y = series(rng, 8000, d)
+    X[3000:4000, 1] = X[3000:4000, 0] + 1e-6 * X[3000:4000, 1]
+    together = fr.fit_rolling(OLS, X, y, window).coef
+    with this_thread_only():
+        np.testing.assert_array_equal(fr.fit_rolling(OLS, X, y, window).coef, together)
+
+
+@pytest.mark.parametrize(
+    ("window", "half_life"), [(None, None), (None, 300), (700, None), (60, 20)]
+)
+@pytest.mark.parametrize("kind", ["collinear", "close fit", "ridge on dummies"])
+def test_hard_windows_are_not_refitted_from_their_rows(rng, refitted, kind, window, half_life):
+    (X, y), w, model = series(rng, 3000, 3), rng.uniform(0.5, 2, 3000), OLS
+    if kind == "collinear":
+        X[:, 1] = X[:, 0] + 1e-7 * X[:, 1]
+    elif kind == "close fit":
+        y = X @ [1, 2, 3] + 1e-7 * y
+    else:
+        X, model = np.c_[X, np.eye(3)[np.arange(3000) % 3]], fr.Ridge(1e-6)
+    y[::37] = np.nan
+    fits = fr.fit_rolling(model, X, y, window, w, half_life=half_life, min_rows=12, stats=True)
+    assert len(refitted) < 10
+    members = list(windows(X, y, window, w, half_life=half_life, every=271))
+    check_members(fits, model, members, 12)
+    at, *rows = members[-1]
+    rows = [part[~np.isnan(rows[1])] for part in rows]
+    alone = fr.fit_batch(model, *rows, stats=True)
+    for name in ("r2", "rmse", "std_err")[: 2 + (model is OLS)]:
+        np.testing.assert_allclose(getattr(fits, name)[at], getattr(alone, name)[0], rtol=1e-7)
+
+
+def test_nearly_collinear_windows_have_ten_digits(rng):
+    X, y = series(rng, 400, 3)
+    X[:, 1] = X[:, 0] + 1e-8 * X[:, 1]
+    fits = fr.fit_rolling(OLS, X, y, 50)
+    for i in range(49, 400, 70):
+        fit = SimpleNamespace(intercept_=fits.intercept[i], coef_=fits.coef[i], fit_intercept=1)
+        rows = slice(i - 49, i + 1)
+        assert scaled_error(fit, solve_exactly(X[rows], y[rows]), X[rows]) < 1e-10
+
+
+def test_a_wild_first_row_of_no_account_does_not_make_a_column_look_constant():
+    x = np.r_[2.0**70, np.arange(8.0)]
+    fits = fr.fit_batch(OLS, x[:, None], np.r_[0.0, 3 * x[1:]], np.r_[1e-59, np.ones(8)])
+    assert fits.status[0] == fr.Status.OK
+    np.testing.assert_allclose(fits.coef, 3, rtol=1e-10)
