@@ -11,7 +11,7 @@ from sklearn import compose, linear_model, model_selection, pipeline, preprocess
 from statsmodels.stats.multitest import multipletests
 
 import fastreg as fr
-from fastreg._compare.significance import paired_test
+from fastreg._compare.significance import diebold_mariano, paired_test
 from fastreg._compare.study import DIALS, run_study
 
 
@@ -81,6 +81,14 @@ def test_equally_good_models_are_called_different_at_the_stated_rate(rng, kind, 
         result = fr.compare(X, y, models, groups=groups, ordered=kind == "ordered")
         alarms += result.pairs[0].significant
     assert least <= alarms / runs <= stats.binom.ppf(0.995, runs, 0.05) / runs
+
+
+@pytest.mark.parametrize("persistence", [0.0, 0.9, 0.98])
+def test_persistent_differences_raise_no_more_alarms(rng, persistence):
+    runs, n = 2000, 500
+    series = signal.lfilter([1], [1, -persistence], rng.standard_normal((runs, 2 * n)))[:, n:]
+    rate = np.mean([diebold_mariano(gaps, np.arange(n)) < 0.05 for gaps in series])
+    assert 0.02 < rate < (0.065 if persistence < 0.95 else 0.09)
 
 
 @pytest.mark.parametrize("ordered", [False, True])
