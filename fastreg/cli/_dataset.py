@@ -169,6 +169,8 @@ class Dataset:
     def _reason_by_name(self, key: str) -> str | None:
         if key in self.table.unnamed:
             return "no name"
+        if key in self.table.nested:
+            return "records, lists or bytes"
         return reason_by_name(self.table.names[key]) if key in self._cells.numeric else None
 
     @property
@@ -178,8 +180,8 @@ class Dataset:
     def _read(self) -> Iterator[pl.DataFrame]:
         floats = set(self._numeric) if self._cells.mark == "." else set()
         floats -= {self.time, self.target if self._true_or_false else None}
-        target_sum, count = 0.0, 0
-        for raw in map(_without_empty_rows, self.table.chunks(floats)):
+        unused, target_sum, count = self.table.names.keys() - self._used, 0.0, 0
+        for raw in map(_without_empty_rows, self.table.chunks(floats, unused)):
             if raw.is_empty():
                 continue
             frame = self._clean(raw)

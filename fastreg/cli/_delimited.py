@@ -84,7 +84,9 @@ class DelimitedTable(Table):
         self._short_rows = ShortRows(self.head, self.separator)
         self.estimated_rows = size * top.count(b"\n") // len(self._top)
 
-    def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+    def chunks(
+        self, floats: Collection[str] = (), unused: Collection[str] = ()
+    ) -> Iterator[pl.DataFrame]:
         if self._started:
             self._stream.seek(len(self._top))
         self._started = True

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import polars as pl
 
@@ -64,25 +64,58 @@ class _ParquetTable(Table):
         scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
         schema = scan.collect_schema()
         super().__init__(schema.names())
-        self._scan = scan.select(
-            _as_number_or_text(pl.nth(i), dtype).alias(f"c{i}")
-            for i, dtype in enumerate(schema.dtypes())
-        )
-        self.head = self._scan.head(min(_HEAD_ROWS, _CHUNK_CELLS // len(schema))).collect()
+        self._scan, self._dtypes = scan, schema.dtypes()
+        self.nested = {
+            key for key, dtype in zip(self.names, self._dtypes, strict=True) if _is_nested(dtype)
+        }
+        rows = min(_HEAD_ROWS, _CHUNK_CELLS // len(schema))
+        self.head = self._cells(self.nested).head(rows).collect()
         self.estimated_rows = scan.select(pl.len()).collect().item()
 
-    def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-        row = 1
-        for frame in self._scan.collect_batches(chunk_size=_CHUNK_CELLS // len(self.names)):
+    def _cells(self, blank: Collection[str]) -> pl.LazyFrame:
+        nothing = pl.repeat(None, pl.len(), dtype=pl.String)
+        return self._scan.select(
+            (nothing if key in blank else _as_number_or_text(pl.nth(i), dtype)).alias(key)
+            for i, (key, dtype) in enumerate(zip(self.names, self._dtypes, strict=True))
+        )
+
+    def chunks(
+        self, floats: Collection[str] = (), unused: Collection[str] = ()
+    ) -> Iterator[pl.DataFrame]:
+        row, cells = 1, self._cells(self.nested & set(unused))
+        for frame in cells.collect_batches(chunk_size=_CHUNK_CELLS // len(self.names)):
             yield numbered(frame, row)
             row += frame.height
+
+
+def _is_nested(dtype: pl.DataType) -> bool:
+    return dtype.is_nested() or dtype == pl.Binary
+
+
+def _without_bytes(values: pl.Expr, dtype: Any) -> pl.Expr:
+    """Write bytes, which JSON cannot hold, in hexadecimal, at any depth."""
+    if isinstance(dtype, pl.Struct):
+        keys = [f"c{i}" for i in range(len(dtype.fields))]  # A name may look like a pattern.
+        keyed = values.struct.rename_fields(keys).struct
+        parts = zip(keys, dtype.fields, strict=True)
+        fields = pl.struct(_without_bytes(keyed[key], field.dtype) for key, field in parts)
+        named = fields.struct.rename_fields([field.name for field in dtype.fields])
+        return pl.when(values.is_not_null()).then(named)
+    if isinstance(dtype, pl.List | pl.Array):
+        values = values.cast(pl.List(dtype.inner))
+        return values.list.eval(_without_bytes(pl.element(), dtype.inner))
+    return values.bin.encode("hex") if dtype == pl.Binary else values
 
 
 def _as_number_or_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype.is_numeric():
         return column
-    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
-        return pl.when(pl.lit(False)).then(column.is_null().cast(pl.String))
+    if dtype.is_nested():
+        # Only a struct can be written as JSON, so the value is wrapped in one, and cut out again.
+        text = pl.struct(v=_without_bytes(column, dtype)).struct.json_encode()
+        text = text.str.strip_prefix('{"v":').str.strip_suffix("}")
+        return pl.when(column.is_not_null()).then(text)
+    column = _without_bytes(column, dtype)
     return column.dt.to_string() if dtype.is_temporal() else column.cast(pl.String)
 
 
@@ -100,7 +133,9 @@ class _SheetTable(Table):
         self.head = pl.DataFrame(columns)
         self._first_row = index + 2
 
-    def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+    def chunks(
+        self, floats: Collection[str] = (), unused: Collection[str] = ()
+    ) -> Iterator[pl.DataFrame]:
         yield numbered(self.head, self._first_row)
 
 

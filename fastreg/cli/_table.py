@@ -5,7 +5,7 @@ import difflib
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 
 import numpy as np
 import polars as pl
@@ -79,6 +79,8 @@ class Table(ABC):
     """The first rows, from which the columns of numbers are told."""
     separator: str | None = None
     rereadable = True
+    nested: Set[str] = frozenset()
+    """The columns of records, lists or bytes, which come as text, and are blank in the head."""
     estimated_rows = 0
     """A rough count, or 0 when it is not known."""
 
@@ -92,8 +94,10 @@ class Table(ABC):
         self._keys = {name: key for key, name in self.names.items()}
 
     @abstractmethod
-    def chunks(self, floats: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-        """Yield every row, numbered. The columns in `floats` may come as numbers already."""
+    def chunks(
+        self, floats: Collection[str] = (), unused: Collection[str] = ()
+    ) -> Iterator[pl.DataFrame]:
+        """Yield every row, numbered. `floats` may come as numbers, and `unused` columns blank."""
 
     def check_rows(self, used: Collection[str]) -> None:  # noqa: B027
         """Refuse rows, of those read so far, whose values in the `used` columns are in doubt."""

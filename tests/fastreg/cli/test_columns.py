@@ -1,5 +1,7 @@
+import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -121,3 +123,27 @@ def test_a_target_of_true_and_false_is_one_and_zero(command):
         fit = command.fit(content)
         assert (fit["coef"], fit["missing"]) == (pytest.approx({"x": 0.5}), {"y": 1})
     assert "row 7, column 'y': 'Maybe'" in command.refusal(text + "1,Maybe\n")
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([{"a": 1, "b": "x"}, {"a": 1, "b": "y"}], ['{"a":1,"b":"x"}', '{"a":1,"b":"y"}']),
+        ([[1, 2], [3]], ["[1,2]", "[3]"]),
+        ([b"\xfa", b"\xfb"], ["fa", "fb"]),
+        ([{"*": [b"\xfa"]}, {"*": [b"\xfb"]}], ['{"*":["fa"]}', '{"*":["fb"]}']),
+    ],
+)
+def test_nested_values_are_labels_when_they_are_named(command, values, labels):
+    x = np.arange(21.0) % 7
+    table = {"x": x, "kind": [*values * 10, None], "y": 2 * x + 5 * (np.arange(21) % 2)}
+    pl.DataFrame(table).write_parquet("t.parquet")
+    fit = "fit", "t.parquet", "--target", "y", "--json"
+    assert json.loads(command.ok(*fit).stdout)["left_out"] == {"kind": "records, lists or bytes"}
+    fits = json.loads(command.ok(*fit, "--by", "kind").stdout)["fits"]
+    assert {f["kind"]: round(f["intercept"]) for f in fits} == {labels[0]: 0, labels[1]: 5}
+    result = json.loads(command.ok(*fit, "--categorical", "kind", "--save", "m.json").stdout)
+    assert result["coef"] == pytest.approx({"x": 2, f"kind={labels[1]}": 5})
+    rows = pl.read_csv(command.ok("predict", "m.json", "t.parquet").stdout.encode())
+    assert rows["kind"].to_list() == [*labels * 10, None]
+    assert rows["prediction"][:20].to_list() == pytest.approx(table["y"][:20])
