@@ -6,7 +6,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastreg._inputs import Array, Names, check_training, refuse_values, rows_of
+from fastreg._inputs import (
+    Array,
+    Names,
+    check_same_places,
+    check_training,
+    refuse_values,
+    rows_of,
+    target_names,
+)
 from fastreg._model import Model, check_same_columns
 from fastreg_kernels.least_squares import one_pass
 from fastreg_kernels.least_squares.problem import Problem
@@ -28,6 +36,7 @@ class Chunk(NamedTuple):
     moments: Floats
     one_target: bool
     names: Names
+    targets: Names
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -58,7 +67,7 @@ def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chu
         if status != Status.OK:
             return None
     count_kept_rows(moments, w)
-    return Chunk(moments, y.ndim == 1, names)
+    return Chunk(moments, y.ndim == 1, names, target_names(y))
 
 
 def combine(first: Chunk | None, second: Chunk | None, owner: str) -> Chunk | None:
@@ -69,9 +78,11 @@ def combine(first: Chunk | None, second: Chunk | None, owner: str) -> Chunk | No
     check_same_columns(owner, d, first.names, other_d, second.names)
     if t != other_t:
         raise ValueError(f"y has {other_t} targets, but the earlier rows had {t}")
+    check_same_places(first.targets, second.targets)
     total = first.moments.copy()
     merge_entry()(total, second.moments.copy(), np.empty(_merge_space(d, t)))
-    return Chunk(total, first.one_target, first.names or second.names)
+    names, targets = first.names or second.names, first.targets or second.targets
+    return Chunk(total, first.one_target, names, targets)
 
 
 def _as_factor(moments: Floats) -> Floats:
@@ -132,6 +143,7 @@ class Chunked(Model):
     def _add(self, first: Chunk | None, second: Chunk | None) -> Self:
         if second is not None and (total := combine(first, second, type(self).__name__)):
             self._solve_chunk(total)
+            self._targets = total.targets
             self._moments, self._centred = total.moments, self._problem().intercept
         return self
 
@@ -150,4 +162,4 @@ class Chunked(Model):
             )
         if self._centred != self._problem().intercept:
             raise ValueError("fit_intercept has changed since the earlier rows; start a new fit")
-        return Chunk(_as_factor(moments), self.coef_.ndim == 1, self._names)
+        return Chunk(_as_factor(moments), self.coef_.ndim == 1, self._names, self._targets)

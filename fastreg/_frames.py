@@ -22,6 +22,8 @@ class Columns:
 
     ndim = 2
     dtype = None
+    names: list[Any] | None = None
+    """Kept for several targets only; those of X travel beside it."""
 
     def __init__(self, stored: Sequence[Column]) -> None:
         self._stored = stored

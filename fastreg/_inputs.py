@@ -63,9 +63,7 @@ def _readable(array: Array, argument: str) -> Array:
         return array
     if dtype.kind in "fiu":
         with np.errstate(over="ignore"):
-            return array.astype(
-                np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
-            )
+            return array.astype(f"f{min(dtype.itemsize, 8)}" if dtype.kind == "f" else FLOAT64)
     if dtype.kind == "O":
         return _from_objects(array, argument)
     if dtype.kind == "c":
@@ -128,12 +126,28 @@ def check_targets(y: Any, n: int) -> Table:
     """Return y, which must be (n,) or (n, targets)."""
     if y is None:
         raise ValueError("this model requires y to be passed, but the target y is None")
-    targets, _ = as_numbers(y, "y")
+    targets, names = as_numbers(y, "y")
     if targets.ndim not in (1, 2) or 0 in targets.shape[1:]:
         raise ValueError(f"y must be (rows,) or (rows, targets), but has shape {targets.shape}")
     if targets.shape[0] != n:
         raise ValueError(f"X has {n} rows, but y has {targets.shape[0]}")
+    if names is not None and len(names) > 1:
+        targets = targets if isinstance(targets, Columns) else Columns(list(targets.T))
+        targets.names = list(names)
     return targets
+
+
+def target_names(y: Table) -> Names:
+    """Return the names of checked targets, if there are several and they came as a table."""
+    return getattr(y, "names", None)
+
+
+def check_same_places(known: Names, names: Names) -> None:
+    """Refuse targets if one of them had another place among the `known` ones."""
+    if known and names:
+        learnt = set(known)
+        if any(name != old and name in learnt for name, old in zip(names, known, strict=False)):
+            raise ValueError(f"y has its columns in another order, {names}; the fit had {known}")
 
 
 def check_weights(sample_weight: Any, n: int) -> Array | None:
@@ -141,6 +155,8 @@ def check_weights(sample_weight: Any, n: int) -> Array | None:
     if sample_weight is None:
         return None
     weights = np.asarray(as_numbers(sample_weight, "sample_weight")[0])
+    if weights.itemsize == 2 and weights.dtype.kind == "f":  # Their sum would soon overflow.
+        weights = weights.astype(np.float32)
     if weights.ndim == 0:
         return np.broadcast_to(weights, n)
     if weights.shape != (n,):

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._chunks import WORKING_COPIES
-from fastreg._inputs import Array, check_training, refuse_values, rows_of
+from fastreg._inputs import Array, check_training, refuse_values, rows_of, target_names
 from fastreg._model import Model
 from fastreg._settings import check_count, check_flag, check_number
 from fastreg_kernels.crew import borrowed
@@ -110,6 +110,7 @@ class LADRegression(Model):
                 refuse_values(X, y, w, names)
             iterations = count_iterations(status, record)
         self._keep(coef, one_target, names)
+        self._targets = target_names(y)
         self.n_iter_ = iterations
         self._totals = n, float(n) if w is None else sum_weights(w)
         return self

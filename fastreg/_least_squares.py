@@ -7,7 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._chunks import WORKING_COPIES, Chunk, Chunked
-from fastreg._inputs import OUT_OF_RANGE, Given, check_training, refuse_values, rows_of
+from fastreg._inputs import (
+    OUT_OF_RANGE,
+    Given,
+    check_training,
+    refuse_values,
+    rows_of,
+    target_names,
+)
 from fastreg._settings import check_flag, check_number
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space
@@ -116,6 +123,7 @@ class _LeastSquares(Chunked):
                 refuse_values(X, y, w, names)
             resumable = resumable and not (alpha and one_pass.has_lost_column(moments, coef[:, 1:]))
         self._keep(coef, one_target, names)
+        self._targets = target_names(y)
         self.rank_, self._centred = rank, intercept
         self._moments = moments if resumable else None
         return self

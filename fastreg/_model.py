@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastreg._frames import check_same_order
-from fastreg._inputs import FLOAT64, Names, Table, check_features, check_finite, matrix_of
+from fastreg._inputs import (
+    FLOAT64,
+    Names,
+    Table,
+    as_numbers,
+    check_features,
+    check_finite,
+    check_same_places,
+    matrix_of,
+)
 from fastreg_kernels.predict import predict, predict_few
 from fastreg_kernels.scratch import Floats
 
@@ -66,6 +75,7 @@ class Model:
     intercept_: Any
     n_features_in_: int
     _names: list[Any] | None = None
+    _targets: Names = None
 
     def predict(self, X: Any) -> Floats:
         """Return ``X @ coef_.T + intercept_``.
@@ -96,7 +106,9 @@ class Model:
         from fastreg.metrics import r2
 
         check_same_order(X=X, y=y, sample_weight=sample_weight)
-        return float(r2(y, self.predict(X), sample_weight=sample_weight))
+        prediction = self.predict(X)
+        check_same_places(self._targets, as_numbers(y, "y")[1])
+        return float(r2(y, prediction, sample_weight=sample_weight))
 
     def summary(
         self,

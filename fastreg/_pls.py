@@ -6,7 +6,15 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._chunks import Chunk, Chunked, count_kept_rows
-from fastreg._inputs import OUT_OF_RANGE, Given, check_training, matrix_of, refuse_values, rows_of
+from fastreg._inputs import (
+    OUT_OF_RANGE,
+    Given,
+    check_training,
+    matrix_of,
+    refuse_values,
+    rows_of,
+    target_names,
+)
 from fastreg._latent import Latent
 from fastreg._settings import check_count, check_flag
 from fastreg_kernels.crew import borrowed
@@ -157,6 +165,7 @@ class PLSRegression(Latent, Chunked):
         fitted = calibrate((X, y, w), setting, path) or refuse_values(X, y, w, names)
         count_kept_rows(fitted[0].moments, w)
         self._keep_components(*fitted, setting, path[0], y.ndim == 1, names)
+        self._targets = target_names(y)
         return self
 
     def _solve_chunk(self, chunk: Chunk) -> None:

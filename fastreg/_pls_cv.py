@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg._chunks import count_kept_rows
 from fastreg._cross_validation import Candidates, CoarseProducts, Validation
+from fastreg._inputs import target_names
 from fastreg._latent import Latent
 from fastreg._pls import calibrate, calibrate_moments, calibrate_rows, check_setting
 from fastreg_kernels.matrix import Rows
@@ -134,5 +135,6 @@ class PLSRegressionCV(Latent):
         fitted = _fit_all_rows(validation, best, path)
         count_kept_rows(fitted[0].moments, w)
         self._keep_components(*fitted, best, path[0], y.ndim == 1, names)
+        self._targets = target_names(y)
         self.cv_errors_ = validation.in_units_of_y(errors)
         return self

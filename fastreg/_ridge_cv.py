@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg._cross_validation import Candidates, CoarseProducts, Validation
 from fastreg._folds import Folds
-from fastreg._inputs import as_numbers, check_finite
+from fastreg._inputs import as_numbers, check_finite, target_names
 from fastreg._least_squares import Ridge
 from fastreg._model import Model
 from fastreg._settings import check_flag
@@ -206,5 +206,6 @@ class RidgeCV(Model):
         alpha = float(alphas[np.argmin(errors)])
         _, targets, _, names = validation.data
         self._keep(_fit_all_rows(validation, alpha, intercept), targets.ndim == 1, names)
+        self._targets = target_names(targets)
         self.alpha_, self.alphas_, self.cv_errors_ = alpha, alphas, validation.in_units_of_y(errors)
         return self

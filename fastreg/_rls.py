@@ -17,9 +17,11 @@ from fastreg._inputs import (
     Table,
     as_numbers,
     check_finite,
+    check_same_places,
     check_training,
     refuse_values,
     rows_of,
+    target_names,
 )
 from fastreg._model import Model
 from fastreg._one_row import check_row, plain_row
@@ -335,6 +337,7 @@ class RecursiveLeastSquares(Model):
             settings = self._forgetting(), self.alpha, self.fit_intercept
             return [new_state(d, *settings) for _ in range(t)]
         self._check_columns(d, names)
+        check_same_places(self._targets, target_names(y))
         states = self._snapshot()
         if t != len(states):
             raise ValueError(f"y has {t} target(s), but the stream has {len(states)}")
@@ -364,6 +367,7 @@ class RecursiveLeastSquares(Model):
                 _refuse_row(X, y, w, names, learnt)
             if restart or self._state is None:
                 self._names = None if names is None else list(names)
+                self._targets = target_names(y)
                 self._adopt(states, y.ndim == 1)
             else:
                 for state, learnt_state in zip(np.atleast_2d(self._state), states, strict=True):

@@ -43,7 +43,7 @@ class Dependence(NamedTuple):
         first, *rest = (columns[j] for j in self.basic)
         gaps = reduce(np.logical_or, (np.isnan(columns[j][rows]) for j in self.others))
         if gaps.any():
-            marked = np.zeros(len(first), np.float32 if first.dtype == np.float32 else np.float64)
+            marked = np.zeros(len(first), first.dtype if first.dtype.kind == "f" else np.float64)
             marked[rows] = np.where(gaps, np.nan, first[rows])
             first = marked
         return [first, *rest]

@@ -122,6 +122,14 @@ def _saved_setting(name: str, value: Any) -> Any:
     return plain(np.asarray(value) if hasattr(value, "__array__") else value)
 
 
+def _saved_targets(model: Any) -> Any:
+    """Return the targets' names, which only guard their order, if JSON can hold them."""
+    try:
+        return plain(model._targets)
+    except ValueError:
+        return None
+
+
 def describe(model: Any) -> dict[str, Any]:
     """Return a fitted model as JSON data."""
     name = type(model).__name__
@@ -138,6 +146,7 @@ def describe(model: Any) -> dict[str, Any]:
         "model": name,
         "settings": {key: _saved_setting(key, value) for key, value in model.get_params().items()},
         "columns": plain(model._names),
+        "targets": _saved_targets(model),
         "fit": {key: plain(value) for key, value in fit.items()},
     }
 
@@ -146,6 +155,12 @@ def _label(value: Any) -> Any:
     if isinstance(value, dict):
         raise damaged("a column's name cannot be an object")
     return tuple(map(_label, value)) if isinstance(value, list) else value
+
+
+def _labels(names: Any, member: str, count: int) -> list[Any] | None:
+    if names is not None and (not isinstance(names, list) or len(names) != count):
+        raise damaged(f"{member} must list {count} names")
+    return None if names is None else list(map(_label, names))
 
 
 def _unfitted(whole: Fields) -> Any:
@@ -166,10 +181,8 @@ def rebuild(document: dict[str, Any]) -> Any:
     intercept = fit.floats("intercept") if one_target else fit.floats("intercept", None)
     slopes = fit.floats("coef", *intercept.shape, None)
     shape = Shape(slopes.shape[-1], intercept.size)
-    if names is not None:
-        if not isinstance(names, list) or len(names) != shape.d:
-            raise damaged(f"columns must list {shape.d} names")
-        names = list(map(_label, names))
+    names = _labels(names, "columns", shape.d)
+    model._targets = _labels(document.get("targets"), "targets", shape.t)
     if whole.any("model") == _STREAM:
         model._adopt(_stream_states(fit, shape), one_target)
         model._names = names

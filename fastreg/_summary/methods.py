@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import fastreg as fr
-from fastreg._inputs import Array, Table, check_training
+from fastreg._inputs import Array, Table, check_same_places, check_training, target_names
 from fastreg._least_squares import LinearRegression, Ridge
 from fastreg._settings import check_count
 from fastreg._summary import covariance
@@ -130,6 +130,7 @@ def summarise(
     given = X
     X, y, w, names = check_training(X, y, sample_weight)
     model._check_columns(X.shape[1], names)
+    check_same_places(model._targets, target_names(y))
     sample = Sample(X, y, w, names, coefficients(model))
     summary = Summary(model, sample, names, given)
     if not (sure or (_refit(twin, X, y, w) and _was_fitted_on(model, twin, sample))):

@@ -16,11 +16,11 @@ from fastreg_kernels.jit import in_python, inline
 from fastreg_kernels.scratch import Integers
 from fastreg_kernels.simd import I64, address, primitive
 
-DTYPES = [np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]]
+DTYPES = list(map(np.dtype, ["f8", "f4", "i8", "f2", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]))
 KINDS = {dtype: kind for kind, dtype in enumerate(DTYPES)} | {np.dtype(bool): len(DTYPES) - 1}
 """The dtypes that kernels read, and the code of each."""
 
-FLOAT64, FLOAT32, INT64 = 0, 1, 2
+FLOAT64, FLOAT32, INT64, FLOAT16 = range(4)
 COLUMNS = -1
 """The kind of a matrix whose address is that of a (columns, 3) table: address, step and kind."""
 PIECES = 1 << 62

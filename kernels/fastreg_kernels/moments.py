@@ -31,7 +31,7 @@ from fastreg_kernels.gram import (
     sums_shape,
 )
 from fastreg_kernels.jit import driver, inline, jitable, kernel
-from fastreg_kernels.matrix import FLOAT32, Rows
+from fastreg_kernels.matrix import FLOAT16, FLOAT32, Matrix, Rows
 from fastreg_kernels.reading import cell, column
 from fastreg_kernels.scales import LARGEST, SMALLEST, choose_scales, choose_scales_space
 from fastreg_kernels.scratch import Floats, carve, fill, reserve, space
@@ -47,6 +47,8 @@ FLOAT64_ROUNDING = 1e-13
 """A few hundred ulps: above what a factorisation adds, and below any real signal."""
 FLOAT32_ROUNDING = 1.2e-7
 """Two roundings of a float32. A direction mixes d columns, so it is multiplied by √d."""
+FLOAT16_ROUNDING = 2.0**-11
+"""One rounding of a float16, twice its typical size. Times √d, it would hide real signal."""
 
 # Centring loses the digits of this ratio of shifted to centred squares. Beyond it, shift again.
 _MOST_CANCELLATION = 32.0
@@ -63,6 +65,15 @@ def penalty(moments: Floats, alpha: float, j: int) -> float:
     if moments[SCALE, j] == 1.0:
         return alpha * moments[WEIGHT_SCALE]
     return (math.sqrt(alpha) * math.sqrt(moments[WEIGHT_SCALE]) * moments[SCALE, j]) ** 2
+
+
+@inline
+def rounding_of(M: Matrix, j: int, d: int) -> float:
+    """Return the `ROUNDING` of M's column j, in a fit of d features."""
+    kind = column(M, j)[2]
+    if kind == FLOAT32:
+        return FLOAT32_ROUNDING * math.sqrt(d)
+    return FLOAT16_ROUNDING if kind == FLOAT16 else FLOAT64_ROUNDING
 
 
 @inline
@@ -102,8 +113,7 @@ def _place_origin(rows: Rows, intercept: bool, moments: Floats) -> None:
         a, b, c = cell(M, picks[0], k), cell(M, picks[1], k), cell(M, picks[2], k)
         median = max(min(a, b), min(max(a, b), c))
         moments[ORIGIN, j] = median * moments[SCALE, j] if intercept else 0.0
-        single = column(M, k)[2] == FLOAT32
-        moments[ROUNDING, j] = FLOAT32_ROUNDING * math.sqrt(d) if single else FLOAT64_ROUNDING
+        moments[ROUNDING, j] = rounding_of(M, k, d)
     moments[COUNT], moments[FORM] = n, PRODUCTS
 
 

@@ -1,12 +1,13 @@
 """Reading a `Matrix` as float64: a cell, a vector, a column or a block of rows."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.matrix import COLUMNS, DTYPES, FLOAT32, FLOAT64, INT64, PIECES, Matrix
+from fastreg_kernels.matrix import COLUMNS, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, PIECES, Matrix
 from fastreg_kernels.scratch import Floats, padded, stack_room, view
 from fastreg_kernels.simd import (
     DOUBLE,
@@ -31,6 +32,20 @@ BLOCK = 128
 _AHEAD_BYTES = 8192
 
 
+def _widen_half(builder: Any, bits: Any, result: Any) -> Any:
+    """Emit float16s, given as their bits, as float64s. Not every processor has that instruction."""
+    wide = ir.VectorType(I64, LANES) if result == VECTOR else I64
+    bits = builder.zext(bits, wide)
+    size = builder.and_(bits, wide(0x7FFF))
+    beyond = builder.icmp_unsigned(">=", size, wide(0x7C00))
+    bias = builder.select(beyond, wide((2047 - 31) << 52), wide((1023 - 15) << 52))
+    normal = builder.bitcast(builder.add(builder.shl(size, wide(42)), bias), result)
+    # Below the normal range, the bits were read as if they had a leading one.
+    subnormal = builder.fsub(builder.fadd(normal, normal), result(2.0**-14))
+    value = builder.select(builder.icmp_unsigned("<", size, wide(0x400)), subnormal, normal)
+    return builder.select(builder.icmp_unsigned("==", size, bits), value, builder.fneg(value))
+
+
 def _emit_by_kind(builder: Any, kind: Any, dtypes: list[Any], result: Any, read: Any) -> Any:
     """Emit a switch that reads a value of the stored type and widens it to float64."""
     value = cgutils.alloca_once(builder, result)
@@ -40,9 +55,10 @@ def _emit_by_kind(builder: Any, kind: Any, dtypes: list[Any], result: Any, read:
     for code, (dtype, block) in enumerate(zip(dtypes, blocks, strict=True)):
         switch.add_case(I64(code), block)
         builder.position_at_end(block)
-        floats = {8: DOUBLE, 4: ir.FloatType()}
+        floats = {8: DOUBLE, 4: ir.FloatType(), 2: ir.IntType(16)}
         stored = floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
         widen = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[dtype.kind]
+        widen = partial(_widen_half, builder) if code == FLOAT16 else widen
         builder.store(widen(read(stored), result), value)
         builder.branch(done)
     builder.position_at_end(done)

@@ -41,7 +41,7 @@ _ARRAY = ir.LiteralStructType(
     [_OBJECT, I64, I32, I64.as_pointer(), I64.as_pointer(), I64, _DTYPE.as_pointer()]
 )
 _DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _TYPE_NUMBER = 1, 2, 3, 4, 6, 3
-_KIND_OF_NUMBER = {np.dtype(c).num: KINDS[np.dtype(c)] for c in "?bBhHiIlLqQfd"}
+_KIND_OF_NUMBER = {np.dtype(c).num: KINDS[np.dtype(c)] for c in "?bBhHiIlLqQefd"}
 
 
 def _describe_array(builder: Any, array: Any) -> Any:

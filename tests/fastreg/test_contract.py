@@ -163,3 +163,40 @@ def test_a_pickle_predicts_the_same_and_holds_no_rows(model, rng):
 def test_bad_settings_are_named(data, setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         fr.Ridge(**setting).fit(*data)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_targets_that_have_changed_places_are_refused(model, data, table, tmp_path):
+    X, y = data
+    targets, swapped = table({"u": y, "v": y * y}), table({"v": y * y, "u": y})
+    model.fit(X, targets).save(tmp_path / "model.json")
+    for fitted in (model, fr.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
+        assert fitted.score(X, targets) == fitted.score(X, table({"p": y, "q": y * y})) > 0
+        for name in {"score", "summary", "partial_fit", "filter"} & set(dir(type(model))):
+            with pytest.raises(ValueError, match="y has its columns in another order"):
+                getattr(fitted, name)(X, swapped)
+    assert model.fit(X, np.c_[y * y, y]).score(X, swapped) > 0
+
+
+def test_the_rounding_of_float16_is_not_signal(rng):
+    a, b, noise = rng.standard_normal((3, 200))
+    X, y = np.c_[a, b, a + b].astype("f2"), a + 2 * b + noise
+    smallest = np.linalg.lstsq(np.c_[a, b, a + b] - np.mean([a, b, a + b], 1), y, rcond=1e-10)[0]
+    for given in (X, X.astype(">f2"), pd.DataFrame(X), pa.table(list(X.T), list("abc"))):
+        for model in (fr.LinearRegression(), fr.PLSRegression(3, scale=False)):
+            assert_allclose(model.fit(given, y).coef_, smallest, atol=2e-3)
+    for model in (fr.RecursiveLeastSquares(), fr.LADRegression()):
+        assert np.abs(model.fit(X, y).coef_).max() < 3
+    assert fr.fit_batch(fr.LinearRegression(), X[None], y[None]).status == fr.Status.RANK_DEFICIENT
+    years = np.c_[2000 + np.arange(200) % 8, rng.standard_normal((200, 40))].astype("f2")
+    assert fr.LinearRegression().fit(years, y).rank_ == 41
+
+
+def test_every_float16_is_read_exactly():
+    values = np.arange(2**16, dtype="u2").view("f2")
+    finite, model = np.isfinite(values), fr.LinearRegression().fit([[0], [1]], [0, 1])
+    model.coef_, model.intercept_ = np.ones(1), 0.0
+    assert_array_equal(model.predict(values[finite, None]), values[finite])
+    for bad in (np.inf, -np.inf, np.nan):
+        with pytest.raises(ValueError, match="row 0"):
+            model.predict(np.full((9, 1), bad, "f2"))

@@ -22,9 +22,8 @@ from fastreg_kernels.least_squares.problem import PROMISE, Problem
 from fastreg_kernels.many.members import SLOT, STD_ERR
 from fastreg_kernels.many.screening import TINY
 from fastreg_kernels.many.sums import DEPTH, FLAW, SQUARES, TALLY, WEIGHT, get, larger, put
-from fastreg_kernels.matrix import FLOAT32, Rows
-from fastreg_kernels.moments import EPSILON, FLOAT32_ROUNDING, FLOAT64_ROUNDING
-from fastreg_kernels.reading import column
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import EPSILON, rounding_of
 from fastreg_kernels.scales import LARGEST, SMALLEST
 from fastreg_kernels.scratch import Floats, Integers, carve
 from fastreg_kernels.simd import LANES, Vector, address, fma, select, splat, sqrt, store
@@ -61,8 +60,7 @@ def carve_notes(rows: Rows, scratch: Floats) -> tuple[Floats, Floats]:
     d = rows.X.d
     notes, scratch = carve(scratch, notes_shape(d, rows.y.d))
     for j in range(d):
-        single = column(rows.X, j)[2] == FLOAT32
-        put(notes, ROUNDING, j, splat(FLOAT32_ROUNDING**2 * d if single else FLOAT64_ROUNDING**2))
+        put(notes, ROUNDING, j, splat(rounding_of(rows.X, j, d) ** 2))
     return notes, scratch
 
 

@@ -8,7 +8,6 @@ from numba.core import types
 
 from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly
 from fastreg_kernels.matrix import (
-    FLOAT32,
     FLOAT64,
     Matrix,
     Rows,
@@ -16,8 +15,8 @@ from fastreg_kernels.matrix import (
     matrix,
     rows_between,
 )
-from fastreg_kernels.moments import FLOAT32_ROUNDING
-from fastreg_kernels.reading import BLOCK, column, is_dense, read_column, read_vector, stored_row
+from fastreg_kernels.moments import FLOAT64_ROUNDING, rounding_of
+from fastreg_kernels.reading import BLOCK, is_dense, read_column, read_vector, stored_row
 from fastreg_kernels.rls.plan import WORK_ROWS, fitted_value, prediction_from
 from fastreg_kernels.rls.rotation import learn
 from fastreg_kernels.rls.state import ROUNDING, ROWS, features_of, solve_slopes, vector_at
@@ -112,8 +111,9 @@ def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
     y, scratch = carve(scratch, (BLOCK,))
     w, scratch = carve(scratch, (BLOCK,))
     for j in range(d if state[ROWS] == 0.0 else 0):
-        if column(rows.X, j)[2] == FLOAT32:
-            state[vector_at(ROUNDING, d) + j] = FLOAT32_ROUNDING**2 * d
+        level = rounding_of(rows.X, j, d)
+        if level > FLOAT64_ROUNDING:
+            state[vector_at(ROUNDING, d) + j] = level * level
     for start in range(0, n, BLOCK):
         count = min(BLOCK, n - start)
         _read_rows(rows.X, start, count, X, y)
