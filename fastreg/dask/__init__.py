@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import dask
 
 from fastreg._chunks import Chunk, Chunked, combine, summarise_chunk
+from fastreg._inputs import as_numbers
 from fastreg._lad import LADRegression
 from fastreg._model import Model
 from fastreg.dask._lad import fit_lad
@@ -47,6 +48,9 @@ def fit(model: M, X: Any, y: Any, sample_weight: Any = None) -> M:
     fitted: M | None = with_partitions(functools.partial(fitter, fresh), X, y, sample_weight)
     if fitted is None or not fitted.__sklearn_is_fitted__():
         raise ValueError("there are no rows of positive weight to fit")
+    # Targets that are cut to match X become arrays, and lose their names on the way.
+    names = getattr(y, "columns", None) if dask.is_dask_collection(y) else as_numbers(y, "y")[1]
+    fitted._targets = list(names) if names is not None and len(names) > 1 else None
     return fitted
 
 

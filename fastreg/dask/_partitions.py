@@ -1,6 +1,7 @@
 """Pairing the partitions of X, y and the weights, and running tasks on them."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastreg._frames import check_same_order
 from fastreg._inputs import as_numbers
 from fastreg._to_frame import library_of
 from fastreg_kernels.scratch import Floats
@@ -29,7 +29,7 @@ class Partition(NamedTuple):
 
 
 class _MisalignedError(Exception):
-    """Partitions of unknown length turned out not to hold the same rows."""
+    """Partitions of unknown length turned out to differ in length or in their labels."""
 
 
 def _blocks(collection: Any) -> list[Any]:
@@ -92,15 +92,68 @@ def _pair(X: Any, others: dict[str, Any]) -> list[Partition]:
     return [Partition(k, block, columns[0][k], columns[1][k]) for k, block in enumerate(features)]
 
 
-def _check_labels(X: Any, others: dict[str, Any]) -> None:
-    """Refuse pandas arguments that hold a data frame's index labels in another order."""
-    labelled = {name: value for name, value in others.items() if library_of(value) == "pandas"}
-    if labelled and not isinstance(X, da.Array):
-        import pandas as pd
+def _source(table: Any) -> Any:
+    """Return the expression of the data frame whose columns these are, unchanged, or None."""
+    expression: Any = getattr(table, "expr", None)
+    while type(expression).__name__ in ("Projection", "Drop"):
+        expression = expression.frame
+    return expression
 
-        labels = pd.concat(dask.compute(*(block.iloc[:, :0] for block in _blocks(X))))
-        labelled = {"X": labels, **labelled}
-    check_same_order(**labelled)
+
+def _of_one_frame(tables: list[Any]) -> list[Partition] | None:
+    """Return the partitions if the tables are all columns of one data frame.
+
+    Those columns are optimised as one table, which keeps each row whole and reads no others.
+    """
+    sources: list[Any] = [None if isinstance(t, da.Array) else _source(t) for t in tables]
+    if any(source is None or source._name != sources[0]._name for source in sources):
+        return None
+    frame = type(tables[0])(sources[0])
+    if sources[0].ndim != 2 or not frame.columns.is_unique or frame.columns.nlevels > 1:
+        return None
+    picks = [list(table.columns) if table.ndim == 2 else table.name for table in tables]
+    used = {name for pick in picks for name in (pick if isinstance(pick, list) else [pick])}
+    blocks = frame[[name for name in frame.columns if name in used]].to_delayed()
+    return [
+        Partition(k, *[*(block[pick] for pick in picks), None][:3])
+        for k, block in enumerate(blocks)
+    ]
+
+
+def _digest(part: Any) -> tuple[int, int, int]:
+    """Return a pandas table's length, and sums of its labels' hashes: plain, and times place."""
+    from pandas.util import hash_pandas_object
+
+    hashes = hash_pandas_object(part.index).to_numpy()
+    return len(part), int(hashes.sum()), int(hashes @ np.arange(len(part), dtype=np.uint64))
+
+
+def _digests(table: Any) -> list[Any]:
+    lazy = dask.is_dask_collection(table)
+    return list(map(dask.delayed(_digest), _blocks(table))) if lazy else [_digest(table)]
+
+
+def _joined(digests: list[tuple[int, int, int]]) -> tuple[int, int, int]:
+    length = plain = placed = 0
+    for count, own_plain, own_placed in digests:
+        placed += own_placed + length * own_plain
+        length, plain = length + count, plain + own_plain
+    return length, plain % 2**64, placed % 2**64
+
+
+def _check_labels(given: dict[str, Any]) -> None:
+    """Refuse tables that hold the same index labels in different orders, in one pass."""
+    tables = {name: value for name, value in given.items() if hasattr(value, "loc")}
+    if len(tables) < 2:
+        return
+    digests = dask.compute(*map(_digests, tables.values()))
+    wholes = zip(tables, map(_joined, digests), strict=True)
+    for (first_name, first), (name, whole) in itertools.combinations(wholes, 2):
+        if whole != first and whole[:2] == first[:2]:
+            raise ValueError(
+                f"{first_name} and {name} have the same index labels in another order. Rows pair "
+                "by position, so join them into one table first"
+            )
 
 
 def with_partitions(work: Callable[[list[Partition]], Any], X: Any, y: Any, w: Any) -> Any:
@@ -113,18 +166,25 @@ def with_partitions(work: Callable[[list[Partition]], Any], X: Any, y: Any, w: A
         raise ValueError("X must be a 2-D Dask array or a Dask data frame")
     given = {"y": y} | ({} if w is None else {"sample_weight": w})
     others = {name: _as_collection(value, name) for name, value in given.items()}
-    _check_labels(X, given)
-    if not all(map(_known_lengths, (X, *others.values()))):
+    if partitions := _of_one_frame([X, *others.values()]):
+        return work(partitions)
+    # Partitions compare their own labels, but those of a table in memory are not handed to them.
+    labels_travel = all(library_of(value) != "pandas" for value in given.values())
+    if labels_travel and not all(map(_known_lengths, (X, *others.values()))):
         try:
             return work(_pair(X, others))
         except _MisalignedError:
             pass
+    _check_labels({"X": X, **given})
     lengths = _lengths(X)
     return work(_pair(X, {name: _rechunk(v, lengths, name) for name, v in others.items()}))
 
 
 def _run(task: Callable[..., Any], number: int, X: Any, y: Any, w: Any, *rest: Any) -> Any:
     if len(y) != len(X) or (w is not None and len(w) != len(X)):
+        raise _MisalignedError
+    indexes = [part.index for part in (X, y, w) if library_of(part) == "pandas"]
+    if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise _MisalignedError
     try:
         with this_thread_only():  # The worker's own threads fill its cores.

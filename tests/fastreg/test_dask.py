@@ -151,3 +151,39 @@ def test_a_pandas_target_in_another_order_is_refused(data):
     assert_allclose(fitted.coef_, solve(X, y)[1:], rtol=1e-10)
     with pytest.raises(ValueError, match="same index labels in another order"):
         fr.dask.fit(fr.LinearRegression(), features, target.sort_values())
+
+
+@pytest.mark.parametrize("model", [fr.Ridge(0.0), MODELS[3], fr.LADRegression()], ids=repr)
+@pytest.mark.parametrize("partitions", [4, 3])
+def test_a_lazy_target_in_another_order_is_refused(data, model, partitions):
+    X, y = data[0], pd.Series(data[0] @ np.arange(5))
+    features = dd.from_pandas(pd.DataFrame(X), 4)
+    moved = dd.from_pandas(y.sort_values(), partitions, sort=False)
+    relabelled = dd.from_pandas(y.set_axis(y.index + 7), partitions)
+    assert_allclose(fr.dask.fit(model, features, relabelled).coef_, np.arange(5), atol=1e-10)
+    with pytest.raises(ValueError, match="X and y have the same index labels in another order"):
+        fr.dask.fit(model, features, moved)
+    with pytest.raises(ValueError, match="y and sample_weight have the same index labels"):
+        fr.dask.fit(model, da.from_array(X, 250), dd.from_pandas(y, 4), moved)
+
+
+def test_the_names_of_targets_are_remembered(data):
+    X, y = data[0], pd.DataFrame({"u": data[1], "v": data[2]})
+    for target in (y, dd.from_pandas(y, 3)):
+        with pytest.raises(ValueError, match="y has its columns in another order"):
+            fr.dask.fit(fr.Ridge(), da.from_array(X, 250), target).score(X, y[["v", "u"]])
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+def test_columns_that_are_not_used_are_not_read(data, dropped):
+    X, y, w = data
+    table = pd.DataFrame(X, columns=list("abcde")).assign(y=y, w=w, spare=0.0)
+
+    def read(start, columns=None):
+        assert "spare" not in columns
+        return table.iloc[start : start + 250][columns]
+
+    lazy = dd.from_map(read, range(0, 1000, 250), meta=table[:0])
+    features = lazy.drop(columns=["y", "w", "spare"]) if dropped else lazy[list("abcde")]
+    fitted = fr.dask.fit(fr.LinearRegression(), features, lazy.y, lazy["w"])
+    assert_allclose(fitted.coef_, solve(X, y, w)[1:], rtol=1e-10)
