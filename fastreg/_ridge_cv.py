@@ -12,15 +12,17 @@ from fastreg._least_squares import Ridge
 from fastreg._model import Model
 from fastreg._settings import check_flag
 from fastreg._spectrum import Dual, Primal, dual, inverses, primal
+from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.householder import factor_rows
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
-from fastreg_kernels.least_squares.problem import to_user_units
+from fastreg_kernels.least_squares.dual import solve_dual
+from fastreg_kernels.least_squares.problem import Problem, to_user_units
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import FORM, PRODUCTS, WEIGHT
-from fastreg_kernels.passes import count_parts, part_of
+from fastreg_kernels.passes import pass_parts
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch, padded
-from fastreg_kernels.threads import one_blas_thread, run_parts
+from fastreg_kernels.threads import LONGEST_PART_NS, one_blas_thread
 from fastreg_kernels.triangular import factor_shape, factor_space
 from fastreg_kernels.validation.leave_one_out import (
     Smoothers,
@@ -79,21 +81,22 @@ def _primal_squares(
     tables[1:, :, :c] = spectrum.slopes_on_basis(alphas)
     share, least = intercept / frame.moments[WEIGHT], int(np.argmin(alphas))
     smoothers = Smoothers(frame.moments, basis, tables[0], tables[1:], share, least)
-    count = count_parts(rows, 0.02 * d * (d + c * (1 + t)) + c)
+    nanoseconds = 0.02 * d * (d + c * (1 + t)) + c
+    count = pass_parts(n, nanoseconds, c)
     squares, doubtful = np.empty((count, c)), np.zeros(n)
-
-    def task(k: int) -> None:
-        part, scratch = part_of(rows, k, count), new_scratch(leave_one_out_space(d, t, c))
-        marks = doubtful[part.X.first - rows.X.first :]
-        leave_one_out_squares(part, smoothers, squares[k], marks, scratch)
-
-    run_parts(task, count)
+    with borrowed() as threads:
+        shape = min(threads, count), leave_one_out_space(d, t, c)
+        scratches, _ = carve(new_scratch(math.prod(shape)), shape)
+        step = threads * max(1, int(count * LONGEST_PART_NS / (n * nanoseconds)))
+        for first in range(0, count, step):
+            parts = first, min(first + step, count)
+            leave_one_out_squares(rows, smoothers, parts, squares, doubtful, scratches)
     return squares.sum(axis=0), doubtful > 0.0
 
 
 def _dual_squares(spectrum: Dual, alphas: Floats) -> tuple[Floats, Any]:
     """Like `_primal_squares`. With G = (XXᵀ + αI)⁻¹, row i's error is (Gy)ᵢ / Gᵢᵢ."""
-    frame, values, U, targets, _ = spectrum
+    frame, values, U, targets, *_ = spectrum
     sums = values[:, None] + frame.penalties(alphas)
     least = sums.min(axis=0)
     shares = np.divide(least, sums, out=np.ones_like(sums), where=sums > least)
@@ -106,22 +109,23 @@ def _dual_squares(spectrum: Dual, alphas: Floats) -> tuple[Floats, Any]:
 
 def _errors(
     validation: Validation, alphas: Floats | None, intercept: bool, leave_one_out: bool
-) -> tuple[Floats, Floats]:
-    """Return the penalties, and the mean squared error of each."""
+) -> tuple[Floats, Floats, Primal | Dual | None]:
+    """Return the penalties, the mean squared error of each, and any decomposition of all rows."""
     folds = validation.folds
     least = 0.0 if alphas is None else float(alphas.min())
     rows = validation.select(folds.order)
-    if leave_one_out or alphas is None:
-        spectrum = _decompose(validation, rows, intercept, least)
-    grid = _default_alphas(spectrum) if alphas is None else alphas
+    spectrum = _decompose(validation, rows, intercept, least) if leave_one_out else None
+    if (grid := alphas) is None:
+        spectrum = spectrum or _decompose(validation, rows, intercept, least)
+        grid = _default_alphas(spectrum)
     check_memory(4 * len(grid) * rows.y.d * (1 + rows.X.d))
     candidates = Candidates(
         intercept,
         lambda moments: primal(moments, least).path(grid),
         lambda train: _decompose(validation, train, intercept, least).path(grid),
     )
-    if not leave_one_out:
-        return grid, validation.mean_squares(validation.squares(folds, candidates))
+    if not (leave_one_out and spectrum):
+        return grid, validation.mean_squares(validation.squares(folds, candidates)), spectrum
     if isinstance(spectrum, Primal):
         squares, doubtful = _primal_squares(rows, spectrum, intercept, grid)
     else:
@@ -131,15 +135,24 @@ def _errors(
     if count := np.count_nonzero(doubtful):
         order = np.concatenate([folds.order[doubtful], folds.order[~doubtful]])
         squares += validation.squares(Folds(order, np.arange(count + 1), []), candidates)
-    return grid, validation.mean_squares(squares)
+    return grid, validation.mean_squares(squares), spectrum
 
 
-def _fit_all_rows(validation: Validation, alpha: float, intercept: bool) -> Floats:
-    """Return coef, (t, 1 + d): from the moments at hand if they keep the promise, or afresh."""
+def _fit_all_rows(
+    validation: Validation, spectrum: Primal | Dual | None, alpha: float, intercept: bool
+) -> Floats:
+    """Return coef, (t, 1 + d): from the products at hand if they keep the promise, or afresh."""
     (X, y, w, _), d, t = validation.data, validation.rows.X.d, validation.rows.y.d
     moments = validation.moments_of_all_rows()
+    coef, problem = np.empty((t, 1 + d)), Problem(alpha, intercept)
+    if isinstance(spectrum, Dual) and spectrum.wide and validation.unit == 1.0:
+        rows, head = validation.select(validation.folds.order), spectrum.frame.moments
+        with borrowed():
+            rank = solve_dual(rows, problem, head, spectrum.wide, coef, NO_SCRATCH)
+        if rank >= 0 and to_user_units(head, coef):
+            return coef
     if moments is not None and moments[FORM] == PRODUCTS:
-        coef, scratch = np.empty((t, 1 + d)), new_scratch(factor_space(d, t) + direct_space(d, t))
+        scratch = new_scratch(factor_space(d, t) + direct_space(d, t))
         R, scratch = carve(scratch, factor_shape(d, t))
         accurate = solve_by_cholesky(moments, alpha, R, coef, scratch).accurate
         if accurate and to_user_units(moments, coef):
@@ -202,10 +215,11 @@ class RidgeCV(Model):
         alphas = None if self.alphas is None else _check_alphas(self.alphas)
         validation = Validation(self.cv, X, y, sample_weight, groups)
         with one_blas_thread():
-            alphas, errors = _errors(validation, alphas, intercept, self.cv is None)
+            alphas, errors, spectrum = _errors(validation, alphas, intercept, self.cv is None)
         alpha = float(alphas[np.argmin(errors)])
         _, targets, _, names = validation.data
-        self._keep(_fit_all_rows(validation, alpha, intercept), targets.ndim == 1, names)
+        coef = _fit_all_rows(validation, spectrum, alpha, intercept)
+        self._keep(coef, targets.ndim == 1, names)
         self._targets = target_names(targets)
         self.alpha_, self.alphas_, self.cv_errors_ = alpha, alphas, validation.in_units_of_y(errors)
         return self

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._cross_validation import CoarseProducts
-from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
-from fastreg_kernels.least_squares.dual import read_wide
-from fastreg_kernels.matrix import Rows, absent, matrix
-from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT, measure
+from fastreg_kernels.crew import borrowed
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, sums_shape
+from fastreg_kernels.least_squares.dual import Wide, multiply_rows, read_wide
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, padded
 
 # Eigenvalues of cross-products are off by the rounding of the largest. This leaves ten digits.
@@ -131,6 +132,8 @@ class Dual(NamedTuple):
     targets: Floats
     factors: tuple[Floats, Floats]
     """Their product is XᵀU."""
+    wide: Wide | None
+    """What `solve_dual` needs, if it is at hand."""
 
     def path(self, alphas: Floats) -> Floats:
         duals = self.targets.T[:, :, None] * inverses(self.values, self.frame.penalties(alphas))
@@ -139,30 +142,44 @@ class Dual(NamedTuple):
 
 def _reflect(A: Floats, v: Floats) -> Floats:
     """Return A (I − vvᵀ)."""
-    return A - np.outer(A @ v, v)
+    change = np.outer(A @ v, v)
+    return np.subtract(A, change, out=change)
 
 
 def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float) -> Dual:
     """Decompose n measured rows of positive weight, where 1 ≤ n − intercept ≤ d."""
     n, d = rows.X.n, rows.X.d
     frame, m = _frame(moments, d), n - intercept
-    roots, A = np.empty(padded(n)), np.empty((d + rows.y.d, padded(n)))
-    read_wide(rows, moments, roots, A)
-    A[:d] *= frame.units[:, None]
+    roots, A, K = (
+        np.empty(padded(n)),
+        np.empty((d + rows.y.d, padded(n))),
+        np.empty(sums_shape(n, n)),
+    )
+    with borrowed():
+        read_wide(rows, moments, roots, A)
+    # Columns that share one unit stay as they are, so that the final fit can use their products.
+    unit = frame.units.max()
+    plain = ((frame.units == unit) | (moments[SQUARES, :d] == 0.0)).all()
+    if not plain:
+        A[:d] *= frame.units[:, None]
+        unit = 1.0
+    multiply_rows(A[:d], n, K, NO_SCRATCH)
     # The reflection takes √w to the last axis, along which centred columns are then zero.
     v = roots[:n] / np.linalg.norm(roots[:n])
     v[-1] += 1.0
     v *= intercept / math.sqrt(v[-1])
-    A = _reflect(A[:, :n], v)
-    X, y = A[:d, :m], A[d:, :m].T
-    products = np.empty((HEAD + m, m + 1))
-    measure(Rows(matrix(X), matrix(X[:, 0]), absent(d)), False, 0.0, products, NO_SCRATCH)
+
+    def restored(U: Floats) -> Floats:
+        return _reflect(np.pad(U.T, ((0, 0), (0, n - m))), v).T
+
     try:
-        upper = products[HEAD:, :m] / products[SCALE, :m] / products[SCALE, :m, None]
-        values, U = _eigen(upper, float(frame.penalties(np.array(least_alpha))))
-        factors = X, U
+        upper = K[:n, :n] * unit * unit
+        products = _reflect(_reflect(np.where(np.tri(n, dtype=bool), upper.T, upper), v).T, v)
+        values, U = _eigen(products[:m, :m], float(frame.penalties(np.array(least_alpha))))
+        U = restored(U)
+        factors = A[:d, :n], U * unit
     except CoarseProducts:
-        V, s, U = _svd(X, frame)
-        values, factors = s * s, (V, np.diag(s))
-    whole = _reflect(np.pad(U.T, ((0, 0), (0, n - m))), v).T
-    return Dual(frame, values, whole, U.T @ y, factors)
+        V, s, U = _svd(_reflect(A[:d, :n], v)[:, :m] * unit, frame)
+        values, U, factors = s * s, restored(U), (V, np.diag(s))
+    wide = Wide(A, roots[:n], K) if plain else None
+    return Dual(frame, values, U, U.T @ A[d:, :n].T, factors, wide)

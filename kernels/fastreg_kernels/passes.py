@@ -8,7 +8,7 @@ from fastreg_kernels.jit import F, in_python, inline, jitable, kernel
 from fastreg_kernels.matrix import Rows, rows_between
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import LINE, Floats, carve, flat, reserve, space
-from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count, part_count
+from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count
 
 RowPass = Callable[[Rows, Any, Floats, Floats], None]
 
@@ -24,12 +24,6 @@ def add(total: Floats, part: Floats, scratch: Floats) -> None:
     sums, terms = flat(total), flat(part)
     for i in range(len(sums)):
         sums[i] += terms[i]
-
-
-@inline
-def count_parts(rows: Rows, nanoseconds: float) -> int:
-    """Return into how many parts to split rows that each take about that long."""
-    return part_count(rows.X.n // BLOCK, rows.X.n * nanoseconds)
 
 
 @inline

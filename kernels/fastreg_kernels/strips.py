@@ -73,7 +73,7 @@ def part_count(n: int, d: int) -> int:
 def strip_count(n: int, d: int) -> int:
     """Return into how many strips of columns to cut (n, d)."""
     count = part_count(d, n)
-    return max(count, d // (count * _STRIP) * count)
+    return count * (1 + d // (count * _STRIP))
 
 
 @inline

@@ -1,6 +1,7 @@
 """The accuracy promise, against exact arithmetic and published values."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,13 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 from tests.designs import NIST, conditioned, nist, nist_digits
-from tests.naive.normal_equations import eliminate, exactly, scaled_error, solve_exactly
+from tests.naive.normal_equations import (
+    eliminate,
+    exactly,
+    scaled_error,
+    solve_exactly,
+    solve_wide_exactly,
+)
 
 
 @pytest.mark.parametrize("name", NIST)
@@ -89,6 +96,20 @@ def test_wide_ridge_has_ten_digits(rng, kind, alpha):
     y, w = rng.standard_normal(7), rng.uniform(0.5, 2, 7)
     model = fr.Ridge(alpha).fit(X, y, w)
     assert scaled_error(model, solve_exactly(X, y, w, alpha), X, w) < 1e-10
+
+
+@pytest.mark.parametrize("digits", [5, 7, 10])
+@pytest.mark.parametrize("kind", ["graded", "low rank"])
+def test_ridge_has_ten_digits_with_thousands_of_columns(rng, kind, digits):
+    X = conditioned(rng, 2100, 5, 10.0**digits).T
+    if kind == "low rank":
+        X = rng.standard_normal((5, 2)) @ X[:2]
+    Y = np.c_[rng.standard_normal(5), X @ rng.standard_normal(2100)]
+    w, alpha = np.array([1, 2, 0.5, 4, 0.5]), (np.linalg.norm(X) / 10.0**digits) ** 2
+    model = fr.Ridge(alpha).fit(np.r_[X, np.full((1, 2100), 1e300)], np.r_[Y, Y[:1]], np.r_[w, 0])
+    for y, intercept, coef in zip(Y.T, model.intercept_, model.coef_, strict=True):
+        one = SimpleNamespace(intercept_=intercept, coef_=coef, fit_intercept=True)
+        assert scaled_error(one, solve_wide_exactly(X, y, w, alpha), X, w) < 1e-10
 
 
 @pytest.mark.parametrize("spread", [0, 6, 14])

@@ -40,6 +40,15 @@ def solve_exactly(X, y, w=None, alpha=0.0, intercept=True):
     return b if intercept else np.r_[0.0, b]
 
 
+def solve_wide_exactly(X, y, w, alpha, intercept=True):
+    """Like `solve_exactly`, by the dual, for positive weights and a positive penalty."""
+    X, y, w = exactly(X), exactly(y), exactly(w)
+    means, level = (w @ A / w.sum() * intercept for A in (X, y))
+    Z = X - means
+    slopes = Z.T @ eliminate(Z @ Z.T + np.diag(Fraction(alpha) / w), y - level)
+    return np.r_[level - means @ slopes, slopes].astype(float)
+
+
 def scaled_error(model, truth, X, w=None):
     """Return a model's relative error in norm, on columns that are centred and scaled."""
     w = np.ones(len(X)) if w is None else w

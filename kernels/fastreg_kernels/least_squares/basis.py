@@ -3,15 +3,23 @@
 If the r basic columns X₁ span the others, X₂ = X₁T, then slopes b act only through
 c = b₁ + T b₂. The smallest b for a given c is [I T]ᵀH⁻¹c, with H = I + TTᵀ, and its squared norm
 is cᵀH⁻¹c. So the problem becomes one of full rank in c. A design of full rank is its own basis.
+
+With a penalty, refinement also moves b where X does not see it, since T is only as good as
+float64, and the penalty alone then says where b belongs.
 """
 
+import math
 from typing import NamedTuple
 
-from fastreg_kernels.gram import SCALE
-from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, padded, space
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.moments import SQUARES, floor, penalty
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, padded, space
 from fastreg_kernels.simd import LANES, fma, load, splat, store
 from fastreg_kernels.triangular import solve_lower, solve_upper
+
+# A penalty must be this many times a column's squared rounding, or that rounding would steer it.
+_PENALTY_MARGIN = 10.0
 
 
 class Basis(NamedTuple):
@@ -66,6 +74,67 @@ def solve_in_basis(
     solve_upper(basis.R, c)
     if not whole:
         _lift(moments, basis, c, B)
+
+
+@inline
+def _rounding_share(moments: Floats, alpha: float, j: int) -> float:
+    """Return column j's rounding over the root of its penalty, or 0 if that cannot place it."""
+    squares, held = floor(moments, j) ** 2, penalty(moments, alpha, j)
+    placed = _PENALTY_MARGIN * squares < held and squares < moments[SQUARES, j]
+    return math.sqrt(squares) / math.sqrt(held) if placed else 0.0
+
+
+@kernel
+def penalty_contraction(moments: Floats, alpha: float, basis: Basis) -> float:
+    """Return the factor by which `step_in_basis` shrinks the error that X does not see."""
+    largest = 0.0
+    for j in basis.order[basis.T.shape[1] :]:
+        largest = max(largest, _rounding_share(moments, alpha, j))
+    return largest
+
+
+@jitable
+def _split_gradient(moments: Floats, alpha: float, basis: Basis, B: Floats, parts: Floats) -> None:
+    """Fill parts, in the basis's order and the user's units, with u = H⁻¹Tᵀe, and then e − T u.
+
+    e = g₂ − T g₁ is what keeps the gradient g, which is in B, from being one that X could cause.
+    """
+    order, T, rank = basis.order, basis.T, basis.T.shape[1]
+    fill(parts, 0.0)
+    for k in range(0, B.shape[1], LANES):
+        for other, j in enumerate(order[rank:]):
+            if _rounding_share(moments, alpha, j):
+                e = load(B, (j, k)) / moments[SCALE, j]
+                for i in range(rank):
+                    e = fma(-T[other, i] / moments[SCALE, order[i]], load(B, (order[i], k)), e)
+                store(parts, (rank + other, k), e)
+                for i in range(rank):
+                    store(parts, (i, k), fma(T[other, i], e, load(parts, (i, k))))
+    solve_lower(basis.H, parts[:rank])
+    solve_upper(basis.H, parts[:rank])
+    for k in range(0, B.shape[1], LANES):
+        for other in range(len(T)):
+            e = load(parts, (rank + other, k))
+            for i in range(rank):
+                e = fma(-T[other, i], load(parts, (i, k)), e)
+            store(parts, (rank + other, k), e)
+
+
+@jitable
+def step_in_basis(moments: Floats, alpha: float, basis: Basis, B: Floats, scratch: Floats) -> None:
+    """Overwrite a centred gradient B, (d, padded(t)), with Newton's step."""
+    order, rank = basis.order, basis.T.shape[1]
+    parts, scratch = carve(scratch, (len(order) if alpha else 0, B.shape[1]))
+    if len(parts):
+        _split_gradient(moments, alpha, basis, B, parts)
+    for i in range(min(rank, len(parts))):
+        for k in range(B.shape[1]):
+            B[order[i], k] += parts[i, k] * moments[SCALE, order[i]]
+    solve_in_basis(moments, basis, B, True, scratch)
+    for i in range(len(parts)):
+        for k in range(B.shape[1]):
+            unseen = parts[i, k] / alpha / moments[WEIGHT_SCALE] / moments[SCALE, order[i]]
+            B[order[i], k] += -unseen if i < rank else unseen
 
 
 @inline

@@ -1,11 +1,9 @@
-"""Wide problems by their n × n dual: b = Xᵀa, where (XXᵀ + αI) a = y.
-
-Refinement in plain float64 takes the error from that of XXᵀ down to about that of X.
-"""
+"""Wide problems by their n × n dual: b = Xᵀa, where (XXᵀ + αI) a = y."""
 
 import math
 from typing import NamedTuple
 
+from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import (
     ORIGIN,
     SCALE,
@@ -13,39 +11,77 @@ from fastreg_kernels.gram import (
     gram,
     gram_space,
     read_root_weights,
-    sums_shape,
 )
 from fastreg_kernels.householder import read_centred
 from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.least_squares.direct import PROBE_COLUMNS, PROBE_MARGIN, probe
+from fastreg_kernels.least_squares.dual_refinement import (
+    COLUMN_GROUP,
+    exact_step_space,
+    take_exact_step,
+)
 from fastreg_kernels.least_squares.problem import PROMISE, Problem, scaled_squares, set_intercept
-from fastreg_kernels.matrix import Rows, absent, columns_between, matrix
+from fastreg_kernels.matrix import Matrix, Rows, absent, columns_between, matrix
 from fastreg_kernels.moments import EPSILON, SQUARES, WEIGHT, floor, mean, sum_noise
-from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
-from fastreg_kernels.simd import LANES, fma, load, splat, store
+from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space
+from fastreg_kernels.strips import bounds, strip_count
 from fastreg_kernels.triangular import cholesky, dot, solve_lower, solve_upper
 
-# Columns transposed at a time, so that they are still in cache when they are centred.
-_COLUMN_GROUP = 32
-_MOST_STEPS = 8
+# Each step gains a digit or more, and usually many.
+_MOST_STEPS = 16
 
 
 class Wide(NamedTuple):
-    """What `read_wide` fills, with `roots` cut to the n rows."""
+    """What `read_wide` fills, with `roots` cut to the n rows, and what `multiply_rows` fills."""
 
     A: Floats
     roots: Floats
+    K: Floats
+
+
+class _Estimate(NamedTuple):
+    """What the factor of XXᵀ + αI is worth. Errors arise in the user's units."""
+
+    rank: int
+    """That of X, or −1 if the factor is of no use."""
+    contraction: float
+    least_singular: float
+    even: float
+    """Carries an error that is the same in each slope to scaled columns and the intercept."""
+    by_size: float
+    """The same for an error in proportion to each slope's column."""
+
+
+@jitable
+def _read_strip(
+    part: int, seat: int, X: Matrix, count: int, moments: Floats, roots: Floats, A: Floats
+) -> None:
+    start, stop = bounds(X.d, part, count)
+    for j in range(start, stop, COLUMN_GROUP):
+        read_centred(
+            columns_between(X, j, min(j + COLUMN_GROUP, stop)), j, 0, roots, moments, A[j:]
+        )
+
+
+_read_strips = shared(_read_strip)
 
 
 @kernel
 def read_wide(rows: Rows, moments: Floats, roots: Floats, A: Floats) -> None:
     """Fill roots with √w, and A, (d + t, padded(n)), with the centred columns of [X y] times it."""
-    X, y, w = rows
+    (X, y, w), count = rows, strip_count(rows.X.n, rows.X.d)
     read_root_weights(w, 0, X.n, moments[WEIGHT_SCALE], roots)
-    for j in range(0, X.d, _COLUMN_GROUP):
-        group = columns_between(X, j, min(j + _COLUMN_GROUP, X.d))
-        read_centred(group, j, 0, roots[: X.n], moments, A[j:])
+    _read_strips(count, count, X, count, moments, roots[: X.n], A)
     read_centred(y, X.d, 0, roots[: X.n], moments, A[X.d :])
+
+
+@driver
+def multiply_rows(A: Floats, n: int, K: Floats, scratch: Floats) -> None:
+    """Fill the upper triangle of K, of `sums_shape(n, n)`, with XXᵀ, where A holds Xᵀ."""
+    frame, scratch = carve(reserve(scratch, space(3 * n)), (3, n))
+    fill(frame, 1.0)
+    fill(frame[ORIGIN], 0.0)
+    gram(Rows(columns_between(matrix(A), 0, n), absent(len(A)), absent(len(A))), frame, K, scratch)
 
 
 @jitable
@@ -66,125 +102,135 @@ def _complete(K: Floats, problem: Problem, moments: Floats, roots: Floats, norms
     return rank
 
 
-@jitable
-def _step(
-    K: Floats, A: Floats, residual: Floats, dual: Floats, slopes: Floats, scratch: Floats
-) -> float:
-    """a += δ = K⁻¹ residual, and b += Xᵀδ. Return ‖Xᵀδ‖. The residual is overwritten with δ."""
-    n, squares = len(dual), 0.0
-    lanes, _ = carve(scratch, (n, LANES))
-    for i in range(n):
-        store(lanes, (i, 0), splat(residual[i]))
-    solve_lower(K, lanes)
-    solve_upper(K, lanes)
-    for i in range(n):
-        residual[i] = lanes[i, 0]
-        dual[i] += lanes[i, 0]
-    for j in range(len(slopes)):
-        change = dot(A[j], residual, n)
-        slopes[j], squares = slopes[j] + change, squares + change * change
-    return math.sqrt(squares)
-
-
-@jitable
-def _residual(
-    A: Floats, y: Floats, alpha: float, dual: Floats, slopes: Floats, out: Floats
-) -> None:
-    """out = y − Xb − αa, from X itself, since K has lost twice the digits."""
-    for i in range(len(dual)):
-        out[i] = fma(-alpha, dual[i], y[i])
-    for j in range(len(slopes)):
-        for i in range(0, len(dual), LANES):
-            store(out, i, fma(-slopes[j], load(A, (j, i)), load(out, i)))
-
-
 @kernel
-def _solve(
-    K: Floats,
-    problem: Problem,
-    moments: Floats,
-    wide: Wide,
-    tolerance: float,
-    coef: Floats,
-    scratch: Floats,
-) -> int:
-    (A, roots), n, d = wide, len(wide.roots), coef.shape[1] - 1
+def _factor(
+    K: Floats, problem: Problem, moments: Floats, roots: Floats, d: int, scratch: Floats
+) -> _Estimate:
+    """Overwrite XXᵀ with the factor of the dual."""
+    n, useless = len(roots), _Estimate(-1, 0.0, 0.0, 0.0, 0.0)
     norms, scratch = carve(scratch, (n,))
     probes, scratch = carve(scratch, (n, PROBE_COLUMNS))
-    residual, scratch = carve(scratch, (padded(n),))
-    dual, scratch = carve(scratch, (n,))
     rank = _complete(K, problem, moments, roots, norms)
     if not cholesky(K, n):
-        return -1
+        return useless
     fill(probes, 0.0)
     inverse_norm, shortest = probe(K, norms, probes)[0], math.inf
     for i in range(n):
         shortest = min(shortest, norms[i])
     least_singular, contraction = shortest / math.sqrt(inverse_norm), sum_noise(d) * inverse_norm
-    if not PROBE_MARGIN * contraction < 1.0:
-        return -1
-    # Errors arise in the user's units. `even` and `by_size` carry one to scaled columns and the
-    # intercept, if it is the same in each slope, or in proportion to the slope's column.
-    longest = means = by_size = 0.0
+    sound, longest, widest, means = PROBE_MARGIN * contraction < 1.0, 0.0, 0.0, 0.0
     for j in range(d):
-        if (
-            moments[SCALE, j] != 1.0
-            or not PROBE_MARGIN * floor(moments, j) ** 2 < least_singular**2
-        ):
-            return -1
+        sound &= moments[SCALE, j] == 1.0
+        sound &= PROBE_MARGIN * floor(moments, j) ** 2 < least_singular**2
         squares, offset = moments[SQUARES, j], moments[WEIGHT] * mean(moments, j) ** 2
         longest, means = max(longest, squares), means + offset / d
-        by_size = math.hypot(by_size, math.sqrt(squares) * math.sqrt(squares + offset))
-    even = math.sqrt(longest + means)
+        widest = max(widest, squares + offset)
+    sizes = 0.0
+    for j in range(d):
+        uncentred = moments[SQUARES, j] + moments[WEIGHT] * mean(moments, j) ** 2
+        sizes += moments[SQUARES, j] * (uncentred / widest)
+    even, by_size = math.sqrt(longest + means), math.sqrt(sizes) * math.sqrt(widest)
+    return _Estimate(rank, contraction, least_singular, even, by_size) if sound else useless
 
+
+@kernel
+def _solve(K: Floats, B: Floats, energies: Floats) -> None:
+    """Overwrite B, (n, padded(t)), with the dual's solutions a. Fill √(‖Xᵀa‖² + α‖a‖²) of each."""
+    solve_lower(K, B)
+    for k in range(len(energies)):
+        squares = 0.0
+        for i in range(len(B)):
+            squares += B[i, k] * B[i, k]
+        energies[k] = math.sqrt(squares)
+    solve_upper(K, B)
+
+
+@jitable
+def _slopes_of_strip(
+    part: int, seat: int, A: Floats, count: int, duals: Floats, coef: Floats
+) -> None:
+    start, stop = bounds(coef.shape[1] - 1, part, count)
+    for j in range(start, stop):
+        for k in range(len(coef)):
+            coef[k, 1 + j] = dot(A[j], duals[k], A.shape[1])
+
+
+_slopes_of_strips = shared(_slopes_of_strip)
+
+
+@kernel
+def _solve_plainly(
+    K: Floats,
+    estimate: _Estimate,
+    moments: Floats,
+    A: Floats,
+    B: Floats,
+    coef: Floats,
+    scratch: Floats,
+) -> bool:
+    """Fill B, (n, padded(t)), with a, and coef from it. Tell whether that keeps the promise."""
+    n, t, d = len(B), len(coef), coef.shape[1] - 1
+    duals, scratch = carve(scratch, (t, padded(n)))
+    energies, _ = carve(scratch, (t,))
+    fill(B, 0.0)
+    fill(duals, 0.0)
+    for k in range(t):
+        for i in range(n):
+            B[i, k] = A[d + k, i]
+    _solve(K, B, energies)
+    for k in range(t):
+        for i in range(n):
+            duals[k, i] = B[i, k]
+    count, accurate = strip_count(n * t, d), True
+    _slopes_of_strips(count, count, A, count, duals, coef)
+    for k in range(t):
+        set_intercept(moments, k, coef[k])
+        intercept, size = scaled_squares(moments, coef[k])
+        terms = math.sqrt(size + moments[SQUARES, d + k]) * estimate.even / estimate.least_singular
+        terms += estimate.by_size * math.sqrt(dot(duals[k], duals[k], n))
+        error = estimate.contraction * estimate.even * energies[k] + 2.0 * EPSILON * terms
+        accurate &= error <= PROMISE * math.sqrt(intercept + size)
+    return accurate
+
+
+@kernel
+def _is_refined(estimate: _Estimate, moments: Floats, energies: Floats, coef: Floats) -> bool:
+    """Tell whether the steps that coef still lacks, of those energies, are within the promise."""
+    refined = True
     for k in range(len(coef)):
-        slopes = coef[k, 1:]
-        fill(slopes, 0.0)
-        fill(dual, 0.0)
-        copy(residual, A[d + k])
-        for steps in range(_MOST_STEPS + 1):
-            left = contraction * even * _step(K, A, residual, dual, slopes, scratch)
-            set_intercept(moments, k, coef[k])
-            intercept, size = scaled_squares(moments, coef[k])
-            terms = math.sqrt(size + moments[SQUARES, d + k]) * even / least_singular
-            rounding = 2.0 * EPSILON * (terms + by_size * _norm(dual))
-            allowed = tolerance * math.sqrt(intercept + size)
-            if left + rounding <= allowed and left <= PROMISE * math.sqrt(intercept + size):
-                break
-            if steps == _MOST_STEPS or not rounding < allowed:
-                return -1
-            _residual(A, A[d + k], problem.alpha * moments[WEIGHT_SCALE], dual, slopes, residual)
-    return rank
+        intercept, size = scaled_squares(moments, coef[k])
+        error = PROBE_MARGIN * estimate.even * energies[k]
+        refined &= error <= PROMISE * math.sqrt(intercept + size)
+    return refined
 
 
 @jitable
-def _norm(values: Floats) -> float:
-    squares = 0.0
-    for value in values:
-        squares += value * value
-    return math.sqrt(squares)
-
-
-@jitable
-def _own_space(n: int) -> int:
-    height, width = sums_shape(n, n)
-    return space(height * width) + space(3 * n) + 3 * space(n) + 2 * n * PROBE_COLUMNS + space(n)
+def _own_space(n: int, d: int, t: int) -> int:
+    refining = space(2 * t * padded(n)) + space(t) + exact_step_space(n, d, t)
+    return space(n * padded(t)) + max(space(n) + n * PROBE_COLUMNS, refining)
 
 
 @driver
 def solve_dual(
-    problem: Problem, moments: Floats, wide: Wide, tolerance: float, coef: Floats, scratch: Floats
+    rows: Rows, problem: Problem, moments: Floats, wide: Wide, coef: Floats, scratch: Floats
 ) -> int:
-    """Fill coef, and return the rank, or −1 if its relative error may exceed the tolerance."""
-    n, d = len(wide.roots), coef.shape[1] - 1
-    K, scratch = carve(reserve(scratch, _own_space(n)), sums_shape(n, n))
-    frame, scratch = carve(scratch, (3, n))
-    fill(frame, 1.0)
-    fill(frame[ORIGIN], 0.0)
-    gram(Rows(columns_between(matrix(wide.A[:d]), 0, n), absent(d), absent(d)), frame, K, scratch)
-    return _solve(K, problem, moments, wide, tolerance, coef, scratch)
+    """Fill coef, and return the rank, or −1 if it cannot keep the promise. K is spent."""
+    (A, roots, K), n, d, t = wide, rows.X.n, rows.X.d, rows.y.d
+    steps, scratch = carve(reserve(scratch, _own_space(n, d, t)), (n, padded(t)))
+    estimate = _factor(K, problem, moments, roots, d, scratch)
+    if estimate.rank < 0 or _solve_plainly(K, estimate, moments, A, steps, coef, scratch):
+        return estimate.rank
+    c, scratch = carve(scratch, (2, t, padded(n)))
+    energies, scratch = carve(scratch, (t,))
+    fill(c, 0.0)
+    for _ in range(_MOST_STEPS):
+        take_exact_step(rows, problem, moments, c, steps, coef, scratch)
+        _solve(K, steps, energies)
+        if _is_refined(estimate, moments, energies, coef):
+            return estimate.rank
+    return -1
 
 
 @jitable
-def dual_space(n: int, d: int) -> int:
-    return _own_space(n) + gram_space(d, n, 0, n)
+def dual_space(n: int, d: int, t: int) -> int:
+    return max(_own_space(n, d, t), space(3 * n) + gram_space(d, n, 0, n))

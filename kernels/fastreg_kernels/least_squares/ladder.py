@@ -10,13 +10,20 @@ Every function fills coef, (t, 1 + d) with the intercept first.
 
 from typing import NamedTuple
 
+from fastreg_kernels.gram import sums_shape
 from fastreg_kernels.householder import factor_rows, factor_rows_space
 from fastreg_kernels.jit import driver, inline, jitable
-from fastreg_kernels.least_squares.basis import Basis, whole_basis
+from fastreg_kernels.least_squares.basis import Basis, penalty_contraction, whole_basis
 from fastreg_kernels.least_squares.dependence import dependent_space, fit_dependent
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
-from fastreg_kernels.least_squares.dual import Wide, dual_space, read_wide, solve_dual
-from fastreg_kernels.least_squares.problem import PROMISE, Problem, to_user_units
+from fastreg_kernels.least_squares.dual import (
+    Wide,
+    dual_space,
+    multiply_rows,
+    read_wide,
+    solve_dual,
+)
+from fastreg_kernels.least_squares.problem import Problem, to_user_units
 from fastreg_kernels.least_squares.rank import (
     express,
     rank_space,
@@ -27,7 +34,7 @@ from fastreg_kernels.least_squares.rank import (
 from fastreg_kernels.least_squares.refinement import refine, refine_space
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, measure, measure_space
-from fastreg_kernels.scratch import Floats, carve, carve_integers, copy, padded, reserve, space
+from fastreg_kernels.scratch import Floats, carve, carve_integers, padded, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
 
@@ -36,11 +43,6 @@ _USEFUL_CONTRACTION = 1e-2
 # QR costs little more than a step of refinement up to this many columns, and little at all up
 # to this many multiplications. It then replaces rung 2, since it lets a fit take further rows.
 _CHEAP_QR_COLUMNS, _CHEAP_QR_WORK = 24, 1e8
-# Up to this width, wide ridge that its dual cannot solve climbs the ladder of tall problems.
-_PRIMAL_COLUMNS = 2000
-# A basis cannot refine the part of the slopes that X does not see, and is no better than this
-# where the dual's refinement converges. Least squares still has its fitted values to the promise.
-_UNREFINED_ERROR = 1e-8
 
 
 class Outcome(NamedTuple):
@@ -80,6 +82,7 @@ def _fit_on_basis(
     contraction = express(moments, B, basis, scratch)
     solve_on_basis(moments, problem.alpha, A, basis, coef, scratch)
     if rows.X.n:
+        contraction = max(contraction, penalty_contraction(moments, problem.alpha, basis))
         refine(rows, problem, moments, basis, contraction, coef, scratch)
     return rank
 
@@ -132,22 +135,23 @@ def _fit_tall(
     return fit_factored(rows, problem, moments, coef, scratch), True
 
 
+@jitable
+def _wide_space(n: int, d: int, t: int) -> int:
+    height, width = sums_shape(n, n)
+    return space((d + t) * padded(n)) + space(n) + space(height * width)
+
+
 @driver
 def _fit_wide(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
     n, d, t = rows.X.n, rows.X.d, rows.y.d
-    A, rest = carve(reserve(scratch, space((d + t) * padded(n)) + space(n)), (d + t, padded(n)))
-    roots, rest = carve(rest, (padded(n),))
+    A, scratch = carve(reserve(scratch, _wide_space(n, d, t)), (d + t, padded(n)))
+    roots, rest = carve(scratch, (padded(n),))
+    K, rest = carve(rest, sums_shape(n, n))
     read_wide(rows, moments, roots, A)
-    primal = problem.alpha > 0.0 and d <= _PRIMAL_COLUMNS
-    tolerance = PROMISE if primal else _UNREFINED_ERROR
-    rank = solve_dual(problem, moments, Wide(A, roots[:n]), tolerance, coef, rest)
-    if rank < 0 and primal:
-        full, rest = carve(reserve(scratch, space((HEAD + d) * (d + t))), (HEAD + d, d + t))
-        copy(full[:HEAD], moments)
-        factor_rows(rows, full, rest)
-        return fit_factored(rows, problem, full, coef, rest)
+    multiply_rows(A[:d], n, K, rest)
+    rank = solve_dual(rows, problem, moments, Wide(A, roots[:n], K), coef, rest)
     if rank < 0:
-        rank = _fit_on_basis(rows, problem, moments, A, coef, rest)
+        rank = _fit_on_basis(rows, problem, moments, A, coef, scratch)
     return d if problem.alpha else rank
 
 
@@ -184,10 +188,10 @@ def fit(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Fl
 def fit_space(n: int, d: int, t: int) -> int:
     """Return scratch that is enough for a compiled `fit` of n rows or fewer."""
     m = padded(min(n, d))
-    side = d if n >= d or d <= _PRIMAL_COLUMNS else 0
+    side = d if n >= d else 0
     tall = space((HEAD + side) * (d + t)) + factor_space(side, t) + direct_space(side, t)
     tall += factor_rows_space(n, side, t) + measure_space(n, d, t, side)
     tall += dependent_space(n, d, t) if n >= d else 0
     m = max(m, side)
-    wide = space((d + t) * m) + space(m) + max(dual_space(m, d), _basis_space(m, d, t))
+    wide = _wide_space(m, d, t) + max(dual_space(m, d, t), _basis_space(m, d, t))
     return tall + wide + refine_space(n, d, t)

@@ -5,7 +5,7 @@ import math
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import ORIGIN
 from fastreg_kernels.jit import driver, jitable, kernel
-from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
+from fastreg_kernels.least_squares.basis import Basis, solve_in_basis_space, step_in_basis
 from fastreg_kernels.least_squares.gradient import gradient, gradient_space
 from fastreg_kernels.least_squares.problem import Problem, scaled_squares
 from fastreg_kernels.matrix import Rows
@@ -34,7 +34,7 @@ def _correct(
             alpha = penalty(moments, problem.alpha, j)
             high, low = add_product(high, low, -alpha, coef[0, k, 1 + j], coef[1, k, 1 + j])
             steps[j, k] = high + low
-    solve_in_basis(moments, basis, steps, True, scratch)
+    step_in_basis(moments, problem.alpha, basis, steps, scratch)
     largest = 0.0
     for k in range(t):
         step[0] = (slope[0, k, 0] + slope[1, k, 0]) / moments[WEIGHT] if problem.intercept else 0.0
@@ -52,7 +52,7 @@ def _correct(
 
 @jitable
 def _own_space(d: int, t: int) -> int:
-    stepping = space(d * padded(t)) + space(1 + d) + solve_in_basis_space(d, t)
+    stepping = space(d * padded(t)) + space(1 + d) + 2 * solve_in_basis_space(d, t)
     return 2 * space(2 * t * (1 + d)) + stepping
 
 

@@ -6,10 +6,12 @@ h = w / Σw + Σₖ uₖ² / (λₖ + α), and its error when left out is its re
 
 from typing import NamedTuple
 
+from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, read_root_weights
 from fastreg_kernels.householder import read_centred
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Rows
+from fastreg_kernels.passes import part_of
 from fastreg_kernels.product import multiply
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
@@ -51,14 +53,10 @@ def _set_freedoms(
             store(freedoms, (a, i), select(sound, 1.0 / (free - load(freedoms, (a, i))), 0.0))
 
 
-@kernel
-def leave_one_out_squares(
+@jitable
+def _sum_rows(
     rows: Rows, smoothers: Smoothers, squares: Floats, doubtful: Floats, scratch: Floats
 ) -> None:
-    """Fill squares, (c,), with Σ w e² in the units of y and the working units of w.
-
-    Rows of leverage near 1 are left out of it, and set to 1 in `doubtful`, which comes as zeros.
-    """
     (X, y, w), (moments, V, inverses, slopes, _, _) = rows, smoothers
     block, scratch = carve(scratch, (X.d + y.d, _WIDTH))
     U, scratch = carve(scratch, (V.shape[1], _WIDTH))
@@ -72,14 +70,14 @@ def leave_one_out_squares(
         read_root_weights(w, start, count, moments[WEIGHT_SCALE], roots)
         read_centred(X, 0, start, roots[:count], moments, block)
         read_centred(y, X.d, start, roots[:count], moments, block[X.d :])
-        multiply(V, block, count, U)
+        multiply(V, block, count, U[: len(squared)])
         for k in range(len(squared)):
             for i in range(0, count, LANES):
                 store(squared, (k, i), load(U, (k, i)) * load(U, (k, i)))
-        multiply(inverses, squared, count, freedoms)
+        multiply(inverses, squared, count, freedoms[: len(squares)])
         _set_freedoms(smoothers, roots, count, freedoms[: len(squares)], doubtful[start:])
         for k in range(y.d):
-            multiply(slopes[k], U, count, fitted)
+            multiply(slopes[k], U, count, fitted[: len(squares)])
             for a in range(len(squares)):
                 sums = splat(0.0)
                 for i in range(0, count, LANES):
@@ -87,6 +85,36 @@ def leave_one_out_squares(
                     error = residual * load(freedoms, (a, i))
                     sums = fma(error, error, sums)
                 squares[a] += total(sums) / moments[SCALE, X.d + k] / moments[SCALE, X.d + k]
+
+
+@jitable
+def _sum_part(
+    k: int, seat: int, rows: Rows, smoothers: Smoothers, first: int, arrays: tuple
+) -> None:
+    (squares, doubtful, scratches), part = arrays, part_of(rows, first + k, len(arrays[0]))
+    marks = doubtful[part.X.first - rows.X.first :]
+    _sum_rows(part, smoothers, squares[first + k], marks, scratches[seat])
+
+
+_sum_parts = shared(_sum_part)
+
+
+@kernel
+def leave_one_out_squares(
+    rows: Rows,
+    smoothers: Smoothers,
+    parts: tuple[int, int],
+    squares: Floats,
+    doubtful: Floats,
+    scratches: Floats,
+) -> None:
+    """Fill that span of squares, (parts, c), with Σ w e² in the units of y and working units of w.
+
+    Rows of leverage near 1 are left out of it, and set to 1 in `doubtful`, which comes as zeros.
+    There is a row of `scratches` for each thread.
+    """
+    first, stop = parts
+    _sum_parts(stop - first, len(scratches), rows, smoothers, first, (squares, doubtful, scratches))
 
 
 @jitable
