@@ -14,14 +14,14 @@ from fastreg._model import Model
 from fastreg._settings import check_count, check_flag, check_number
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.lad import driver, quick
-from fastreg_kernels.lad.levels import is_large, suits_exchange, suits_sample
+from fastreg_kernels.lad.levels import is_large, suits_small
 from fastreg_kernels.lad.pace import BRIEF_WORK
 from fastreg_kernels.lad.problem import NO_LIMIT, NO_ROW, VERTEX, Problem
 from fastreg_kernels.scratch import NO_SCRATCH, Integers, check_memory
 from fastreg_kernels.status import Status
 
 # From this many values on, the crew saves more than borrowing it costs.
-_SHARED_VALUES = 12_000
+_SHARED_VALUES = 20_000
 
 
 @functools.lru_cache(maxsize=1024)
@@ -30,7 +30,7 @@ def _plan(n: int, d: int, t: int) -> tuple[Callable[..., int] | None, int]:
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
     if n <= d or is_large(n, d) or t * n * (1 + d) ** 2 > BRIEF_WORK:
         return None, 0
-    small = suits_exchange(n, d) and not suits_sample(n, d)
+    small = suits_small(n, d)
     length = quick.quick_space(n, d, t, small)
     if small:
         return quick.small(), length if length > quick.STACK_SPACE else 0

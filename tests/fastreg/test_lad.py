@@ -15,7 +15,7 @@ from tests.naive.irls import irls, least_loss, least_loss_near, pinball
 pytestmark = pytest.mark.filterwarnings("error:LADRegression stopped")
 
 # One for each method: exchange alone, IRLS and folding, and a sample, compiled or from Python.
-SHAPES = [(200, 3), (4000, 20), (8000, 3), (70_000, 3)]
+SHAPES = [(200, 3), (4000, 20), (12_000, 3), (70_000, 3)]
 
 
 def coefficients(model):
@@ -203,6 +203,16 @@ def test_outliers_change_nothing_by_moving_further_out(rng, shape, size):
     side = rng.choice([0, 0, 0, 0, 0, 0, 1, 1, -1], len(y))
     expected = coefficients(LAD().fit(X, y + 1e5 * side))
     assert_allclose(coefficients(LAD().fit(X, y + size * side)), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_low_quantile_ignores_a_code_for_missing_in_most_rows(rng, shape):
+    X, y = heavy_tailed(rng, *shape)
+    missing = rng.random(len(y)) < 0.9
+    expected = coefficients(LAD(0.03).fit(X, np.where(missing, 1e5, y)))
+    assert_allclose(
+        coefficients(LAD(0.03).fit(X, np.where(missing, 1e20, y))), expected, rtol=1e-11
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -1,22 +1,17 @@
 """The plane through a vertex, and the proof of its optimality, both from the rows themselves."""
 
+import math
+
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.problem import (
-    GATHER_SPACE,
     Progress,
-    gather,
-    read_working,
     residuals_at,
-    table_shape,
-    table_space,
 )
-from fastreg_kernels.lad.survey import magnitude
 from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, WEIGHT, Tableau
-from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import EPSILON
 from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import Floats, Integers, carve, fill, padded, space
+from fastreg_kernels.scratch import Floats, Integers, carve, padded, space
 from fastreg_kernels.simd import LANES, Vector, fma, load, select, splat, store, total
 from fastreg_kernels.triangular import dot
 
@@ -27,21 +22,28 @@ _CORRECTIONS = 3
 
 
 @inline
-def _fit_vertex(tableau: Tableau, table: Floats, progress: Progress, work: Floats) -> None:
-    """Put the plane through the vertex's rows, which `table` holds. Free slots keep their value.
+def _fit_vertex(
+    table: Floats, tableau: Tableau, corner: Floats, progress: Progress, work: Floats
+) -> None:
+    """Put the plane through the vertex's rows. Free slots keep their value.
 
-    The table's weights become 1, or 0 for a free slot.
+    `corner` becomes the table of those rows, with the weight 1, or 0 for a free slot.
     """
     (plane, vertex, _), point, misses = progress, work[0], work[1]
     p, m = len(plane), tableau.by_row.shape[1]
+    store(point, len(point) - LANES, splat(0.0))
+    for k in range(p + 1):
+        store(corner, (k, len(point) - LANES), splat(0.0))
     for j in range(p):
-        point[j], table[p, j] = plane[j] if vertex[j] < 0 else 0.0, vertex[j] >= 0
+        point[j], corner[p, j] = plane[j] if vertex[j] < 0 else 0.0, vertex[j] >= 0
+        for k in range(p):
+            corner[k, j] = table[k, max(vertex[j], 0)]
     for _ in range(_CORRECTIONS):
         for j in range(0, p, LANES):
-            high, low = two_sum(load(table, (p - 1, j)), splat(-point[0]))
+            high, low = two_sum(load(corner, (p - 1, j)), splat(-point[0]))
             for k in range(1, p):
-                high, low = add_product(high, low, load(table, (k - 1, j)), -point[k], 0.0)
-            store(misses, j, select(load(table, (p, j)) > 0.0, high + low, 0.0))
+                high, low = add_product(high, low, load(corner, (k - 1, j)), -point[k], 0.0)
+            store(misses, j, select(load(corner, (p, j)) > 0.0, high + low, 0.0))
         for k in range(0, p, LANES):
             change = splat(0.0)
             for j in range(p):
@@ -52,24 +54,27 @@ def _fit_vertex(tableau: Tableau, table: Floats, progress: Progress, work: Float
 
 
 @inline
-def _add_block(block: Floats, count: int, duals: Floats, sums: Floats) -> None:
-    """Add to sums[j] the lanes of Σ dual·a and Σ |dual·a|, for each column a of [1 X]."""
+def _sum_columns(table: Floats, duals: Floats, sums: Floats) -> None:
+    """Fill sums[j] with the lanes of Σ dual·a and Σ |dual·a|, for each column a of [1 X]."""
     for j in range(len(sums)):
         signed = size = splat(0.0)
-        for i in range(0, count, LANES):
-            term = load(duals, i) * (load(block, (j - 1, i)) if j else splat(1.0))
-            signed, size = signed + term, size + abs(term)
-        store(sums, (j, 0, 0), load(sums, (j, 0, 0)) + signed)
-        store(sums, (j, 1, 0), load(sums, (j, 1, 0)) + size)
+        for start in range(0, len(duals), BLOCK):  # Blocks keep the rounding of long sums down.
+            part = part_size = splat(0.0)
+            for i in range(start, min(start + BLOCK, len(duals)), LANES):
+                term = load(duals, i) * (load(table, (j - 1, i)) if j else splat(1.0))
+                part, part_size = part + term, part_size + abs(term)
+            signed, size = signed + part, size + part_size
+        store(sums, (j, 0, 0), signed)
+        store(sums, (j, 1, 0), size)
 
 
 @inline
-def _balance(sums: Floats, k: int, table: Floats, pulls: Floats, typical: float) -> Vector:
+def _balance(sums: Floats, k: int, corner: Floats, pulls: Floats, typical: float) -> Vector:
     """Return Σ dual·a for column k of [1 X], the vertex's rows included, and its terms' size."""
     signed, size = load(sums, (k, 0, 0)), load(sums, (k, 1, 0))
     for j in range(0, len(pulls), LANES):
-        pull, a = load(pulls, j), load(table, (len(table) - 1, j))
-        a = a * load(table, (k - 1, j)) if k else a
+        pull, a = load(pulls, j), load(corner, (len(corner) - 1, j))
+        a = a * load(corner, (k - 1, j)) if k else a
         signed, size = fma(-pull, a, signed), fma(abs(pull) + typical, abs(a), size)
     return total(signed), total(size)
 
@@ -88,44 +93,35 @@ def _refine_pulls(tableau: Tableau, quantile: float, vertex: Integers, left: Flo
 
 @kernel
 def certify(
-    rows: Rows,
-    frame: Floats,
-    quantile: float,
-    tableau: Tableau,
-    progress: Progress,
-    block: Floats,
-    scratch: Floats,
+    table: Floats, quantile: float, tableau: Tableau, progress: Progress, scratch: Floats
 ) -> float:
     """Put the plane through the vertex. Return by how much the duals fail to prove it optimal.
 
     They prove it if each has its residual's sign and they are orthogonal to the columns. The result
     is the larger miss, relative to the terms that make it: a change of the data that small
-    would make the proof exact. The block must hold the last rows.
+    would make the proof exact.
     """
-    n, d, (plane, vertex, _) = rows.X.n, rows.X.d, progress
-    table, scratch = carve(scratch, table_shape(1 + d, d))
+    d, (plane, vertex, _), duals = len(table) - 2, progress, tableau.by_row[DUAL]
+    corner, scratch = carve(scratch, (d + 2, padded(1 + d)))
     work, scratch = carve(scratch, (2, padded(1 + d)))
     sums, scratch = carve(scratch, (1 + d, 2, LANES))
-    fill(work, 0.0)
-    gather(rows, frame, vertex, table, scratch)
-    _fit_vertex(tableau, table, progress, work)
-    fill(sums, 0.0)
-    gap = splat(0.0)
-    for start in range(0, n, BLOCK):
-        count, duals = min(BLOCK, n - start), tableau.by_row[DUAL, start:]
-        if count < n:
-            read_working(rows, frame, start, count, block)
-        _add_block(block, count, duals, sums)
-        for i in range(0, count, LANES):
-            loss = load(duals, i) * residuals_at(block, i, plane)
-            gap -= select(loss > 0.0, 0.0, loss)
+    _fit_vertex(table, tableau, corner, progress, work)
+    _sum_columns(table, duals, sums)
+    gap, norms, magnitude = splat(0.0), tableau.by_slot[COLUMN_NORM], 0.0
+    for i in range(0, len(duals), LANES):
+        loss = load(duals, i) * residuals_at(table, i, plane)
+        gap -= select(loss > 0.0, 0.0, loss)
+    for k in range(1 + d):
+        magnitude += abs(plane[k]) * norms[k] / math.sqrt(len(duals))
     # A coefficient or a pull that should be 0 is left with rounding from the others.
     duals_size = total(load(sums, (0, 1, 0)))
     left, refined = work[1], False
     while True:
-        worst, fitted = 0.0, EPSILON * magnitude(frame, plane) * duals_size
-        for k in range(0 if tableau.by_slot[COLUMN_NORM, 0] else 1, 1 + d):
-            left[k], size = _balance(sums, k, table, tableau.by_slot[PULL], duals_size / n)
+        worst, fitted = 0.0, EPSILON * magnitude * duals_size
+        for k in range(0 if norms[0] else 1, 1 + d):
+            left[k], size = _balance(
+                sums, k, corner, tableau.by_slot[PULL], duals_size / len(duals)
+            )
             worst = max(worst, abs(left[k]) / size if size else 0.0)
             fitted += size * abs(plane[k])
         if refined or worst <= PROOF:
@@ -137,5 +133,4 @@ def certify(
 
 @jitable
 def certify_space(d: int) -> int:
-    own = table_space(1 + d, d) + space(2 * padded(1 + d)) + space((1 + d) * 2 * LANES)
-    return own + GATHER_SPACE
+    return space((d + 2) * padded(1 + d)) + space(2 * padded(1 + d)) + space((1 + d) * 2 * LANES)

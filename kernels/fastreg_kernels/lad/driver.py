@@ -26,7 +26,7 @@ from fastreg_kernels.lad.span import find_span, lift, pick_columns, span_space
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
 from fastreg_kernels.least_squares.ladder import moments_shape
 from fastreg_kernels.matrix import Rows, columns_between
-from fastreg_kernels.moments import HEAD, measure, measure_space
+from fastreg_kernels.moments import HEAD, measure, measure_in_units, measure_space, use_plain_units
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
@@ -91,6 +91,20 @@ def start_by_cholesky(moments: Floats, coef: Floats, scratch: Floats) -> bool:
     R, rest = carve(reserve(scratch, factor_space(d, t) + direct_space(d, t)), factor_shape(d, t))
     estimate = solve_by_cholesky(moments, 0.0, R, coef, rest)
     return estimate.full_rank and estimate.contraction < _SURE_CONTRACTION
+
+
+@driver
+def fit_ordinary(
+    rows: Rows, problem: Problem, coef: Floats, record: Integers, scratch: Floats
+) -> bool:
+    """Like `fit`, with less to compile. Return False if that must take over."""
+    moments, scratch = carve(scratch, (HEAD + rows.X.d, rows.X.d + rows.y.d))
+    use_plain_units(moments)
+    return (
+        measure_in_units(rows, problem.intercept, 0.0, moments, scratch)
+        and start_by_cholesky(moments, coef, scratch)
+        and solve_targets(rows, problem, moments, record[0, :0], coef, record, scratch) == Status.OK
+    )
 
 
 @driver

@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.certificate import PROOF, certify, certify_space
 from fastreg_kernels.lad.entering import PANEL_ROWS, enter_rows, entering_space
 from fastreg_kernels.lad.pace import in_one_call_if_brief
@@ -11,18 +11,15 @@ from fastreg_kernels.lad.problem import (
     NO_ROW,
     Problem,
     Progress,
-    block_shape,
-    block_space,
     iterations_left,
+    read_working,
+    table_shape,
+    table_space,
 )
-from fastreg_kernels.lad.selection import weighted_quantile
+from fastreg_kernels.lad.search import breakpoints, size_up, stopping_row
 from fastreg_kernels.lad.tableau import (
-    DUAL,
-    LOOSE_WEIGHT,
-    MASS,
     NOISE,
     PULL,
-    RESIDUAL,
     SQUARES,
     STEP,
     WEIGHT,
@@ -30,14 +27,13 @@ from fastreg_kernels.lad.tableau import (
     carve_tableau,
     is_void,
     load_tableau,
+    measure_edges,
     pivot,
     tableau_space,
 )
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, space
-from fastreg_kernels.simd import LANES, bits, load, select, splat, store, total
 from fastreg_kernels.status import Status
-from fastreg_kernels.triangular import dot
 
 # A smaller share of an edge is no pivot: it is what rounding leaves of a zero.
 _LEAST_PIVOT = 2.0**-43
@@ -74,53 +70,26 @@ def _steepest_edge(
 
 
 @inline
-def _breakpoints(by_row: Floats, edge: Floats, sign: float, least: float) -> float:
-    """List each `STEP` t > 0 at which a residual r − t · sign · change crosses zero.
-
-    Its `MASS`, w·|change|, is what it adds to the slope of the loss. Rows with |change| up to
-    `least` are left out. Return the whole mass.
-    """
-    whole = splat(0.0)
-    for i in range(0, by_row.shape[1], LANES):
-        change = sign * load(edge, i)
-        step = load(by_row, (RESIDUAL, i)) / change
-        mass = load(by_row, (LOOSE_WEIGHT, i)) * abs(change)
-        crosses = (step > 0.0) & (mass > 0.0) & (abs(change) > least)
-        mass = select(crosses, mass, 0.0)
-        store(by_row, (STEP, i), select(crosses, step, math.inf))
-        store(by_row, (MASS, i), mass)
-        whole += mass
-    return total(whole)
-
-
-@inline
 def _entering_row(tableau: Tableau, slot: int, free: bool, rate: float, guess: float) -> int:
     """Return the row at which the loss stops falling along the slot's edge, or −1 if none."""
     edges, by_row, by_slot = tableau
-    steps, masses, norm = by_row[STEP], by_row[MASS], math.sqrt(by_slot[SQUARES, slot])
+    norm = math.sqrt(by_slot[SQUARES, slot])
     least = _LEAST_PIVOT * (norm if free else min(norm, 1.0))
     sign, whole = math.copysign(1.0, by_slot[PULL, slot]), 0.0
     for _ in range(1 + free):  # A free slot's edge may be level, with rows on one side only.
         if not whole:
-            whole, sign = _breakpoints(by_row, edges[slot], sign, least), -sign
+            whole, sign = breakpoints(by_row, edges[slot], sign, least), -sign
     if not whole > 0.0:
         return -1
-    step = weighted_quantile(steps, masses, max(rate, free * _LEAST_MASS * whole), 0.0, guess)
-    row, heaviest = -1, 0.0
-    for start in range(0, len(steps), LANES):
-        for i in range(start, start + LANES if bits(load(steps, start) == step) else start):
-            if steps[i] == step and masses[i] > heaviest:
-                row, heaviest = i, masses[i]
-    return row
+    return stopping_row(by_row, max(rate, free * _LEAST_MASS * whole), whole, guess)
 
 
 @kernel
 def advance(tableau: Tableau, quantile: float, progress: Progress, most: int) -> bool:
     """Make at most that many exchanges, and tell whether no edge goes downhill any more."""
     vertex, by_slot = progress.vertex, tableau.by_slot
-    softness = math.nan  # Step · squares / rate of the last exchange, which predicts the next.
-    duals = tableau.by_row[DUAL]
-    dual_squares = dot(duals, duals, len(duals))
+    # Step · squares / rate of the last exchange predicts the next.
+    dual_squares, softness = size_up(tableau.by_row)
     for done in range(most + 1):
         slot, rate = _steepest_edge(tableau, quantile, vertex, NOISE * math.sqrt(dual_squares))
         if slot < 0 or done == most:
@@ -145,31 +114,31 @@ def _take_vertex(vertex: Integers, n: int, warm: Integers) -> int:
     return known
 
 
-@kernel
-def _solve_by_exchange(
-    rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
+@driver
+def solve_tableau(
+    table: Floats, n: int, problem: Problem, tableau: Tableau, progress: Progress, scratch: Floats
 ) -> Status:
-    """Move to the optimum from the vertex, as far as there is one, and otherwise from the plane."""
-    n, d, (plane, vertex, tally) = rows.X.n, rows.X.d, progress
-    tableau, scratch = carve_tableau(n, d, scratch)
-    warm, scratch = carve_integers(scratch, (1 + d,))
-    block, scratch = carve(scratch, block_shape(d))
+    """Move a fresh tableau of a table's n rows to the optimum, by way of the progress's vertex."""
+    plane, vertex, tally = progress
+    warm, scratch = carve_integers(scratch, vertex.shape)
     chunk, proof = 1 + int(_ENTRIES_A_CALL / tableau.edges.size), PROOF
-    for _ in range(_TABLEAUS):
+    for attempt in range(_TABLEAUS):
+        if attempt:
+            load_tableau(table, problem, plane, tableau)
+        measure_edges(tableau)
         known = _take_vertex(vertex, n, warm)
-        load_tableau(rows, frame, problem, plane, tableau, block)
         for j in range(0, known, PANEL_ROWS):
             panel = warm[j : min(j + PANEL_ROWS, known)]
             enter_rows(tableau, problem.quantile, panel, vertex, scratch)
         stop = tally[EXCHANGES] + min(
-            iterations_left(problem, progress), _MOST_EXCHANGES_A_SLOT * (1 + d)
+            iterations_left(problem, progress), _MOST_EXCHANGES_A_SLOT * len(vertex)
         )
         while True:
             most = max(0, min(chunk, stop - tally[EXCHANGES]))
             optimal = advance(tableau, problem.quantile, progress, most)
             if optimal or tally[EXCHANGES] >= stop:
                 break
-        miss = certify(rows, frame, problem.quantile, tableau, progress, block, scratch)
+        miss = certify(table, problem.quantile, tableau, progress, scratch)
         if optimal and miss <= proof:
             return Status.OK
         proof *= 16.0
@@ -178,10 +147,26 @@ def _solve_by_exchange(
     return Status.NOT_CONVERGED
 
 
+@kernel
+def _solve_by_exchange(
+    rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
+) -> Status:
+    n, d = rows.X.n, rows.X.d
+    table, scratch = carve(scratch, table_shape(n, d))
+    tableau, scratch = carve_tableau(n, d, scratch)
+    read_working(rows, frame, 0, n, table)
+    load_tableau(table, problem, progress.plane, tableau)
+    return solve_tableau(table, n, problem, tableau, progress, scratch)
+
+
 @jitable
 def exchange_space(n: int, d: int) -> int:
-    own = tableau_space(n, d) + space(1 + d) + block_space(d)
+    own = table_space(n, d) + tableau_space(n, d) + space(1 + d)
     return own + max(entering_space(d), certify_space(d))
 
 
 solve_by_exchange = in_one_call_if_brief(_solve_by_exchange, exchange_space)
+"""``solve_by_exchange(rows, frame, problem, progress, scratch)``.
+
+Move to the optimum from the vertex, as far as there is one, and otherwise from the plane.
+"""

@@ -2,6 +2,7 @@
 
 import math
 
+from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.pace import in_one_call_if_brief
 from fastreg_kernels.lad.problem import (
@@ -10,6 +11,7 @@ from fastreg_kernels.lad.problem import (
     Problem,
     Progress,
     iterations_left,
+    read_field,
 )
 from fastreg_kernels.lad.reweighting import irls_round, irls_space
 from fastreg_kernels.lad.selection import weighted_quantile
@@ -20,7 +22,6 @@ from fastreg_kernels.lad.survey import (
     WEIGHT,
     count_keys,
     jitter_for_ties,
-    read_field,
     shake,
     take_survey,
     width_holding,
@@ -93,7 +94,7 @@ def _choose_start(
     at zero, and `KEY` receives |r|.
     """
     r, level, w, keys = survey[RESIDUAL], survey[DUAL], survey[WEIGHT], survey[KEY]
-    read_field(y, frame, len(plane) - 1, level)
+    read_field(y, frame[SCALE, len(plane) - 1], frame[ORIGIN, len(plane) - 1], level)
     height, level_loss = _level_out(level, w, problem, keys)
     shift, loss = _level_out(r, w, problem, keys)
     plane[0] += shift

@@ -12,6 +12,7 @@ from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
 from fastreg_kernels.lad.folding import WIDEST, Band, fold_and_verify, folding_space
 from fastreg_kernels.lad.irls import approach
+from fastreg_kernels.lad.noise import noise
 from fastreg_kernels.lad.problem import (
     GATHER_SPACE,
     Problem,
@@ -20,7 +21,7 @@ from fastreg_kernels.lad.problem import (
     forget,
     frame_space,
     gather,
-    noise,
+    is_warm,
     plain_frame,
     rows_of_table,
     table_shape,
@@ -45,8 +46,9 @@ from fastreg_kernels.status import Status
 _STANDARD_ERRORS = 3.5
 # The band around the plane of IRLS holds this many rows for each coefficient, and this many √n.
 _BAND_ROWS, _BAND_ROOTS = 2.5, 2.0
-# Up to this n·(1 + d)², the exchange method alone is faster than IRLS and folding.
-_EXCHANGE_WORK = 2e5
+# Up to the first n·(1 + d)·(4 + d), the exchange method alone is faster than IRLS and folding. With
+# the descent of a small fit before it, it is so up to the second.
+_EXCHANGE_WORK, _SMALL_WORK = 1e5, 2.8e5
 # A sample pays if it has at most this share of the rows, and they have more values than this.
 _LARGEST_SAMPLE, _SAMPLE_VALUES = 0.3, 10_000
 # With more values than this, memory matters: a larger sample and its band would exceed half of X.
@@ -65,15 +67,7 @@ def _irls_share(n: int, d: int) -> float:
 @inline
 def suits_exchange(n: int, d: int) -> bool:
     """Tell whether a problem is too small for IRLS to pay."""
-    return n * (1.0 + d) ** 2 <= _EXCHANGE_WORK
-
-
-@inline
-def _is_warm(vertex: Integers, n: int) -> bool:
-    known = 0
-    for row in vertex:
-        known += 0 <= row < n
-    return 2 * known > len(vertex)
+    return n * (1.0 + d) * (4.0 + d) <= _EXCHANGE_WORK
 
 
 @driver
@@ -108,6 +102,12 @@ def suits_sample(n: int, d: int) -> bool:
     """Tell whether a problem has enough rows for the first level."""
     share = _LARGEST_LEAN_SAMPLE if is_large(n, d) else _LARGEST_SAMPLE
     return n * (1 + d) > _SAMPLE_VALUES and sample_size(n, d) <= share * n
+
+
+@inline
+def suits_small(n: int, d: int) -> bool:
+    """Tell whether a problem is one for `fit_small`."""
+    return n > d and n * (1.0 + d) * (4.0 + d) <= _SMALL_WORK
 
 
 @kernel
@@ -201,7 +201,7 @@ def solve(
 ) -> Status:
     """The first level. Like `solve_by_exchange`."""
     n, d = rows.X.n, rows.X.d
-    if _is_warm(progress.vertex, n) and not is_large(n, d):
+    if is_warm(progress.vertex, n) and not is_large(n, d):
         return solve_by_exchange(rows, frame, problem, progress, scratch)
     if suits_sample(n, d):
         m = sample_size(n, d)

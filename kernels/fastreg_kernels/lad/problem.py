@@ -11,10 +11,22 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch
 from fastreg_kernels.jit import inline, kernel
-from fastreg_kernels.matrix import Rows, columns_between, matrix, take
+from fastreg_kernels.lad.selection import least_lane
+from fastreg_kernels.matrix import Matrix, Rows, between, columns_between, matrix, take
 from fastreg_kernels.moments import SQUARES, WEIGHT, mean
 from fastreg_kernels.reading import BLOCK, cell, read_block, read_column, stored_row
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, fill, space, view
+from fastreg_kernels.scratch import (
+    Floats,
+    Integers,
+    carve,
+    carve_integers,
+    copy,
+    fill,
+    padded,
+    space,
+    stack_room,
+    view,
+)
 from fastreg_kernels.simd import (
     LANES,
     Vector,
@@ -32,7 +44,7 @@ ROUNDS, EXCHANGES, VERTEX = 0, 1, 2
 NO_LIMIT = 2**62
 NO_ROW = -1
 
-# The origin is the smallest of this many rows' values.
+# The origin of a column of X is the smallest of this many rows' values.
 _ORIGIN_ROWS = 7
 # Units are chosen to bring the largest y near 1. This keeps the rest of y clear of underflow.
 _HEADROOM = 2.0**250
@@ -86,11 +98,54 @@ def forget(vertex: Integers) -> None:
 
 
 @inline
-def noise(i: int) -> float:
-    """Return a fixed pseudo-random number in (−1, 1), never 0, for an integer below 2⁶³."""
-    mixed = (i + 1) * 0x2545F4914F6CDD1D
-    mixed = (mixed ^ (mixed >> 29)) * 0x5851F42D4C957F2D
-    return ((mixed >> 12) + 0.5) * 2.0**-51
+def is_warm(vertex: Integers, n: int) -> bool:
+    """Tell whether most of a vertex is among n rows."""
+    known = 0
+    for row in vertex:
+        known += 0 <= row < n
+    return 2 * known > len(vertex)
+
+
+@inline
+def value_range(values: Floats, weights: Floats) -> tuple[float, float]:
+    """Return the least and the greatest value of positive weight. Both are whole vectors long."""
+    low = negated_high = splat(math.inf)
+    for i in range(0, len(values), LANES):
+        value, counts = load(values, i), load(weights, i) > 0.0
+        low = select(counts & (value < low), value, low)
+        negated_high = select(counts & (-value < negated_high), -value, negated_high)
+    return least_lane(low), -least_lane(negated_high)
+
+
+@inline
+def nearest_zero(low: float, high: float) -> float:
+    """Return the origin for values in that range, which rounds none by more than its own ulp."""
+    return min(max(low, 0.0), high)
+
+
+@inline
+def _origin_of_y(rows: Rows, block: Floats) -> float:
+    low, high = math.inf, -math.inf
+    for start in range(0, rows.X.n, BLOCK):
+        count = min(BLOCK, rows.X.n - start)
+        y, w = block[0][: padded(count)], block[1][: padded(count)]
+        read_field(between(rows.y, start, start + count), 1.0, 0.0, y)
+        read_field(between(rows.w, start, start + count), 1.0, 0.0, w)
+        least, greatest = value_range(y, w)
+        low, high = min(low, least), max(high, greatest)
+        if low <= 0.0 <= high:
+            break
+    return nearest_zero(low, high) if low <= high else 0.0
+
+
+@kernel
+def read_field(M: Matrix, scale: float, origin: float, out: Floats) -> None:
+    """out = scale · (y or w) − origin, and then zeros up to a whole vector, where it ends."""
+    if M.d:
+        read_column(M, 0, 0, M.n, out)
+    for i in range(0, M.n, LANES):
+        value = fma(load(out, i) if M.d else splat(1.0), scale, -origin)
+        store(out, i, value if i + LANES <= M.n else select(first_lanes(M.n - i), value, 0.0))
 
 
 @kernel
@@ -100,17 +155,19 @@ def place_frame(
     """Fill the frame of rows with one target, whose [X y] are those `columns` of the moments.
 
     The origin removes a column's offset. It is a small value of the column, and not its mean,
-    which one outlier could move far enough to round the other rows away.
+    which one outlier could move far enough to round the other rows away. Nearly all of y may be
+    outliers, so all of it is searched.
     """
-    n, d = rows.X.n, rows.X.d
+    n, d, block = rows.X.n, rows.X.d, view(0.0, stack_room(2 * BLOCK), (2, BLOCK))
     for j, column in enumerate(columns):
         frame[SCALE, j], frame[ORIGIN, j] = moments[SCALE, column], mean(moments, column)
     for k in range(_ORIGIN_ROWS if intercept else 0):
         i = (2 * k + 1) * n // (2 * _ORIGIN_ROWS)
-        for j in range(d + 1 if rows.w.d == 0 or cell(rows.w, i, 0) > 0.0 else 0):
-            value = cell(rows.X if j < d else rows.y, i, j if j < d else 0) * frame[SCALE, j]
+        for j in range(d if rows.w.d == 0 or cell(rows.w, i, 0) > 0.0 else 0):
+            value = cell(rows.X, i, j) * frame[SCALE, j]
             if abs(value) < abs(frame[ORIGIN, j]):
                 frame[ORIGIN, j] = value
+    frame[ORIGIN, d] = _origin_of_y(rows, block) * frame[SCALE, d] if intercept else 0.0
     for j, column in enumerate(columns):
         frame[CENTRE, j] = mean(moments, column) - frame[ORIGIN, j]
         frame[SPREAD, j] = math.sqrt(moments[SQUARES, column] / moments[WEIGHT])

@@ -22,13 +22,13 @@ from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.problem import (
     Problem,
     block_space,
+    read_field,
 )
 from fastreg_kernels.lad.survey import (
     DUAL,
     KEY,
     RESIDUAL,
     WEIGHT,
-    read_field,
 )
 from fastreg_kernels.matrix import Matrix, Rows, matrix
 from fastreg_kernels.predict import predict_target
@@ -228,7 +228,7 @@ def irls_round(
     direction, scratch = carve(scratch, (1 + d,))
     _reweigh(survey, problem.quantile, epsilon, snap, frame, units)
     gram(Rows(rows.X, matrix(survey[KEY, :n]), matrix(survey[WEIGHT, :n])), units, sums, scratch)
-    read_field(rows.w, frame, d + 1, survey[WEIGHT])
+    read_field(rows.w, frame[SCALE, d + 1], 0.0, survey[WEIGHT])
     _find_direction(rows.X, frame, problem.intercept, sums, direction, survey[KEY], scratch)
     step, size = (1.0, 0.0) if snap else _step(survey, problem.quantile, epsilon)
     _move(plane, step * epsilon, direction)

@@ -1,21 +1,32 @@
 """Weighted quantiles without sorting."""
 
 import math
+from typing import Any
+
+from numba.core import cgutils, types
 
 from fastreg_kernels.jit import inline, kernel
 from fastreg_kernels.scratch import Floats
-from fastreg_kernels.simd import LANES, Vector, lane, load, select, splat, total
+from fastreg_kernels.simd import I32, LANES, load, primitive, select, shuffle, splat, total
 
 # Interpolation usually ends within this many passes. After them every other pass bisects.
 _INTERPOLATIONS = 4
 
 
-@inline
-def _least(v: Vector) -> float:
-    least = lane(v, 0)
-    for k in range(1, LANES):
-        least = min(least, lane(v, k))
-    return least
+@primitive(types.int64)
+def lowest_bit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``lowest_bit(k)``: the place of the lowest bit that is set in k, which is not 0."""
+    return builder.cttz(args[0], cgutils.true_bit)
+
+
+@primitive(types.float64)
+def least_lane(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``least_lane(v)``: the least of lanes that hold no NaN."""
+    value = args[0]
+    while (half := value.type.count // 2) > 0:
+        low, high = (shuffle(builder, value, value, list(range(k, k + half))) for k in (0, half))
+        value = builder.select(builder.fcmp_ordered("<", low, high), low, high)
+    return builder.extract_element(value, I32(0))
 
 
 @inline
@@ -28,7 +39,7 @@ def _split(keys: Floats, mass: Floats, at: float) -> tuple[float, float, float]:
         below += select(inside, load(mass, i) if len(mass) else splat(1.0), 0.0)
         early, late = select(inside, key, 0.0), select(inside, math.inf, key)
         last, first = select(early > last, early, last), select(late < first, late, first)
-    return total(below), -_least(-last), _least(first)
+    return total(below), -least_lane(-last), least_lane(first)
 
 
 @kernel

@@ -8,36 +8,30 @@ A `harvest` is flat: the length of its head, the counts of `KEPT` rows and `STRA
 above and below the plane, and then the kept rows' numbers, as many as there is room for.
 """
 
-from typing import Any, NamedTuple
-
-from numba.core import cgutils, types
+from typing import NamedTuple
 
 from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.lad.noise import noises
 from fastreg_kernels.lad.problem import (
     GATHER_SPACE,
     block_shape,
     block_space,
     gather,
-    noise,
     read_working,
     residuals_at,
 )
+from fastreg_kernels.lad.selection import lowest_bit
 from fastreg_kernels.lad.survey import TIE, magnitude, reach_at
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import row_pass
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, Integers, carve, fill, reserve, space
-from fastreg_kernels.simd import LANES, bits, fma, load, primitive, select, splat, store, total
+from fastreg_kernels.simd import LANES, bits, fma, load, select, splat, store, total
 
 _HEAD_LENGTH, KEPT, STRAYS, _COUNTS = range(4)
 
 MOST_PLANES = 8
 """A band that still has strays after so many optima is too narrow."""
-
-
-@primitive(types.int64)
-def _lowest_bit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    return builder.cttz(args[0], cgutils.true_bit)
 
 
 class Sieve(NamedTuple):
@@ -66,11 +60,11 @@ def _sort_block(
 ) -> None:
     """List the block's kept rows, and put the weights folded above and below in work[:2]."""
     d, planes = len(block) - 2, sieve.planes
-    for i in range(count if sieve.jitter else 0):
-        work[2, i] = sieve.jitter * noise(number + i)
     for i in range(0, count, LANES):
         w, reach = load(block, (d + 1, i)), reach_at(block, i, sieve.frame)
-        r = residuals_at(block, i, planes[0]) + load(work, (2, i))
+        r = residuals_at(block, i, planes[0])
+        if sieve.jitter:
+            r = fma(sieve.jitter, noises(number + i), r)
         side = select(r > 0.0, splat(1.0), -1.0)
         folded = earlier = abs(r) > sieve.width * reach
         for k in range(1, len(planes)):
@@ -80,7 +74,7 @@ def _sort_block(
         store(work, (1, i), select(folded & (r < 0.0), w, 0.0))
         kept, strays = bits(~folded & (w > 0.0)), bits(earlier)
         while kept:
-            k = _lowest_bit(kept)
+            k = lowest_bit(kept)
             place = head_length(d) + int(out[KEPT])
             if place < len(out):
                 out[place] = number + i + k
@@ -106,10 +100,9 @@ def _sift_part(rows: Rows, sieve: Sieve, harvest: Floats, scratch: Floats) -> No
     n, d = rows.X.n, rows.X.d
     block, scratch = carve(scratch, block_shape(d))
     sums, scratch = carve(scratch, (2 * (d + 2), LANES))
-    work, scratch = carve(scratch, (3, BLOCK))
+    work, scratch = carve(scratch, (2, BLOCK))
     ties, scratch = carve(scratch, (len(sieve.planes),))
     fill(sums, 0.0)
-    fill(work, 0.0)
     for k in range(len(ties)):
         ties[k] = TIE * magnitude(sieve.frame, sieve.planes[k])
     harvest[KEPT] = harvest[STRAYS] = 0.0
@@ -136,7 +129,7 @@ def merge_harvests(harvest: Floats, part: Floats, scratch: Floats) -> None:
 
 @jitable
 def _part_space(n: int, d: int, t: int) -> int:
-    return block_space(d) + space(2 * (d + 2) * LANES) + 3 * BLOCK + space(MOST_PLANES)
+    return block_space(d) + space(2 * (d + 2) * LANES) + 2 * BLOCK + space(MOST_PLANES)
 
 
 @jitable

@@ -2,26 +2,24 @@
 
 import math
 
-from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.lad.noise import noises
 from fastreg_kernels.lad.problem import (
     CENTRE,
     SPREAD,
     TIGHTNESS,
     block_shape,
     block_space,
-    noise,
     read_working,
     residuals_at,
 )
 from fastreg_kernels.lad.selection import weighted_quantile
-from fastreg_kernels.matrix import Matrix, Rows
-from fastreg_kernels.reading import BLOCK, read_column
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, carve, padded, space
 from fastreg_kernels.simd import (
     LANES,
     Vector,
-    first_lanes,
     fma,
     load,
     select,
@@ -97,18 +95,6 @@ def take_survey(
 
 
 @kernel
-def read_field(M: Matrix, frame: Floats, j: int, out: Floats) -> None:
-    """Fill `out` with y or w, column j of the frame, in working units, and then with zeros."""
-    if M.d:
-        read_column(M, 0, 0, M.n, out)
-    scale, origin = frame[SCALE, j], frame[ORIGIN, j]
-    for i in range(0, M.n, LANES):
-        store(out, i, fma(load(out, i) if M.d else splat(1.0), scale, -origin))
-    last = len(out) - LANES
-    store(out, last, select(first_lanes(M.n - last), load(out, last), 0.0))
-
-
-@kernel
 def count_keys(keys: Floats) -> tuple[float, float]:
     """Return how many keys are finite, and their mean."""
     count = sizes = splat(0.0)
@@ -147,5 +133,6 @@ def jitter_for_ties(
 @kernel
 def shake(values: Floats, first: int, jitter: float) -> None:
     """Add their noise to the values of the rows from `first` on."""
-    for i in range(len(values) if jitter else 0):
-        values[i] += jitter * noise(first + i)
+    for i in range(0, len(values) if jitter else 0, LANES):
+        count = len(values) - i
+        store(values, i, fma(jitter, noises(first + i), load(values, i, count)), count)

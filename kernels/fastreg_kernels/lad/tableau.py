@@ -15,11 +15,21 @@ from typing import NamedTuple
 from fastreg_kernels.crew import crew_size, shared
 from fastreg_kernels.gram import pitch
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.lad.problem import Problem, noise, read_working, residuals_at
-from fastreg_kernels.matrix import Rows
-from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.lad.noise import noises
+from fastreg_kernels.lad.problem import Problem, residuals_at
 from fastreg_kernels.scratch import Floats, Integers, carve, fill, padded, space
-from fastreg_kernels.simd import LANES, Vector, bits, fma, load, select, splat, store, total
+from fastreg_kernels.simd import (
+    LANES,
+    Vector,
+    bits,
+    fma,
+    load,
+    select,
+    splat,
+    store,
+    total,
+)
+from fastreg_kernels.triangular import dot
 
 RESIDUAL, WEIGHT, LOOSE_WEIGHT, DUAL, STEP, MASS, _ROW_FIELDS = range(7)
 PULL, SQUARES, COLUMN_NORM, _SLOT_FIELDS = range(4)
@@ -73,12 +83,11 @@ def is_void(tableau: Tableau, slot: int) -> bool:
 def set_residuals(by_row: Floats, i: int, old: Vector, r: Vector, quantile: float) -> Vector:
     """Store a vector of residuals and their duals, which it returns."""
     rounding = _ROUNDING * abs(old)
-    if bits(~(abs(r) > rounding)):
-        for k in range(i, i + LANES):
-            by_row[MASS, k] = noise(k)
-        jitter = select(rounding > 0.0, rounding, _TINY) * load(by_row, (MASS, i))
+    w = load(by_row, (LOOSE_WEIGHT, i))
+    if bits(~(abs(r) > rounding) & (w > 0.0)):
+        jitter = select(rounding > 0.0, rounding, _TINY) * noises(i)
         r = select(abs(r) > rounding, r, jitter)
-    duals = select(r > 0.0, splat(quantile), quantile - 1.0) * load(by_row, (LOOSE_WEIGHT, i))
+    duals = select(r > 0.0, splat(quantile), quantile - 1.0) * w
     store(by_row, (RESIDUAL, i), r)
     store(by_row, (DUAL, i), duals)
     return duals
@@ -161,31 +170,25 @@ def measure_edges(tableau: Tableau) -> None:
 
 
 @kernel
-def load_tableau(
-    rows: Rows, frame: Floats, problem: Problem, plane: Floats, tableau: Tableau, block: Floats
-) -> None:
-    """Fill the tableau at a plane, with every slot free. The block keeps the last rows."""
+def load_tableau(table: Floats, problem: Problem, plane: Floats, tableau: Tableau) -> None:
+    """Fill the tableau from a table's rows at a plane, with every slot free and unmeasured."""
     edges, by_row, by_slot = tableau
-    n, d, m = rows.X.n, rows.X.d, by_row.shape[1]
-    for start in range(0, n, BLOCK):
-        count = min(BLOCK, n - start)
-        read_working(rows, frame, start, count, block)
-        for i in range(0, count, LANES):
-            w, r = load(block, (d + 1, i)), residuals_at(block, i, plane)
-            store(by_row, (WEIGHT, start + i), w)
-            store(by_row, (LOOSE_WEIGHT, start + i), w)
-            set_residuals(by_row, start + i, r, r, problem.quantile)
-            store(edges, (0, start + i), select(w > 0.0, splat(problem.intercept), 0.0))
-            for j in range(d):
-                store(edges, (1 + j, start + i), load(block, (j, i)))
+    d, m = len(edges) - 1, by_row.shape[1]
+    for i in range(0, m, LANES):
+        w, r = load(table, (d + 1, i)), residuals_at(table, i, plane)
+        store(by_row, (WEIGHT, i), w)
+        store(by_row, (LOOSE_WEIGHT, i), w)
+        set_residuals(by_row, i, r, r, problem.quantile)
+        store(edges, (0, i), select(w > 0.0, splat(problem.intercept), 0.0))
+    for j in range(d):
+        for i in range(0, m, LANES):
+            store(edges, (1 + j, i), load(table, (j, i)))
+    fill(by_slot, 0.0)
     for j in range(1 + d):
         for i in range(m, m + 1 + d, LANES):
             store(edges, (j, i), splat(0.0))
         edges[j, m + j] = 1.0
-    fill(by_slot, 0.0)
-    measure_edges(tableau)
-    for j in range(1 + d):
-        by_slot[COLUMN_NORM, j] = math.sqrt(by_slot[SQUARES, j])
+        by_slot[COLUMN_NORM, j] = math.sqrt(dot(edges[j], edges[j], m))
 
 
 @inline

@@ -5,15 +5,15 @@ The memory, (1 + d,), holds the stored rows of that vertex.
 
 from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.lad import driver
-from fastreg_kernels.lad.levels import suits_exchange, suits_sample
+from fastreg_kernels.lad.levels import suits_small
 from fastreg_kernels.lad.problem import NO_ROW, VERTEX, Problem, carve_record, record_space
-from fastreg_kernels.lad.quick import exchange_targets
+from fastreg_kernels.lad.small import fit_small, small_space
 from fastreg_kernels.many.members import PENDING
 from fastreg_kernels.many.one_by_one import Member, member_loop
 from fastreg_kernels.matrix import Matrix
-from fastreg_kernels.moments import HEAD, measure_in_units, use_plain_units
 from fastreg_kernels.reading import stored_row
-from fastreg_kernels.scratch import Floats, Integers, carve, reserve, space
+from fastreg_kernels.scratch import Floats, Integers, reserve
+from fastreg_kernels.status import Status
 
 
 @kernel
@@ -53,22 +53,19 @@ def _fit(member: Member, problem: Problem, scratch: Floats) -> int:
 @jitable
 def _fit_small(member: Member, problem: Problem, scratch: Floats) -> int:
     """Fit only small, ordinary members of full rank, for which far less has to be compiled."""
-    rows, coef, n, d = member.rows, member.coef, member.rows.X.n, member.rows.X.d
-    if n <= d or suits_sample(n, d) or not suits_exchange(n, d):
+    rows, n, d = member.rows, member.rows.X.n, member.rows.X.d
+    if not suits_small(n, d):
         return PENDING
     record, scratch = _carve_start(member, scratch)
-    moments, scratch = carve(reserve(scratch, space((HEAD + d) * (d + 1))), (HEAD + d, d + 1))
-    use_plain_units(moments)
-    ordinary = measure_in_units(rows, problem.intercept, 0.0, moments, scratch)
-    if not (ordinary and driver.start_by_cholesky(moments, coef, scratch)):
+    scratch = reserve(scratch, small_space(n, d))
+    if not fit_small(rows, problem, member.coef[0], record[0], scratch):
         return PENDING
-    status = exchange_targets(rows, problem, moments, record[0, :0], coef, record, scratch)
     _remember(rows.X, record[0][VERTEX:], member.memory)
-    return status.value
+    return Status.OK.value
 
 
 def fit_space(n: int, d: int, t: int, problem: Problem) -> int:
-    return record_space(t, d) + driver.fit_space(n, d, t)
+    return record_space(t, d) + max(driver.fit_space(n, d, t), small_space(n, d) if n > d else 0)
 
 
 loops = member_loop(_fit_small), member_loop(_fit)
