@@ -35,9 +35,9 @@ from fastreg_kernels.lad.tableau import (
     load_tableau,
     set_residuals,
 )
-from fastreg_kernels.matrix import FLOAT32, Matrix, Rows
-from fastreg_kernels.moments import FLOAT32_ROUNDING, FLOAT64_ROUNDING
-from fastreg_kernels.reading import column, read_block
+from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.moments import rounding_of
+from fastreg_kernels.reading import read_block
 from fastreg_kernels.scratch import Floats, Integers, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
 from fastreg_kernels.status import Status
@@ -105,9 +105,7 @@ def _has_full_rank(
             uncentred = fma(value * value, load(table, (d + 1, i)), uncentred)
         for j in range(1 + k, 1 + d):
             variance += tableau.edges[j, m + 1 + k] ** 2 / squares[j]
-        single = column(X, k)[2] == FLOAT32
-        rounding = FLOAT32_ROUNDING * math.sqrt(d) if single else FLOAT64_ROUNDING
-        inverse_squares += variance * total(uncentred) * rounding**2
+        inverse_squares += variance * total(uncentred) * rounding_of(X, k, d) ** 2
     return inverse_squares * _MARGIN**2 < 1.0
 
 
