@@ -172,9 +172,9 @@ def check_training(
     """Return X, y and the weights with matching shapes, and X's names."""
     if (
         type(X) is type(y) is np.ndarray
-        and X.dtype is y.dtype is FLOAT64
+        and (X.dtype is y.dtype is FLOAT64 or (X.dtype in KINDS and y.dtype in KINDS))
         and X.ndim == 2
-        and y.ndim == 1
+        and (y.ndim == 1 or (y.ndim == 2 and y.size))
         and len(X) == len(y)
         and X.size
     ):

@@ -13,7 +13,7 @@ from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count
 RowPass = Callable[[Rows, Any, Floats, Floats], None]
 
 # Starting a part's result and merging it take about this long for each value.
-_VALUE_NS = 0.5
+_VALUE_NS = 0.3
 # Room for more results lets a fast thread run ahead of a slow one.
 _SPARE_VALUES = 1 << 15
 

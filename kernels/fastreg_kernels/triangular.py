@@ -108,7 +108,7 @@ def solve_lower(R: Floats, B: Floats) -> None:
                 rest = load(B, (k, j))
                 for i in range(first, k):
                     rest = fma(-R[i, k], load(B, (i, j)), rest)
-                store(B, (k, j), rest / R[k, k])
+                store(B, (k, j), rest * (1.0 / R[k, k]))
 
 
 @jitable
@@ -118,9 +118,9 @@ def solve_upper(R: Floats, B: Floats) -> None:
         for j in range(0, B.shape[1], LANES):
             a, b = load(B, (k, j)), splat(0.0)
             c = e = b  # Four sums in turn hide the latency of each.
-            for i in range(np.uint64(k + 1), np.uint64(len(B))):
-                a, b, c, e = b, c, e, fma(-R[k, i], load(B, (np.int64(i), j)), a)
-            store(B, (k, j), ((a + b) + (c + e)) / R[k, k])
+            for i in range(len(B) - 1, k, -1):
+                a, b, c, e = b, c, e, fma(-R[k, np.uint64(i)], load(B, (i, j)), a)
+            store(B, (k, j), ((a + b) + (c + e)) * (1.0 / R[k, k]))
 
 
 @inline

@@ -4,6 +4,7 @@ With Z = √w · ([X y] · scale − origin), it gives the upper triangle of X�
 column, a block of rows at a time. `layout` describes the arrays.
 """
 
+from fastreg_kernels.gram.broad import broad_gram, broad_space
 from fastreg_kernels.gram.columns import add_by_columns, columns_space
 from fastreg_kernels.gram.layout import (
     ORIGIN,
@@ -12,13 +13,14 @@ from fastreg_kernels.gram.layout import (
     SUMS,
     SUMS_OF_SQUARES,
     WEIGHT_SCALE,
+    gram_nanoseconds,
     pitch,
     read_root_weights,
     sums_shape,
 )
 from fastreg_kernels.gram.panel import add_by_panels, panel_space
 from fastreg_kernels.gram.streaming import column_sums
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
 from fastreg_kernels.reading import is_dense
@@ -43,6 +45,8 @@ __all__ = [
 
 # Up to this many columns, dot products win if they spare a transpose.
 _FEW_COLUMNS = 14
+# From this many columns and this many products on, threads may share out the products.
+_BROAD_COLUMNS, _BROAD_WORK = 96, 4e6
 
 
 @kernel
@@ -60,23 +64,34 @@ def _part_space(n: int, d: int, t: int) -> int:
     return max(panel_space(n, d, t), columns_space(n, min(d + t, _FEW_COLUMNS)))
 
 
-@jitable
-def gram_nanoseconds(d: int, t: int) -> float:
-    """Return the rough cost of one row."""
-    return 1.2 + (d + t) * (0.23 + 0.007 * d)
+@inline
+def _is_broad(n: int, d: int) -> bool:
+    """Tell whether the rows are too few to split well, or the sums too large for the cache."""
+    return d >= _BROAD_COLUMNS and _BROAD_WORK / d**2 < n < 1200 + (d / 25) ** 3
 
 
 def gram_parts(n: int, d: int, t: int) -> int:
-    """Return into how many parts the routine splits n rows."""
+    """Return about how many threads the routine can use on n rows."""
     height, width = sums_shape(d, d + t)
-    return pass_parts(n, gram_nanoseconds(d, t), height * width)
+    return d if _is_broad(n, d) else pass_parts(n, gram_nanoseconds(d, t), height * width)
 
 
-gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)
-"""``gram(rows, frame, sums, scratch)``: overwrite `sums` with those of the rows."""
+_tall_gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)
+
+
+@jitable
+def gram(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
+    """Overwrite `sums` with those of the rows."""
+    if _is_broad(rows.X.n, rows.X.d):
+        broad_gram(rows, frame, sums, scratch)
+    else:
+        _tall_gram(rows, frame, sums, scratch)
 
 
 @jitable
 def gram_space(n: int, d: int, t: int, products: int) -> int:
+    """Return scratch that is enough for n rows or fewer."""
     height, width = sums_shape(products, d + t)
-    return space(height * width) + (_part_space(n, d, t) if products else 0)
+    tall = _part_space(n, d, t) if products else 0
+    tall += 0 if _is_broad(n, products) else space(height * width)
+    return max(tall, broad_space(n, d, t) if products >= _BROAD_COLUMNS else 0)

@@ -88,7 +88,7 @@ def add_by_columns(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> 
             for j in range(i, width, DOT_COLUMNS):
                 a, b = address(Z, (i, 0)), address(Z, (j, 0))
                 dot_tile(address(products, (i, j)), 8 * width, a, b, 8 * length, count)
-    for i in range(min(X.d, len(sums) + SUMS)):
+    for i in range(X.d):
         for j in range(i, columns):
             sums[i, j] = products[i, j]
         sums[SUMS_OF_SQUARES, i] = products[i, i]

@@ -29,6 +29,12 @@ def sums_shape(products: int, columns: int) -> tuple[int, int]:
 
 
 @jitable
+def gram_nanoseconds(d: int, t: int) -> float:
+    """Return the rough cost of one row."""
+    return 1.2 + (d + t) * (0.23 + 0.007 * d)
+
+
+@jitable
 def read_root_weights(w: Matrix, start: int, count: int, scale: float, roots: Floats) -> float:
     """roots[:count] = √(scale · w[start:]), then zeros to a whole vector. Return Σ scale · w."""
     if w.d:

@@ -1,0 +1,167 @@
+"""Rows of Z, packed for the tiles, which add outer products with vectors that run along a row.
+
+A block of rows becomes a panel of slivers. Sliver v holds columns v·LANES … of each row, one
+vector a row, so every stream that a tile reads is contiguous.
+"""
+
+import numpy as np
+
+from fastreg_kernels.gram.layout import (
+    ORIGIN,
+    SCALE,
+    SUMS,
+    SUMS_OF_SQUARES,
+)
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between
+from fastreg_kernels.reading import BLOCK, is_dense, read_column, read_vector, stored_row
+from fastreg_kernels.scratch import Floats, padded, view
+from fastreg_kernels.simd import (
+    LANES,
+    Vector,
+    address,
+    bits,
+    first_lanes,
+    fma,
+    load,
+    select,
+    splat,
+    store,
+    total,
+)
+from fastreg_kernels.tile import transposed
+
+
+@inline
+def _add_to(sums: Floats, row: int, j: int, terms: Vector) -> None:
+    store(sums, (len(sums) + row, j), load(sums, (len(sums) + row, j)) + terms)
+
+
+@inline
+def _pack_plain_rows(
+    at: int, step: int, count: int, width: int, origin: Vector, sliver: Floats
+) -> Vector:
+    """Pack `count` rows of float64, a multiple of four, that need neither weights nor scales."""
+    a = b = c = d = splat(0.0)  # Four sums in turn hide the latency of each.
+    for first in range(0, count, 4):
+        for i in range(4):
+            z = read_vector(at, FLOAT64, width) - origin
+            store(sliver, (first + i, 0), z)
+            a, b, c, d, at = b, c, d, a + z, at + step
+    return (a + b) + (c + d)
+
+
+@inline
+def _pack_by_rows(
+    M: Matrix, start: int, j: int, weighted: bool, roots: Floats, frame: Floats, sliver: Floats
+) -> Vector:
+    """Pack M's first columns, which are columns j … of [X y] and adjacent. Return their Σ √w·z."""
+    scale, origin = load(frame, (SCALE, j), M.d), load(frame, (ORIGIN, j), M.d)
+    a = b = c = d = splat(0.0)
+    done = 0
+    if M.kind == FLOAT64 and not (weighted or M.order or bits(first_lanes(M.d) & ~(scale == 1.0))):
+        at, done = M.address + (M.first + start) * M.row_step, len(roots) // 4 * 4
+        if M.d >= LANES:  # A constant width spares the mask.
+            a = _pack_plain_rows(at, M.row_step, done, LANES, origin, sliver)
+        else:
+            a = _pack_plain_rows(at, M.row_step, done, M.d, origin, sliver)
+    for i in range(done, len(roots)):
+        x = read_vector(M.address + stored_row(M, start + i) * M.row_step, M.kind, M.d)
+        root = roots[np.uint64(i)]  # Unsigned, so that nothing checks for a negative index.
+        z = fma(x, scale, -origin) * root
+        store(sliver, (i, 0), z)
+        a, b, c, d = b, c, d, fma(z, root, a)
+    return (a + b) + (c + d)
+
+
+@inline
+def _pack_target(
+    values: Floats, j: int, roots: Floats, frame: Floats, sliver: Floats, sums: Floats
+) -> None:
+    """Pack the `values` of column j, a target that shares a sliver with X, and add its sums."""
+    scale, origin, count = frame[SCALE, j], frame[ORIGIN, j], len(roots)
+    linear = squares = splat(0.0)
+    for i in range(0, count, LANES):
+        root = load(roots, i, count - i)
+        z = fma(load(values, i), scale, -origin) * root
+        store(values, i, z)
+        linear, squares = fma(z, root, linear), fma(z, z, squares)
+    for i in range(np.uint64(count)):
+        sliver[i, np.uint64(j % LANES)] = values[i]
+    sums[SUMS, j] += total(linear)
+    sums[SUMS_OF_SQUARES, j] += total(squares)
+
+
+@inline
+def _pack_by_columns(
+    rows: Rows, start: int, j: int, roots: Floats, frame: Floats, sliver: Floats, staging: Floats
+) -> Vector:
+    """Pack columns j … of [X y] into their sliver, by way of a transpose. Return their Σ √w·z."""
+    X, count = rows.X, len(roots)
+    width = min(LANES, X.d + rows.y.d - j)
+    at, step = address(staging), 8 * BLOCK
+    if (
+        X.kind == FLOAT64
+        and X.row_step == 8
+        and j + LANES <= X.d
+        and not (X.order or count % LANES)
+    ):
+        at, step = X.address + j * X.column_step + 8 * (X.first + start), X.column_step
+    else:
+        for k in range(width):
+            M, first = (X, j) if j + k < X.d else (rows.y, j - X.d)
+            read_column(M, first + k, start, count, staging[k])
+    scale, origin = load(frame, (SCALE, j), width), load(frame, (ORIGIN, j), width)
+    used, padded_roots = first_lanes(width), view(0.0, address(roots), (padded(count),))
+    a = b = c = d = splat(0.0)
+    for i in range(0, count, LANES):
+        lines = transposed(at + 8 * i, step)
+        for k in range(LANES):
+            root = padded_roots[np.uint64(i + k)]
+            z = fma(select(used, lines[k], 0.0), scale, -origin) * root
+            store(sliver, (i + k, 0), z)
+            a, b, c, d = b, c, d, fma(z, root, a)
+    return (a + b) + (c + d)
+
+
+@jitable
+def _squares_of(sliver: Floats, count: int) -> Vector:
+    a = b = c = d = splat(0.0)
+    for i in range(count):
+        z = load(sliver, (i, 0))
+        a, b, c, d = b, c, d, fma(z, z, a)
+    return (a + b) + (c + d)
+
+
+@kernel
+def pack(
+    rows: Rows,
+    corner: tuple[int, int, int],
+    roots: Floats,
+    frame: Floats,
+    panel: Floats,
+    sums: Floats,
+    staging: Floats,
+) -> None:
+    """Pack len(roots) rows of Z, at most `BLOCK`, into the panel's slivers, and add their sums.
+
+    The `corner` is the first row, the first column, and the first row within a sliver. Zeros follow
+    the `roots` up to a whole vector. X's squares are left to the products. `staging` is
+    (LANES, BLOCK).
+    """
+    (X, y, w), (start, left, top) = rows, corner
+    for v in range(len(panel)):
+        j, sliver = left + v * LANES, panel[v][top:]
+        M, first = (X, j) if j < X.d else (y, j - X.d)
+        by_rows = M.d > 1 and is_dense(M.kind, M.column_step)
+        if by_rows:
+            some = columns_between(M, first, M.d)
+            linear = _pack_by_rows(some, start, j, w.d > 0, roots, frame, sliver)
+        else:
+            linear = _pack_by_columns(rows, start, j, roots, frame, sliver, staging)
+        _add_to(sums, SUMS, j, linear)
+        if j + (0 if by_rows else LANES - 1) >= X.d:
+            _add_to(sums, SUMS_OF_SQUARES, j, _squares_of(sliver, len(roots)))
+        for k in range(X.d, min(j + LANES, X.d + y.d) if by_rows and j < X.d else 0):
+            read_column(y, k - X.d, start, len(roots), staging[0])
+            _pack_target(staging[0], k, roots, frame, sliver, sums)
