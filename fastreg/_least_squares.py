@@ -17,7 +17,7 @@ from fastreg._inputs import (
 )
 from fastreg._settings import check_flag, check_number
 from fastreg_kernels.crew import borrowed
-from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space
+from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space, is_broad
 from fastreg_kernels.householder import factor_rows_space
 from fastreg_kernels.least_squares import ladder, one_pass, quick
 from fastreg_kernels.least_squares.problem import Problem
@@ -46,7 +46,7 @@ def _plan(n: int, d: int, t: int) -> tuple[tuple[int, int], int, int]:
     The second is 0 if the shape suits no quick fit, and the third if it suits no threads.
     """
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
-    brief = n >= d and n * gram_nanoseconds(d, t) < LONGEST_PART_NS
+    brief = n >= d and not is_broad(n, d) and n * gram_nanoseconds(d, t) < LONGEST_PART_NS
     length = quick.first_rung_space(n, d, t) if brief else 0
     each = gram_space(n, d, t, d) if brief and gram_parts(n, d, t) > 1 else 0
     return ladder.moments_shape(n, d, t), length, each

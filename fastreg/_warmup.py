@@ -34,6 +34,7 @@ def _problems() -> Iterator[tuple[Any, Floats]]:
     yield X * np.geomspace(1, 1e120, 20), y
     yield np.r_[X, X], np.r_[y, -y]
     yield _problem(40, 20_000)
+    yield _problem(300, 200)
     yield _problem(3000, 6)
     X, y = _problem(60_000, 6)  # Enough to be split between threads, and for LAD to sample.
     yield X, y

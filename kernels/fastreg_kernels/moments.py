@@ -29,6 +29,7 @@ from fastreg_kernels.gram import (
     gram,
     gram_space,
     sums_shape,
+    tall_gram,
 )
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT16, FLOAT32, Matrix, Rows
@@ -156,17 +157,19 @@ def _move_origin(moments: Floats) -> bool:
     return far
 
 
-@driver
-def measure_in_units(
-    rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
+@inline
+def _measure(
+    rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats, other: bool | None
 ) -> bool:
-    """Measure in the units that `moments` already holds, and tell whether those sufficed."""
+    """With None for `other`, the compiler leaves out the passes for other shapes than tall ones."""
     shape = sums_shape(len(moments) - HEAD, moments.shape[1])
     sums, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
     _place_origin(rows, intercept, moments)
     again = False
     while True:
-        if len(moments) > HEAD:
+        if other is None:
+            tall_gram(rows, moments, sums, scratch)
+        elif len(moments) > HEAD:
             gram(rows, moments, sums, scratch)
         else:
             column_sums(rows, moments, sums, scratch)
@@ -174,6 +177,22 @@ def measure_in_units(
         if again or not _move_origin(moments):
             return in_range
         again = True
+
+
+@driver
+def measure_in_units(
+    rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
+) -> bool:
+    """Measure in the units that `moments` already holds, and tell whether those sufficed."""
+    return _measure(rows, intercept, alpha, moments, scratch, True)
+
+
+@inline
+def measure_tall(
+    rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
+) -> bool:
+    """Like `measure_in_units`, for rows that are neither wide nor broad. It compiles sooner."""
+    return _measure(rows, intercept, alpha, moments, scratch, None)
 
 
 @driver

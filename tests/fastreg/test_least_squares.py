@@ -122,8 +122,9 @@ def test_one_heavy_row_far_from_the_others(rng):
     assert_allclose(coefficients(fr.LinearRegression().fit(X, y, w)), truth, rtol=1e-9)
 
 
-def test_the_same_bits_on_any_number_of_threads(rng):
-    X, y = rng.standard_normal((60_000, 9)), rng.standard_normal(60_000)
+@pytest.mark.parametrize("shape", [(60_000, 9), (900, 330)])
+def test_the_same_bits_on_any_number_of_threads(rng, shape):
+    X, y = rng.standard_normal(shape), rng.standard_normal(shape[0])
     X[:, 1] = X[:, 0] + 1e-7 * X[:, 1]
     try:
         fr.set_num_threads(1)

@@ -71,7 +71,7 @@ def test_gram_is_exact_when_split_over_threads(rng):
 def test_gram_is_exact_when_threads_share_the_products(rng, monkeypatch, layout):
     monkeypatch.setattr("fastreg_kernels.gram.broad.LONGEST_PART_NS", 1)
     for d in range(190, 192 + LANES):
-        n, t = rng.choice([129, 256, 257, 700]), rng.choice([1, 3, 70])
+        n, t = rng.choice([300, 385, 512, 513, 700]), rng.choice([1, 3, 70])
         X = layout(rng.integers(0, 99, (n, d)).astype(rng.choice(DTYPES[:4])))
         w = rng.integers(0, 4, n) ** 2 if d % 2 else None
         check_gram(X, layout(rng.integers(-9, 9, (n, t))), w)

@@ -38,15 +38,17 @@ __all__ = [
     "gram_nanoseconds",
     "gram_parts",
     "gram_space",
+    "is_broad",
     "pitch",
     "read_root_weights",
     "sums_shape",
+    "tall_gram",
 ]
 
 # Up to this many columns, dot products win if they spare a transpose.
 _FEW_COLUMNS = 14
 # From this many columns and this many products on, threads may share out the products.
-_BROAD_COLUMNS, _BROAD_WORK = 96, 4e6
+_BROAD_COLUMNS, _BROAD_WORK = 96, 1e7
 
 
 @kernel
@@ -65,27 +67,27 @@ def _part_space(n: int, d: int, t: int) -> int:
 
 
 @inline
-def _is_broad(n: int, d: int) -> bool:
+def is_broad(n: int, d: int) -> bool:
     """Tell whether the rows are too few to split well, or the sums too large for the cache."""
-    return d >= _BROAD_COLUMNS and _BROAD_WORK / d**2 < n < 1200 + (d / 25) ** 3
+    return d >= _BROAD_COLUMNS and _BROAD_WORK / (d * d) < n < 1200 + d * d * d / 16_000
 
 
 def gram_parts(n: int, d: int, t: int) -> int:
     """Return about how many threads the routine can use on n rows."""
     height, width = sums_shape(d, d + t)
-    return d if _is_broad(n, d) else pass_parts(n, gram_nanoseconds(d, t), height * width)
+    return d if is_broad(n, d) else pass_parts(n, gram_nanoseconds(d, t), height * width)
 
 
-_tall_gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)
+tall_gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)
 
 
 @jitable
 def gram(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
     """Overwrite `sums` with those of the rows."""
-    if _is_broad(rows.X.n, rows.X.d):
+    if is_broad(rows.X.n, rows.X.d):
         broad_gram(rows, frame, sums, scratch)
     else:
-        _tall_gram(rows, frame, sums, scratch)
+        tall_gram(rows, frame, sums, scratch)
 
 
 @jitable
@@ -93,5 +95,5 @@ def gram_space(n: int, d: int, t: int, products: int) -> int:
     """Return scratch that is enough for n rows or fewer."""
     height, width = sums_shape(products, d + t)
     tall = _part_space(n, d, t) if products else 0
-    tall += 0 if _is_broad(n, products) else space(height * width)
+    tall += 0 if is_broad(n, products) else space(height * width)
     return max(tall, broad_space(n, d, t) if products >= _BROAD_COLUMNS else 0)

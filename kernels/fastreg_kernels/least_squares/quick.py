@@ -9,8 +9,8 @@ from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import (
     measure,
-    measure_in_units,
     measure_space,
+    measure_tall,
     remeasure,
     use_plain_units,
 )
@@ -29,7 +29,7 @@ def _first_rung(
 ) -> int:
     rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     use_plain_units(moments)
-    if not measure_in_units(rows, intercept, alpha, moments, scratch):
+    if not measure_tall(rows, intercept, alpha, moments, scratch):
         return OUT_OF_RANGE
     R, scratch = carve(scratch, factor_shape(rows.X.d, rows.y.d))
     return SOLVED if solve_by_cholesky(moments, alpha, R, coef, scratch).accurate else MEASURED
