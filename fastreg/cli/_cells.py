@@ -121,7 +121,12 @@ class Cells:
         if len(self._missing_numbers):
             values = text.str.replace(",", ".").cast(pl.Float64, strict=False)
             text = text.set(values.is_in(self._missing_numbers.implode()).fill_null(False), None)
-        return text.str.normalize("NFC").str.replace(r"^(-?\d+)\.0{1,2}$", "$1")
+        # Both steps are slow, and most columns need neither.
+        if text.str.len_bytes().sum() != text.str.len_chars().sum():
+            text = text.str.normalize("NFC")
+        if text.str.contains(".0", literal=True).any():
+            text = text.str.replace(r"^(-?\d+)\.0{1,2}$", "$1")
+        return text
 
     def numbers(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
         """Return the frame with those columns as finite floats and nulls."""

@@ -22,7 +22,7 @@ from fastreg.cli._design import (
 )
 from fastreg.cli._growing import GrowingFrame
 from fastreg.cli._options import Reading, Roles
-from fastreg.cli._table import ROW, Table
+from fastreg.cli._table import ROW, Hints, Table
 from fastreg.cli._terminal import counted, listed, notice, quoted
 
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\W*")
@@ -178,10 +178,11 @@ class Dataset:
         return list(dict.fromkeys([*self._special, *self._features]))
 
     def _read(self) -> Iterator[pl.DataFrame]:
-        floats = set(self._numeric) if self._cells.mark == "." else set()
+        floats = set(self._numeric) if len(self._cells.mark) == 1 else set()
         floats -= {self.time, self.target if self._true_or_false else None}
-        unused, target_sum, count = self.table.names.keys() - self._used, 0.0, 0
-        for raw in map(_without_empty_rows, self.table.chunks(floats, unused)):
+        hints = Hints(floats, self._cells.mark, self.table.names.keys() - self._used)
+        target_sum, count = 0.0, 0
+        for raw in map(_without_empty_rows, self.table.chunks(hints)):
             if raw.is_empty():
                 continue
             frame = self._clean(raw)
@@ -310,15 +311,17 @@ def _with_exact_times(frame: pl.DataFrame, key: str) -> pl.DataFrame:
 def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     if any(c.name != ROW and c.dtype != pl.String and not c.has_nulls() for c in frame):
         return frame
-    columns = [column for column in frame if column.name != ROW]
-    return frame.filter(
-        pl.any_horizontal(
-            pl.col(column.name).str.strip_chars().ne("").fill_null(False)
-            if column.dtype == pl.String
-            else pl.col(column.name).is_not_null()
-            for column in columns
-        )
-    )
+    filled = [
+        pl.col(column.name).str.strip_chars().ne("").fill_null(False)
+        if column.dtype == pl.String
+        else pl.col(column.name).is_not_null()
+        for column in frame
+        if column.name != ROW
+    ]
+    # One column usually clears every row.
+    if frame.select(filled[-1].all()).item():
+        return frame
+    return frame.filter(pl.any_horizontal(filled))
 
 
 def _says_total(frame: pl.DataFrame) -> bool:

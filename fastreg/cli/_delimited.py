@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 from charset_normalizer import from_bytes
@@ -19,7 +19,7 @@ from charset_normalizer import from_bytes
 from fastreg.cli._cells import MISSING
 from fastreg.cli._options import Reading
 from fastreg.cli._short_rows import ShortRows
-from fastreg.cli._table import TOP_ROWS, Table, find_header, holds_any, numbered
+from fastreg.cli._table import TOP_ROWS, Hints, Table, find_header, holds_any, numbered
 from fastreg.cli._terminal import notice
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ _detect = partial(
     steps=1,
     chunk_size=1,
 )
+_SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
 _ENCODING_ADVICE = "name its encoding with --encoding, such as cp1252"
 
 
@@ -84,14 +85,12 @@ class DelimitedTable(Table):
         self._short_rows = ShortRows(self.head, self.separator)
         self.estimated_rows = size * top.count(b"\n") // len(self._top)
 
-    def chunks(
-        self, floats: Collection[str] = (), unused: Collection[str] = ()
-    ) -> Iterator[pl.DataFrame]:
+    def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
         if self._started:
             self._stream.seek(len(self._top))
         self._started = True
         row = self._first_row
-        for block, frame in _ahead(partial(self._parse, floats=floats), self._blocks()):
+        for block, frame in _ahead(partial(self._parse, hints=hints), self._blocks()):
             if frame is None:
                 frame = self._parse_slowly(block, row)
             self._short_rows.scan(block, frame, row)
@@ -147,22 +146,31 @@ class DelimitedTable(Table):
         if carried := carried.rstrip(b"\r\n"):
             yield self._header_line + carried + b"\n"
 
-    def _parse(self, block: bytes, floats: Collection[str]) -> pl.DataFrame | None:
+    def _parse(self, block: bytes, hints: Hints) -> pl.DataFrame | None:
         """Parse a block by the fastest of Polars' ways that takes it, if there is one."""
-        quote = '"' if b'"' in block else None
-        read = partial(pl.read_csv, block, separator=self.separator, quote_char=quote)
-        if floats:
-            typed = {key: pl.Float64 if key in floats else pl.String for key in self.names}
-            with suppress(pl.exceptions.PolarsError):
-                return read(schema=typed)
-            with suppress(pl.exceptions.PolarsError):
-                frame = read(schema=typed, null_values=self._na)
-                # A row of nothing but NA is counted, so it must not pass for an empty one.
-                if not frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
-                    return frame
+        if hints.floats and (frame := self._parse_floats(block, hints)) is not None:
+            return frame
         if f'{self.separator} "'.encode() not in block:
             with suppress(pl.exceptions.PolarsError):
-                return read(infer_schema=False)
+                return _read(block, separator=self.separator, infer_schema=False)
+        return None
+
+    def _parse_floats(self, block: bytes, hints: Hints) -> pl.DataFrame | None:
+        schema = {key: pl.Float64 if key in hints.floats else pl.String for key in self.names}
+        separator, na, swapped = self.separator, self._na, hints.mark == ","
+        if swapped:  # Polars' own way with decimal commas would take 1.234 for a little over one.
+            block = block.translate(_SWAPPED_MARKS)
+            separator, *na = (
+                text.translate(str.maketrans(".,", ",.")) for text in (separator, *na)
+            )
+        for null_values in (None, na):
+            with suppress(pl.exceptions.PolarsError):
+                frame = _read(block, separator=separator, schema=schema, null_values=null_values)
+                # A row of nothing but NA is counted, so it must not pass for an empty one.
+                if null_values and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+                    return None
+                restored = pl.col(pl.String).str.replace_many([".", ","], [",", "."])
+                return frame.with_columns(restored) if swapped else frame
         return None
 
     def _parse_slowly(self, block: bytes, first_row: int) -> pl.DataFrame:
@@ -191,6 +199,10 @@ class DelimitedTable(Table):
                 f"row {first_row + len(cells)} cannot be read ({error}); check its quotation marks"
             ) from None
         return pl.DataFrame(cells, schema=dict.fromkeys(self.names, pl.String), orient="row")
+
+
+def _read(block: bytes, **options: Any) -> pl.DataFrame:
+    return pl.read_csv(block, quote_char='"' if b'"' in block else None, **options)
 
 
 def _ahead(parse: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:

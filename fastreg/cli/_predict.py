@@ -13,7 +13,7 @@ from fastreg.cli._design import Design, Feature
 from fastreg.cli._options import Reading
 from fastreg.cli._output import check_outputs, distinct_name, keeps_types, write_table
 from fastreg.cli._sources import open_table
-from fastreg.cli._table import ROW, Table
+from fastreg.cli._table import ROW, Hints, Table
 from fastreg.cli._terminal import counted, listed, notice, progress, quoted
 
 
@@ -71,7 +71,7 @@ class _Predictor:
         """Yield the input's cells as they were written, or with the features `typed`."""
         names, count = self._table.names, 0
         numeric = [key for key, feature in self._features.items() if feature.levels is None]
-        for raw in self._table.chunks():
+        for raw in self._table.chunks(Hints()):
             self._table.check_rows(self._features)
             frame = self._cells.numbers(raw, numeric)
             columns = {name: (frame if typed else raw)[key] for key, name in names.items()}

@@ -17,7 +17,7 @@ import polars as pl
 from fastreg.cli._cells import MISSING
 from fastreg.cli._delimited import DelimitedTable
 from fastreg.cli._options import Reading
-from fastreg.cli._table import TOP_ROWS, Table, check_width, find_header, numbered
+from fastreg.cli._table import TOP_ROWS, Hints, Table, check_width, find_header, numbered
 from fastreg.cli._terminal import listed, notice, quoted
 
 MAX_WORKBOOK_BYTES = 1_000_000_000
@@ -79,10 +79,8 @@ class _ParquetTable(Table):
             for i, (key, dtype) in enumerate(zip(self.names, self._dtypes, strict=True))
         )
 
-    def chunks(
-        self, floats: Collection[str] = (), unused: Collection[str] = ()
-    ) -> Iterator[pl.DataFrame]:
-        row, cells = 1, self._cells(self.nested & set(unused))
+    def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
+        row, cells = 1, self._cells(self.nested & set(hints.unused))
         for frame in cells.collect_batches(chunk_size=_CHUNK_CELLS // len(self.names)):
             yield numbered(frame, row)
             row += frame.height
@@ -133,9 +131,7 @@ class _SheetTable(Table):
         self.head = pl.DataFrame(columns)
         self._first_row = index + 2
 
-    def chunks(
-        self, floats: Collection[str] = (), unused: Collection[str] = ()
-    ) -> Iterator[pl.DataFrame]:
+    def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
         yield numbered(self.head, self._first_row)
 
 

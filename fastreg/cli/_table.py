@@ -6,6 +6,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence, Set
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -68,6 +69,16 @@ def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
     return frame.hstack([pl.Series(ROW, np.arange(first, first + frame.height))])
 
 
+class Hints(NamedTuple):
+    """What a table may do to save time."""
+
+    floats: Collection[str] = ()
+    """These columns may come as numbers, if they are written with the decimal `mark`."""
+    mark: str = "."
+    unused: Collection[str] = ()
+    """These may come blank."""
+
+
 class Table(ABC):
     """Rows that are read a chunk at a time.
 
@@ -94,10 +105,8 @@ class Table(ABC):
         self._keys = {name: key for key, name in self.names.items()}
 
     @abstractmethod
-    def chunks(
-        self, floats: Collection[str] = (), unused: Collection[str] = ()
-    ) -> Iterator[pl.DataFrame]:
-        """Yield every row, numbered. `floats` may come as numbers, and `unused` columns blank."""
+    def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
+        """Yield every row, numbered."""
 
     def check_rows(self, used: Collection[str]) -> None:  # noqa: B027
         """Refuse rows, of those read so far, whose values in the `used` columns are in doubt."""

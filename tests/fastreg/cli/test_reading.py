@@ -9,6 +9,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from fastreg.cli import _delimited
+
 # y = 10 + 2 a - 3 b + 5 (kind is "été"), exactly.
 A = [1234.5, -2.25, 7.0, 0.5, 3000.75, 12.0, -8.5, 41.25]
 B = [3, 1, 4, 1, 5, 9, 2, 6]
@@ -238,3 +240,19 @@ def test_a_short_row_that_lacks_a_used_column_is_dropped_and_named(command):
 def test_remarks_may_be_left_off_the_end_of_a_row(command):
     fit = command.fit("x,y,remark\n1,2\n2,4,checked\n3,6\n4,8\n", "--features", "x")
     assert (fit["n_rows"], fit["notices"]) == (4, "")
+
+
+@pytest.mark.parametrize("separator", [";", ","])
+def test_decimal_commas_leave_thousands_and_labels_as_they_are(command, monkeypatch, separator):
+    monkeypatch.setattr(_delimited, "TOP_BYTES", 200)
+    monkeypatch.setattr(_delimited, "BLOCK_BYTES", 200)
+    rows = [(i + 0.5, i % 2) for i in range(60)] + [(1234, 0), (1235, 1)]
+    cells = [
+        [f"{x:,}".translate({44: 46, 46: 44}), ("a.b", "a,b")[k], f"{2 * x + 3 * k:.0f}"]
+        for x, k in rows
+    ]
+    cells[40][0] = "-9,5"
+    text = pl.DataFrame(cells, ["x", "kind", "y"], orient="row").write_csv(separator=separator)
+    fit = command.fit(text, "--na=-9,5")
+    assert fit["coef"] == pytest.approx({"x": 2, "kind=a.b": -3})
+    assert fit["n_rows"] == 61
