@@ -44,7 +44,7 @@ class Call:
 
     def check_values(self, X: Table, y: Table, w: Array | None, names: Names) -> None:
         """Refuse negative weights, and missing values if asked to."""
-        if w is None and not self.strict:
+        if not self.strict and (w is None or not w.size or w.min() >= 0):
             return
         axes = ["fit", "row", "column"][3 - X.ndim :]
         if w is not None and (place := _find(w, lambda block: block < 0, axes)):

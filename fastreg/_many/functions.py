@@ -43,7 +43,7 @@ def _check_stack(X: Array, y: Any, sample_weight: Any) -> tuple[Array, Array | N
         raise ValueError(
             f"sample_weight must have shape {X.shape[:2]} or {X.shape[1:2]}, not {weights.shape}"
         )
-    return targets, np.broadcast_to(weights, X.shape[:2])
+    return targets, weights if weights.ndim == 2 else np.broadcast_to(weights, X.shape[:2])
 
 
 def _stacked(X: Array, y: Any, w: Array | None) -> Spans:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg._inputs import Array
 from fastreg._many.labels import Labels, is_missing, naive_time
-from fastreg_kernels.many.labels import number_labels, place_rows
+from fastreg_kernels.many.labels import number_labels, place_rows, tally_codes
 from fastreg_kernels.scratch import Integers
 
 _BLOCK = 1 << 16
@@ -16,6 +16,10 @@ _FIRST_ROOM = 1 << 10
 # Labels are first cut into runs of equal ones, if the runs are at least this long: in a
 # sample, and then in all.
 _LEAST_RUN, _SAMPLE = 4, 1 << 12
+# Tables with an entry for every possible number then take little memory.
+_ROWS_A_NUMBER = 16
+# Python goes through this many texts sooner than a frame's library answers a few calls.
+_FEW_TEXTS = 1 << 13
 
 
 class Groups(NamedTuple):
@@ -63,6 +67,16 @@ def _hash(values: Array) -> tuple[Integers, int]:
     return codes, found
 
 
+def _offsets(values: Array) -> tuple[Integers, int] | None:
+    """Number whole numbers from the least, if they are close enough together."""
+    if values.dtype.kind not in "iu" or values.itemsize < 4 or not len(values):
+        return None
+    least = values.min()
+    bound = int(values.max()) - int(least) + 1
+    close = bound <= _FIRST_ROOM + len(values) // _ROWS_A_NUMBER
+    return ((values - least).astype(np.int64, copy=False), bound) if close else None
+
+
 def _number(values: Any) -> tuple[Integers, int]:
     """Give equal labels the same number and missing ones −1. Also return a bound on the numbers."""
     if not isinstance(values, np.ndarray):
@@ -84,6 +98,8 @@ def _number(values: Any) -> tuple[Integers, int]:
         codes = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
         absent, found = np.fromiter(map(is_missing, numbers), bool, len(numbers)), len(numbers)
         missing = absent[codes] if absent.any() else None
+    elif (codes_and_bound := _offsets(values)) is not None:
+        return codes_and_bound
     else:
         codes, found = _hash(values)
         missing = values != values if values.dtype.kind in "fcmM" else None
@@ -120,7 +136,7 @@ def _changes(values: Any) -> Array | None:
 
 def _run_starts(columns: list[Labels], n: int) -> Integers | None:
     """Return where runs of equal labels start, unless that is nearly everywhere or hard to tell."""
-    for length in (min(n, _SAMPLE), n):
+    for length in sorted({min(n, _SAMPLE), n}):
         starts = np.zeros(length, bool)
         starts[0] = True
         for column in columns:
@@ -135,6 +151,8 @@ def _run_starts(columns: list[Labels], n: int) -> Integers | None:
 def _sorting(keys: list[Labels]) -> Integers:
     try:
         arrays = [key.to_numpy() for key in reversed(keys)]
+        if len(arrays) == 1:
+            return arrays[0].argsort()
         return np.lexsort([np.unique(a, return_inverse=True)[1] for a in arrays])
     except TypeError as error:
         raise TypeError(f"groups has labels that cannot be sorted together: {error}") from None
@@ -143,10 +161,7 @@ def _sorting(keys: list[Labels]) -> Integers:
 def _sort_rows(columns: list[Labels]) -> Groups:
     codes, found = _number_rows(columns)
     sizes, samples = np.zeros(found + 1, np.int64), np.empty(found + 1, np.int64)
-    for start in range(0, len(codes), _BLOCK):
-        block = codes[start : start + _BLOCK]
-        np.add.at(sizes, block, 1)
-        samples[block] = np.arange(start, start + len(block))
+    tally_codes(np.require(codes, requirements=["C", "W"]), sizes, samples)
     used = np.flatnonzero(sizes[:found])
     used = used[_sorting([column.take(samples[used]) for column in columns])]
     bounds = np.concatenate([[0], np.cumsum(sizes[used])])
@@ -158,8 +173,7 @@ def _sort_rows(columns: list[Labels]) -> Groups:
     return Groups(keys, bounds, None if in_place else order)
 
 
-def find_groups(columns: list[Labels]) -> Groups:
-    """Group the rows. Within a group, they keep their order."""
+def _group(columns: list[Labels]) -> Groups:
     n = len(columns[0].values)
     if (starts := _run_starts(columns, n)) is not None:
         heads = [column.take(starts) for column in columns]
@@ -170,6 +184,26 @@ def find_groups(columns: list[Labels]) -> Groups:
         if runs.order is None:
             return Groups(runs.keys, np.append(starts, n)[runs.bounds], None)
     return _sort_rows(columns)
+
+
+def _is_text(values: Any) -> bool:
+    import narwhals as nw
+
+    return bool(values.dtype == nw.String)
+
+
+def find_groups(columns: list[Labels]) -> Groups:
+    """Group the rows. Within a group, they keep their order."""
+    short = [
+        not isinstance(values, np.ndarray) and len(values) <= _FEW_TEXTS and _is_text(values)
+        for _, values in columns
+    ]
+    if not any(short):
+        return _group(columns)
+    pairs = zip(columns, short, strict=True)
+    found = _group([Labels(c.name, c.to_numpy()) if plain else c for c, plain in pairs])
+    samples = found.rows(found.bounds[:-1])
+    return found._replace(keys=[column.take(samples) for column in columns])
 
 
 def match_keys(known: list[Labels], keys: list[Labels]) -> Integers:

@@ -30,6 +30,12 @@ class Method(NamedTuple):
     """Whether a window that extends the last one costs only its new rows."""
 
 
+@functools.cache
+def _remembering(fit_space: Callable[..., int]) -> Callable[..., int]:
+    """Python takes longer to add up a driver's scratch than the driver takes on a few rows."""
+    return functools.lru_cache(256)(fit_space)
+
+
 @functools.lru_cache(256)
 def _for_problem(problem: Any, plain: bool, d: int) -> Method:
     from fastreg_kernels.many.least_squares import fit_space, loop
@@ -65,7 +71,7 @@ def _partial(model: Any, d: int) -> Method:
 
     setting = model._setting()
     cost = 1000.0 + min(setting.n_components, d) * (300.0 + 0.2 * d * d), gram_nanoseconds(d, 1)
-    return Method((loop,), setting, fit_coef_space, setting.n_components + 1, cost)
+    return Method((loop,), setting, _remembering(fit_coef_space), setting.n_components + 1, cost)
 
 
 def _least_absolute(model: Any, d: int) -> Method:
@@ -73,7 +79,9 @@ def _least_absolute(model: Any, d: int) -> Method:
     from fastreg_kernels.many.lad import fit_space, loops
 
     problem, cost = Problem(*model._setting()), (3000.0 + 2.0 * d**3, 50.0 + 10.0 * d)
-    return Method(loops, problem, fit_space, d + problem.intercept, cost, memory=1 + d)
+    return Method(
+        loops, problem, _remembering(fit_space), d + problem.intercept, cost, memory=1 + d
+    )
 
 
 _MAKERS = {

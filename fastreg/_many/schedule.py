@@ -19,7 +19,7 @@ from fastreg._many.members import PAGE, Members, Windows, lengths, pages
 from fastreg._many.methods import Method
 from fastreg_kernels.many.lanes import Task
 from fastreg_kernels.many.members import PENDING, SLOT, START, STD_ERR, STOP, Results, Rule, Source
-from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, work_space
+from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, list_pending, work_space
 from fastreg_kernels.matrix import matrix_of_columns, take
 from fastreg_kernels.scratch import Floats, Integers, check_memory, new_scratch
 from fastreg_kernels.status import Status
@@ -132,25 +132,29 @@ def _expand(job: Job, windows: Windows, target: int) -> None:
         fit(np.column_stack([page, np.tile([target, target + 1], (len(page), 1))]))
 
 
+def _fit_page(job: Job, table: Integers, t: int, few: bool) -> None:
+    """Fit entries of t targets each. If they are `few`, Python drives them."""
+    method, d = job.method, job.source.rows.X.d
+    fixed, per_row = (cost * (1.0 + (t - 1) / d) for cost in method.nanoseconds)
+    costs = fixed + per_row * lengths(table)
+    limit = 0.0 if few else LARGE_NS * (5 if method.in_lanes else 1)
+    if (large := costs > limit).any():
+        _fit_entries(job, table[large], compiled=False)
+        table, costs = table[~large], costs[~large]
+    if len(table):
+        with one_blas_thread() if d > _NARROW else nullcontext():
+            _in_parts(table, costs, lambda part: _fit_entries(job, part, compiled=True))
+
+
 def _one_by_one(job: Job, together: bool) -> None:
     """Fit what is pending: a member's targets `together`, or each target's members in turn."""
-    method, status = job.method, job.results.status
+    status = job.results.status
     t = status.shape[1]
-    few = method.in_lanes and np.count_nonzero(status == PENDING) <= FEW_MEMBERS * t
+    few = job.method.in_lanes and np.count_nonzero(status == PENDING) <= FEW_MEMBERS * t
     for page in pages(job.members, max(PAGE // t, 256)):
-        pending = status[page[:, SLOT]] == PENDING
-        targets, members = np.nonzero(pending.any(axis=1)[None] if together else pending.T)
-        table = np.column_stack([page[members], targets, targets + (t if together else 1)])
-        costs = method.nanoseconds[0] + method.nanoseconds[1] * lengths(table)
-        costs *= 1.0 + (t - 1) / job.source.rows.X.d if together else 1.0
-        large = (costs > LARGE_NS * (5 if method.in_lanes else 1)) | (
-            few and len(table) <= FEW_MEMBERS
-        )
-        if large.any():
-            _fit_entries(job, table[large], compiled=False)
-        if not large.all():
-            with one_blas_thread() if job.source.rows.X.d > _NARROW else nullcontext():
-                _in_parts(table[~large], costs[~large], lambda p: _fit_entries(job, p, True))
+        table = np.empty((len(page) * (1 if together else t), LAST + 1), np.int64)
+        if count := list_pending(page, status, together, table):
+            _fit_page(job, table[:count], t if together else 1, few and count <= FEW_MEMBERS)
 
 
 def run(method: Method, members: Members, rule: Rule, results: Results) -> None:
@@ -175,4 +179,5 @@ def run(method: Method, members: Members, rule: Rule, results: Results) -> None:
     for together in (True, False) if method.in_lanes and status.shape[1] > 1 else (False,):
         for k in range(len(method.loops)):
             if status.min() == PENDING:
-                _one_by_one(job._replace(method=method._replace(loops=method.loops[k:])), together)
+                later = job._replace(method=method._replace(loops=method.loops[k:])) if k else job
+                _one_by_one(later, together)

@@ -11,7 +11,7 @@ from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.many.members import SLOT, START, STOP, Source, moved
 from fastreg_kernels.many.screening import WEIGHTS
 from fastreg_kernels.many.sums import get, put
-from fastreg_kernels.matrix import COLUMNS, FLOAT64, INT64, Matrix
+from fastreg_kernels.matrix import COLUMNS, FLOAT32, FLOAT64, INT64, Matrix
 from fastreg_kernels.reading import column, is_dense, read_column, read_vector
 from fastreg_kernels.scratch import (
     Floats,
@@ -24,16 +24,24 @@ from fastreg_kernels.scratch import (
     view,
 )
 from fastreg_kernels.simd import LANES, address, prefetch, select, splat, store
-from fastreg_kernels.tile import VECTOR_BYTES, transposed
+from fastreg_kernels.tile import CACHE_LINE, VECTOR_BYTES, transposed
 
 _ADDRESS, _LENGTH = 0, 1
+# What has been streamed into the second-level cache is fetched from there this far ahead.
+_NEAR_BYTES = 256
+
+STREAMED_LANES = (3 * LANES + 4) // 8
+"""While one stream is read, as much of what follows is prefetched as this many lanes hold.
+
+The later steps prefetch the rest: memory delivers its best only if asked at an even pace.
+"""
 
 
 class Reader(NamedTuple):
     runs: Integers
     """(2, LANES): each lane's values, as an address and a length."""
     places: Integers
-    """Where in a block the values of C-ordered features go."""
+    """Where in a block the values of one column go, and then those of C-ordered features."""
     staging: Floats
     """(LANES, rows): for a column that cannot be read a vector at a time."""
 
@@ -42,16 +50,17 @@ class Reader(NamedTuple):
 def carve_reader(d: int, block: Floats, scratch: Floats) -> tuple[Reader, Floats]:
     depth = block.shape[1] // LANES - 1
     runs, scratch = carve_integers(scratch, (2, LANES))
-    places, scratch = carve_integers(scratch, (depth * d,))
+    places, scratch = carve_integers(scratch, (depth * (1 + d),))
     staging, scratch = carve(scratch, (LANES, depth))
     for r in range(depth):
+        places[r] = r * LANES
         for j in range(d):
-            places[r * d + j] = j * block.shape[1] + r * LANES
+            places[depth + r * d + j] = j * block.shape[1] + r * LANES
     return Reader(runs, places, staging), scratch
 
 
 def reader_space(d: int, block_length: int) -> int:
-    return space(2 * LANES) + space(block_length // LANES * d) + space(block_length)
+    return space(2 * LANES) + space(block_length // LANES * (1 + d)) + space(block_length)
 
 
 @inline
@@ -61,78 +70,110 @@ def is_one_stream(M: Matrix) -> bool:
     return M.kind != COLUMNS and not M.order and is_dense(M.kind, step) and M.row_step == M.d * step
 
 
+@inline
+def _put_square(square: Floats, places: Integers, f: int, out: Floats) -> None:
+    lines = transposed(address(square), VECTOR_BYTES)
+    for k in range(LANES):
+        store(out, places[np.uint64(f + k)], lines[k])
+
+
+@inline
+def _interleave_whole(
+    runs: Integers, kind: int, length: int, ahead: tuple[int, int], places: Integers, out: Floats
+) -> None:
+    square, size = view(0.0, stack_room(LANES * LANES), (LANES, LANES)), 4 if kind == FLOAT32 else 8
+    starts = view(0, stack_room(LANES), (LANES,))
+    for m in range(LANES):
+        starts[m] = runs[_ADDRESS, m]
+    for f in range(0, length, LANES):
+        if ahead[1]:
+            for line in range(0, STREAMED_LANES * VECTOR_BYTES, CACHE_LINE):
+                prefetch(ahead[1] + STREAMED_LANES * f * size + line)
+        for m in range(LANES):
+            prefetch(starts[m] + (f * size + ahead[0]))
+            store(square, (m, 0), read_vector(starts[m] + f * size, kind))
+        _put_square(square, places, f, out)
+
+
 @jitable
 def _interleave(
-    runs: Integers, kind: int, size: int, ahead: int, places: Integers, step: int, out: Floats
+    runs: Integers, kind: int, ahead: tuple[int, int], places: Integers, out: Floats
 ) -> None:
-    """Put value f of each run, of `size` bytes, in its lane of out[places[f · step]].
+    """Put value f of each run in its lane of out[places[f]].
 
-    Short runs end in zeros, and all are read up to a whole vector. Memory is prefetched
-    `ahead` bytes on.
+    Short runs end in zeros, and all are read up to a whole vector. Memory is prefetched from
+    ahead[0] bytes after each run, and from the address ahead[1] on, unless that is 0.
     """
-    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
+    square, size = view(0.0, stack_room(LANES * LANES), (LANES, LANES)), 4 if kind == FLOAT32 else 8
     shortest = longest = runs[_LENGTH, 0]
     for m in range(1, LANES):
         shortest, longest = min(shortest, runs[_LENGTH, m]), max(longest, runs[_LENGTH, m])
-    for f in range(0, longest, LANES):
+    whole = shortest // LANES * LANES
+    # With a constant kind, the loop has no branch.
+    if kind == FLOAT64:
+        _interleave_whole(runs, FLOAT64, whole, ahead, places, out)
+    elif kind == FLOAT32:
+        _interleave_whole(runs, FLOAT32, whole, ahead, places, out)
+    else:
+        _interleave_whole(runs, INT64, whole, ahead, places, out)
+    for f in range(whole, longest, LANES):
         for m in range(LANES):
-            prefetch(runs[_ADDRESS, m] + f * size + ahead)
-        if kind == FLOAT64 and f + LANES <= shortest:
-            for m in range(LANES):
-                store(square, (m, 0), read_vector(runs[_ADDRESS, m] + 8 * f, FLOAT64))
-        else:
-            for m in range(LANES):
-                at = runs[_ADDRESS, m] + f * size
-                store(square, (m, 0), read_vector(at, kind, runs[_LENGTH, m] - f))
-        lines = transposed(address(square), VECTOR_BYTES)
-        for k in range(LANES):
-            store(out, places[np.uint64((f + k) * step)], lines[k])
+            at = runs[_ADDRESS, m] + f * size
+            prefetch(at + ahead[0])
+            store(square, (m, 0), read_vector(at, kind, runs[_LENGTH, m] - f))
+        _put_square(square, places, f, out)
 
 
 @kernel
 def read_pack(
-    M: Matrix, member_step: int, pack: Integers, first: int, reader: Reader, block: Floats
+    M: Matrix, member_step: int, pack: Integers, at: tuple[int, int], reader: Reader, block: Floats
 ) -> None:
-    """Fill the block's first M.d rows with each member's rows from its row `first` on.
+    """Fill the block's first M.d rows with each member's rows from its row at[0] on.
 
-    What lies past a member's end is left undefined.
+    What lies past a member's end is left undefined. at[1] is the address of what follows, or 0.
     """
-    (runs, places, staging), depth = reader, reader.staging.shape[1]
-    d, length = len(places) // depth, pack[STOP, -1] - pack[START, 0]
+    (runs, places, staging), depth, (first, stream) = reader, reader.staging.shape[1], at
+    d, length = len(places) // depth - 1, pack[STOP, -1] - pack[START, 0]
     together = M.d == d and d > 1 and is_one_stream(M)
     for j in range(1 if together else M.d):
-        at, step, kind = column(M, j)
+        base, step, kind = column(M, j)
         direct = together or (is_dense(kind, step) and not M.order)
         for m in range(LANES):
             start, shift = pack[START, m] + first, pack[SLOT, m] * member_step
             count = max(0, min(depth, pack[STOP, m] - start))
             runs[_LENGTH, m] = count * d if together else count
-            runs[_ADDRESS, m] = at + shift + (M.first + start) * step
+            runs[_ADDRESS, m] = base + shift + (M.first + start) * step
             if not direct:
                 read_column(moved(M, shift), j, start, count, staging[m])
                 runs[_ADDRESS, m] = address(staging, (m, 0))
-        size = M.column_step if together else step if direct else 8
         ahead = 2 * ((pack[SLOT, -1] + 1 - pack[SLOT, 0]) * member_step or length * step) * direct
         out = flat(block)[j * block.shape[1] :]
+        own = places[depth * together :]
         _interleave(
-            runs, kind if direct else FLOAT64, size, ahead, places, 1 if together else d, out
+            runs, kind if direct else FLOAT64, (_NEAR_BYTES if stream else ahead, stream), own, out
         )
 
 
 @inline
 def read_beside(
-    source: Source, pack: Integers, run: tuple[int, int], past: float, reader: Reader, block: Floats
+    source: Source,
+    pack: Integers,
+    run: tuple[int, int, int],
+    past: float,
+    reader: Reader,
+    block: Floats,
 ) -> None:
     """Fill a block of `screening` with a `run` of each member's rows: the first, and how many.
 
-    Past a member's end, the weight is `past`.
+    The run's last entry is the address of the features that follow, or 0. Past a member's end,
+    the weight is `past`.
     """
-    (X, y, w), steps, (first, depth) = source.rows, source.steps, run
+    (X, y, w), steps, (first, depth, stream) = source.rows, source.steps, run
     weights = len(block) + WEIGHTS
-    read_pack(X, steps[0], pack, first, reader, block)
-    read_pack(y, steps[1], pack, first, reader, block[X.d :])
+    read_pack(X, steps[0], pack, (first, stream), reader, block)
+    read_pack(y, steps[1], pack, (first, 0), reader, block[X.d :])
     if w.d:
-        read_pack(w, steps[2], pack, first, reader, block[weights:])
+        read_pack(w, steps[2], pack, (first, 0), reader, block[weights:])
     lengths = read_vector(address(pack, (STOP, 0)), INT64) - read_vector(address(pack), INT64)
     for r in range(depth):
         weight = get(block, weights, r) if w.d else splat(1.0)

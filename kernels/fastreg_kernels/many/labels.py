@@ -55,6 +55,14 @@ def number_labels(
 
 
 @kernel
+def tally_codes(codes: Integers, sizes: Integers, samples: Integers) -> None:
+    """Add each code's rows to its size, and note one of them. −1 counts as the last code."""
+    for i in range(len(codes)):
+        sizes[codes[i]] += 1
+        samples[codes[i]] = i
+
+
+@kernel
 def place_rows(codes: Integers, places: Integers, order: Integers) -> None:
     """List the rows in `order`, each at its code's next place; skip negatives."""
     for i in range(len(codes)):

@@ -78,3 +78,12 @@ def leave_blank(results: Results, slot: int, target: int) -> None:
     """Give a member that has no answer NaN for one."""
     fill(results.coef[slot, target], np.nan)
     fill(results.stats[slot, target], np.nan)
+
+
+@inline
+def has_status(status: Statuses, slot: int, targets: tuple[int, int], wanted: int) -> bool:
+    """Tell whether any of a member's range of targets has that status."""
+    found = False
+    for k in range(*targets):
+        found |= status[slot, k] == wanted
+    return found

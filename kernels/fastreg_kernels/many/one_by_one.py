@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastreg_kernels.jit import Kernel, jitable, kernel
+from fastreg_kernels.jit import Kernel, inline, jitable, kernel
 from fastreg_kernels.many.members import (
     PENDING,
     SLOT,
@@ -18,6 +18,8 @@ from fastreg_kernels.many.members import (
     Results,
     Rule,
     Source,
+    Statuses,
+    has_status,
     leave_blank,
     member_rows,
 )
@@ -35,6 +37,7 @@ from fastreg_kernels.many.windows import fade
 from fastreg_kernels.matrix import Rows, columns_between, matrix, take_rows
 from fastreg_kernels.reading import BLOCK, stored_row
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, space
+from fastreg_kernels.simd import LANES, bits, first_lanes, load, select, splat, total
 from fastreg_kernels.status import Status
 
 FIRST, LAST = 3, 4
@@ -92,6 +95,20 @@ def work_space(source: Source, longest: int, memory: int) -> int:
     return lists + rest + space(_TALLIES) + assess_space(source.rows.X.d)
 
 
+@kernel
+def list_pending(page: Integers, status: Statuses, together: bool, table: Integers) -> int:
+    """List the entries of a page's pending members, and return how many there are."""
+    t, count = status.shape[1], 0
+    for first in range(0, t, t if together else 1):
+        last = t if together else first + 1
+        for m in range(len(page)):
+            if has_status(status, page[m, SLOT], (first, last), PENDING):
+                for part in (START, STOP, SLOT):
+                    table[count, part] = page[m, part]
+                table[count, FIRST], table[count, LAST], count = first, last, count + 1
+    return count
+
+
 @jitable
 def _relate(
     source: Source, last: Integers, start: int, stop: int, target: int
@@ -101,6 +118,21 @@ def _relate(
     extends = overlaps and start == last[START] and source.half_life == math.inf
     last[START], last[STOP], last[2] = start, stop, target
     return overlaps, extends
+
+
+@inline
+def _tally_block(block: Floats, length: int, gaps: Floats) -> tuple[int, bool, bool]:
+    """Return the screened rows of positive weight, and whether any is missing, or infinite."""
+    last, count = len(block), splat(0.0)
+    missing = infinite = first_lanes(0)
+    for i in range(0, length, LANES):
+        flaws = load(block, (last + FLAWS, i))
+        count = select(load(block, (last + WEIGHTS, i)) > 0.0, count + 1.0, count)
+        missing, infinite = missing | (flaws == MISSING), infinite | (flaws == INFINITE)
+        for k in range(len(gaps)):
+            y = load(block, (last + WEIGHTS - len(gaps) + k, i))
+            gaps[k] += total(select(flaws == MISSING, 0.0, 0.0 * y))
+    return int(total(count)), bits(missing) != 0, bits(infinite) != 0
 
 
 @kernel
@@ -116,21 +148,22 @@ def _keep_rows(source: Source, rows: Rows, start: int, target: int, work: Work) 
         length = min(BLOCK, n - first)
         read_rows(rows, first, length, block)
         screen(block, d, length)
+        positive, missing, wild = _tally_block(block, length, work.gaps[: t if t > 1 else 0])
+        count, infinite = count + positive, infinite | wild
+        if kept == first and not (missing or len(work.weights)):
+            kept += length
+            continue
         for i in range(length):
-            weight, flaw = block[WEIGHTS, i], block[FLAWS, i]
-            if flaw == MISSING:
+            if block[FLAWS, i] == MISSING:
                 # The list is not needed, and its memory not touched, until a row is missing.
                 for k in range(kept if kept == first + i else 0):
                     work.kept[k] = stored_row(rows.X, k)
                 continue
-            count, infinite = count + (weight > 0.0), infinite | (flaw == INFINITE)
-            for k in range(t if t > 1 else 0):
-                work.gaps[k] += 0.0 * block[d + k, i]
             if kept < first + i:
                 work.kept[kept] = stored_row(rows.X, first + i)
             if len(work.weights):
                 left = fade(source.times, source.half_life, start + first + i, start + n - 1)
-                work.weights[kept] = weight * left
+                work.weights[kept] = block[WEIGHTS, i] * left
             kept += 1
     tally[_KEPT], tally[_COUNT], tally[_INFINITE] = kept, count, infinite
 

@@ -10,7 +10,16 @@ from numba.core import types
 from fastreg_kernels.crew import shared
 from fastreg_kernels.jit import entry, inline, jitable, kernel
 from fastreg_kernels.many.lanes import TASK, Task
-from fastreg_kernels.many.members import RESULTS, SLOT, START, STOP, Results, Source, Statuses
+from fastreg_kernels.many.members import (
+    RESULTS,
+    SLOT,
+    START,
+    STOP,
+    Results,
+    Source,
+    Statuses,
+    has_status,
+)
 from fastreg_kernels.many.precise import fit_precisely
 from fastreg_kernels.many.rolling import fit_windows
 from fastreg_kernels.many.spans import Spans, fit_spans
@@ -141,15 +150,12 @@ class Page(NamedTuple):
 
 
 @jitable
-def _keep_wanted(table: Integers, status: Statuses, wanted: int) -> int:
+def _keep_wanted(table: Integers, status: Statuses, targets: tuple[int, int], wanted: int) -> int:
     count = 0
     for m in range(len(table)):
-        found = False
-        for k in range(status.shape[1]):
-            found |= status[table[m, SLOT], k] == wanted
         for part in (START, STOP, SLOT):
             table[count, part] = table[m, part]
-        count += found
+        count += has_status(status, table[m, SLOT], targets, wanted)
     return count
 
 
@@ -168,15 +174,13 @@ def _window_rounds(fit: Callable[..., None]) -> Callable[..., None]:
         if not page.offset:
             fill(scratch, 0.0)
         table, scratch = carve_integers(scratch, (TABLE_ROWS, 3))
-        last_target = task.first_target + source.rows.y.d
+        targets = task.first_target, task.first_target + source.rows.y.d
         start = page.size * part // job.parts + page.offset
         stop = min(start + page.length, page.size * (part + 1) // job.parts)
         for first in range(start, stop, TABLE_ROWS):
             listed = table[: stop - first]
             list_windows(source, series, first, listed)
-            count = _keep_wanted(
-                listed, results.status[:, task.first_target : last_target], page.wanted
-            )
+            count = _keep_wanted(listed, results.status, targets, page.wanted)
             fit(source, task, plan, listed[:count], results, scratch)
 
     def run(work: _Work, job: Round, page: Page, results: Results, scratch: Floats) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.many.interleaving import (
+    STREAMED_LANES,
     Reader,
     carve_reader,
     is_one_stream,
@@ -111,12 +112,14 @@ def _sum_beside(source: Source, longest: int, wary: bool, work: _Work) -> None:
     _start_sums(sums)
     for first in range(0, max(longest, 1), most):
         depth = min(most, longest - first)
-        read_beside(source, pack, (first, depth), math.nan if wary else 0.0, reader, block)
+        start, count = pack[STOP, -1] + first * LANES, depth * LANES
+        at, end = _ahead(X, pack[SLOT, -1] * steps[0], start, count)
+        run = first, depth, at if at < end else 0
+        read_beside(source, pack, run, math.nan if wary else 0.0, reader, block)
         if wary:
             _screen_into(block, X.d, depth, sums)
         place_origin(block, depth, sums)
-        start, count = pack[STOP, -1] + first * LANES, depth * LANES
-        ahead = _ahead(X, pack[SLOT, -1] * steps[0], start, count)
+        ahead = at + (end - at) // LANES * STREAMED_LANES, end
         if X.order:
             _fetch_ordered(source.rows, start, start + count)
         add_block(block, X.d, depth, w.d > 0, first == 0, ahead, sums)

@@ -14,7 +14,7 @@ from fastreg_kernels.many.lane_tile import (
     lane_tile,
     whole_tiles,
 )
-from fastreg_kernels.scratch import Floats
+from fastreg_kernels.scratch import Floats, stack_room, view
 from fastreg_kernels.simd import (
     LANES,
     Vector,
@@ -22,11 +22,13 @@ from fastreg_kernels.simd import (
     bits,
     fma,
     load,
+    prefetch,
     select,
     splat,
     sqrt,
     store,
 )
+from fastreg_kernels.tile import VECTOR_BYTES
 
 TALLY, ORIGIN, LINEAR, SQUARES, HEAD = range(5)
 
@@ -36,6 +38,8 @@ DEPTH = 3
 
 # A block of so many vectors stays in the first-level cache.
 _BLOCK_VECTORS = 512
+# Rows are shifted so many vectors at a time, with their weights in registers.
+_RUN = 4
 
 
 @inline
@@ -81,7 +85,7 @@ def place_origin(block: Floats, depth: int, sums: Floats) -> None:
 
 
 @inline
-def add_tallies(weight: Vector, count: Vector, sums: Floats) -> None:
+def _add_tallies(weight: Vector, count: Vector, sums: Floats) -> None:
     """Tally one more block."""
     put(sums, TALLY, WEIGHT, get(sums, TALLY, WEIGHT) + weight)
     put(sums, TALLY, COUNT, get(sums, TALLY, COUNT) + count)
@@ -98,28 +102,27 @@ def _tally(block: Floats, depth: int, weighted: bool, sums: Floats) -> None:
         if weighted:
             count += select(each > 0.0, splat(1.0), 0.0)
             put(block, row, r, sqrt(each))
-    add_tallies(weight, count if weighted else weight, sums)
+    _add_tallies(weight, count if weighted else weight, sums)
 
 
 @inline
-def add_products(
-    Z: Floats, d: int, run: tuple[int, int], fresh: bool, ahead: tuple[int, int], sums: Floats
+def _add_products(
+    Z: Floats, d: int, depth: int, fresh: bool, ahead: tuple[int, int], sums: Floats
 ) -> None:
-    """Like `add_block`, for a block of [Z √w]. `run` is its vectors' count, and their distance."""
-    columns, (depth, step), (at, end) = len(Z) - 2, run, ahead
+    """Like `add_block`, for a block of [Z √w]."""
+    columns, (at, end) = len(Z) - 2, ahead
     for j in range(d, columns):
         linear = squares = splat(0.0)
         for r in range(depth):
-            keep_rolled()
-            z = load(Z, (j, r * step))
-            linear, squares = fma(z, load(Z, (columns, r * step)), linear), fma(z, z, squares)
+            z = get(Z, j, r)
+            linear, squares = fma(z, get(Z, columns, r), linear), fma(z, z, squares)
         put(sums, LINEAR, j, linear if fresh else linear + get(sums, LINEAR, j))
         put(sums, SQUARES, j, squares if fresh else squares + get(sums, SQUARES, j))
     for i in range(0, d, SIDE):
         for j in range(i, columns + 1, SIDE):
             width = DIAGONAL if i == j else columns + 1 - j
             c = address(sums, (HEAD + i, j * LANES)), sums.strides[0]
-            operands = address(Z, (i, 0)), address(Z, (j, 0)), 8 * step, Z.strides[0]
+            operands = address(Z, (i, 0)), address(Z, (j, 0)), 8 * LANES, Z.strides[0]
             lane_tile(width, c, operands, depth, 1.0, fresh, at if at < end else 0)
             at += depth * FETCHED_BYTES
 
@@ -139,11 +142,16 @@ def add_block(
     Unless `weighted`, each weight is 0 or 1. If `fresh`, all but the tallies start from zero.
     Meanwhile, prefetch memory between the two addresses `ahead`.
     """
-    columns = len(block) - 2
+    columns, (at, end) = len(block) - 2, ahead
     _tally(block, depth, weighted, sums)
-    for j in range(columns):
-        origin = get(sums, ORIGIN, j)
-        for r in range(depth):
-            root = get(block, columns, r)
-            put(block, j, r, select(root > 0.0, (get(block, j, r) - origin) * root, 0.0))
-    add_products(block, d, (depth, LANES), fresh, ahead, sums)
+    roots = view(0.0, stack_room(_RUN * LANES), (_RUN, LANES))
+    for first in range(0, depth, _RUN):
+        for r in range(_RUN):
+            put(roots, r, 0, get(block, columns, first + r))
+        for j in range(columns):
+            origin, at = get(sums, ORIGIN, j), at + _RUN * VECTOR_BYTES // 4
+            prefetch(min(at, end))
+            for r in range(_RUN):
+                root, value = get(roots, r, 0), get(block, j, first + r)
+                put(block, j, first + r, select(root > 0.0, (value - origin) * root, 0.0))
+    _add_products(block, d, depth, fresh, (at, end), sums)
