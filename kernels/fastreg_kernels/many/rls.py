@@ -19,16 +19,19 @@ class Setting(NamedTuple):
 
 @jitable
 def _fit(member: Member, setting: Setting, scratch: Floats) -> int:
-    """The memory holds the number of rows learnt, and from `LINE` on, the state."""
+    """The memory holds the number of rows learnt, whether one was refused, and from `LINE` on, the state."""
     rows, memory, state = member.rows, member.memory, member.memory[LINE:]
     if not member.extends:
-        memory[0] = 0.0
+        memory[0] = memory[1] = 0.0
         copy(state, setting.fresh)
+    if memory[1]:
+        return Status.NON_FINITE.value
     scratch, nothing = reserve(scratch, run_space(rows.X.n, rows.X.d)), member.coef[:0]
     for start in range(int(memory[0]), rows.X.n, setting.rows_at_once):
         stop = min(start + setting.rows_at_once, rows.X.n)
         memory[0] += run(state, rows_between(rows, start, stop), Record(nothing, nothing), scratch)
         if memory[0] < stop:
+            memory[1] = 1.0
             return Status.NON_FINITE.value
     layout.solve(state, member.coef[0])
     return Status.OK.value if layout.identified(state) else Status.RANK_DEFICIENT.value

@@ -5,8 +5,7 @@ the row with weight wₖ = 1 / (1/w + 1/(λ Σw) + Σᵢ₍ₖ zᵢ² / λDᵢ),
 
     Dₖ ← λDₖ + wₖzₖ²,   c = λDₖ(old) / Dₖ,   s = wₖzₖ / Dₖ,   [Uₖ θₖ] ← c [Uₖ θₖ] + s [x y]⁽ᵏ⁾
 
-where [x y]⁽ᵏ⁾ is the row less its first k pivots. Every rotation is planned before any is applied,
-so a refused row changes nothing.
+where [x y]⁽ᵏ⁾ is the row less its first k pivots. Planning a rotation changes nothing in the state.
 """
 
 import math
@@ -90,15 +89,18 @@ def centred_row(state: Floats, x: Floats, j: int) -> Vector:
 
 
 @inline
-def _substitute(state: Floats, x: Floats, j: int, work: Floats) -> Vector:
+def substitute(state: Floats, x: Floats, j: int, work: Floats) -> Vector:
     """Fill one vector of `Z`, from column j on, and return it."""
     d, panel = len(x), column_at(j, len(x))
-    z, odd = centred_row(state, x, j), splat(0.0)
-    for pair in range(j >> 1):  # Two sums, since each waits on its own last term.
-        i = 2 * pair
-        z = fma(-load(state, panel + LINE * i), work[Z, i], z)
-        odd = fma(-load(state, panel + LINE * (i + 1)), work[Z, i + 1], odd)
-    z += odd
+    z = centred_row(state, x, j)
+    if j:  # Four sums in turn, since each waits on its own last term.
+        a = b = c = splat(0.0)
+        for pair in range(j >> 1):
+            i = 2 * pair
+            even = fma(-load(state, panel + LINE * i), work[Z, i], z)
+            odd = fma(-load(state, panel + LINE * (i + 1)), work[Z, i + 1], a)
+            z, a, b, c = b, c, even, odd
+        z = ((z + a) + b) + c
     for k in range(LANES - 1):
         if j + k + 1 < d:
             z = fma(-load(state, panel + LINE * (j + k)), lane(z, k), z)
@@ -165,34 +167,34 @@ def _rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
 
 
 @inline
-def plan(state: Floats, x: Floats, weight: float, resistance: float, work: Floats) -> float:
-    """Fill `work`, and return z·θ, or NaN if the row is out of range."""
+def plan(
+    state: Floats, x: Floats, j: int, z: Vector, weight: float, resistance: float, work: Floats
+) -> tuple[Vector, float, int]:
+    """Fill one vector of `work`, from column j on.
+
+    Return its terms of z·θ, the resistance after it, and the bits of its lanes out of range.
+    """
     d, forgetting, drift = len(x), state[FORGETTING], _drift(state)
-    fitted, refused = splat(0.0), 0
-    for j in range(0, d, LANES):
-        z = _substitute(state, x, j, work)
-        fitted = fma(z, load(state, vector_at(THETA, d) + j), fitted)
-        D, fade = load(state, vector_at(DIAGONAL, d) + j), load(state, vector_at(FADE, d) + j)
-        noise = forgotten(load(state, vector_at(NOISE, d) + j), forgetting)
-        size = abs(load(x, j, d - j))
-        too_small = (D + noise == 0.0) & (size > 0.0) & (size < 1.0 / LARGEST_VALUE)
-        squares = weight * size * size
-        rounding = squares * (load(state, vector_at(ROUNDING, d) + j) + drift)
-        noise = select(rounding > noise, rounding, noise)
-        D, level = select(fade > LOST, forgotten(D, forgetting), D), noise + FLOOR
-        clear = (z * z > level * resistance * _CLEAR) & (level * _CLEAR < D) & (fade >= _FADED)
-        if bits((z * z > level * resistance) & ~clear):  # Neither surely signal nor surely noise.
-            level += _inherited_noise(state, d, j)
-        bar = select((fade < _FADED) | (level >= D), level, -1.0)
-        c, s, news, resistance = _rotations(resistance, z, D, bar)
-        store(work, (COSINE, j), c)
-        store(work, (SINE, j), s)
-        store(work, (NEW_DIAGONAL, j), D + news)
-        store(work, (NEW_NOISE, j), noise)
-        store(work, (NEW_FADE, j), select(news > level, 1.0, forgotten(fade, forgetting)))
-        in_range = (size < LARGEST_VALUE) & (squares < LARGEST_VALUE**2) & (D + news < math.inf)
-        refused |= bits(too_small | ~in_range)
-    return math.nan if refused else total(fitted)
+    D, fade = load(state, vector_at(DIAGONAL, d) + j), load(state, vector_at(FADE, d) + j)
+    noise = forgotten(load(state, vector_at(NOISE, d) + j), forgetting)
+    size = abs(load(x, j, d - j))
+    too_small = (D + noise == 0.0) & (size > 0.0) & (size < 1.0 / LARGEST_VALUE)
+    squares = weight * size * size
+    rounding = squares * (load(state, vector_at(ROUNDING, d) + j) + drift)
+    noise = select(rounding > noise, rounding, noise)
+    D, level = select(fade > LOST, forgotten(D, forgetting), D), noise + FLOOR
+    clear = (z * z > level * resistance * _CLEAR) & (level * _CLEAR < D) & (fade >= _FADED)
+    if bits((z * z > level * resistance) & ~clear):  # Neither surely signal nor surely noise.
+        level += _inherited_noise(state, d, j)
+    bar = select((fade < _FADED) | (level >= D), level, -1.0)
+    c, s, news, resistance = _rotations(resistance, z, D, bar)
+    store(work, (COSINE, j), c)
+    store(work, (SINE, j), s)
+    store(work, (NEW_DIAGONAL, j), D + news)
+    store(work, (NEW_NOISE, j), noise)
+    store(work, (NEW_FADE, j), select(news > level, 1.0, forgotten(fade, forgetting)))
+    in_range = (size < LARGEST_VALUE) & (squares < LARGEST_VALUE**2) & (D + news < math.inf)
+    return z * load(state, vector_at(THETA, d) + j), resistance, bits(too_small | ~in_range)
 
 
 @jitable
@@ -201,7 +203,7 @@ def fitted_value(state: Floats, x: Floats, work: Floats) -> float:
     fitted = splat(0.0)
     for j in range(0, len(x), LANES):
         theta = load(state, vector_at(THETA, len(x)) + j)
-        fitted = fma(_substitute(state, x, j, work), theta, fitted)
+        fitted += substitute(state, x, j, work) * theta
     return total(fitted)
 
 

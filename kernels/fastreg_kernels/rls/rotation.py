@@ -19,6 +19,7 @@ from fastreg_kernels.rls.plan import (
     forgotten,
     plan,
     prediction_from,
+    substitute,
     sums_before,
 )
 from fastreg_kernels.rls.state import (
@@ -79,37 +80,39 @@ def _rotate(state: Floats, at: int, work: Floats, i: int, rest: Vector, above: V
 
 
 @inline
-def _apply(state: Floats, x: Floats, y: float, c: float, s: float, work: Floats) -> bool:
-    """Apply the plan to a centred y, and move X's means. Tell whether a column is newly lost."""
-    d, lost, every = len(x), 0, first_lanes(LANES)
-    for j in range(0, d, LANES):
-        rest, panel = centred_row(state, x, j), column_at(j, d)
-        for pair in range(j >> 1):
-            i, at = 2 * pair, panel + 2 * LINE * pair
-            first = load(state, at) * work[Z, i]
-            both = fma(load(state, at + LINE), work[Z, i + 1], first)
-            _rotate(state, at, work, i, rest, every)
-            _rotate(state, at + LINE, work, i + 1, rest - first, every)
-            rest -= both
-        for k in range(LANES - 1):
-            if j + k + 1 < d:
-                u = load(state, panel + LINE * (j + k))
-                _rotate(state, panel + LINE * (j + k), work, j + k, rest, ~first_lanes(k + 1))
-                rest = fma(-u, work[Z, j + k], rest)
-        theta, fade = load(state, vector_at(THETA, d) + j), load(work, (NEW_FADE, j))
-        fitted = load(work, (Z, j)) * theta
-        step = load(work, (SINE, j)) * (y - sums_before(fitted))
-        y -= total(fitted)
-        store(state, vector_at(THETA, d) + j, fma(load(work, (COSINE, j)), theta, step))
-        lost |= bits((fade <= LOST) & (load(state, vector_at(FADE, d) + j) > LOST))
-        store(state, vector_at(FADE, d) + j, fade)
-        store(state, vector_at(DIAGONAL, d) + j, load(work, (NEW_DIAGONAL, j)))
-        store(state, vector_at(NOISE, d) + j, load(work, (NEW_NOISE, j)))
-        origins, offsets = vector_at(ORIGIN, d) + j, vector_at(OFFSET, d) + j
-        moved = _moved(load(state, origins), load(state, offsets), load(x, j, d - j), c, s)
-        store(state, origins, moved[0])
-        store(state, offsets, moved[1])
-    return lost != 0
+def _apply(
+    state: Floats, x: Floats, j: int, y: float, c: float, s: float, work: Floats
+) -> tuple[float, int]:
+    """Apply one vector of the plan, from column j on, and move those columns' means.
+
+    y is centred, and less its earlier pivots. Return it less these too, and the newly lost lanes.
+    """
+    d, every = len(x), first_lanes(LANES)
+    rest, panel = centred_row(state, x, j), column_at(j, d)
+    for pair in range(j >> 1):
+        i, at = 2 * pair, panel + 2 * LINE * pair
+        first = load(state, at) * work[Z, i]
+        both = fma(load(state, at + LINE), work[Z, i + 1], first)
+        _rotate(state, at, work, i, rest, every)
+        _rotate(state, at + LINE, work, i + 1, rest - first, every)
+        rest -= both
+    for k in range(LANES - 1):
+        if j + k + 1 < d:
+            u = load(state, panel + LINE * (j + k))
+            _rotate(state, panel + LINE * (j + k), work, j + k, rest, ~first_lanes(k + 1))
+            rest = fma(-u, work[Z, j + k], rest)
+    theta, fade = load(state, vector_at(THETA, d) + j), load(work, (NEW_FADE, j))
+    fitted = load(work, (Z, j)) * theta
+    step = load(work, (SINE, j)) * (y - sums_before(fitted))
+    store(state, vector_at(THETA, d) + j, fma(load(work, (COSINE, j)), theta, step))
+    lost = bits((fade <= LOST) & (load(state, vector_at(FADE, d) + j) > LOST))
+    store(state, vector_at(FADE, d) + j, fade)
+    store(state, vector_at(DIAGONAL, d) + j, load(work, (NEW_DIAGONAL, j)))
+    origins, offsets = vector_at(ORIGIN, d) + j, vector_at(OFFSET, d) + j
+    moved = _moved(load(state, origins), load(state, offsets), load(x, j, d - j), c, s)
+    store(state, origins, moved[0])
+    store(state, offsets, moved[1])
+    return y - total(fitted), lost
 
 
 @jitable
@@ -149,11 +152,14 @@ def _pass_over(state: Floats, x: Floats, y: float, work: Floats) -> tuple[float,
 
 
 @inline
-def learn(state: Floats, x: Floats, y: float, weight: float, work: Floats) -> tuple[float, float]:
+def learn(
+    state: Floats, x: Floats, y: float, weight: float, work: Floats, hasty: bool
+) -> tuple[float, float]:
     """Learn one row, and return the prediction and the error from before it.
 
-    The error is NaN, and the state untouched, if the row is not finite or is out of range, or its
-    weight is negative. x is contiguous, with the state's length.
+    The error is NaN if the row is not finite or is out of range, or its weight is negative. The
+    state is then untouched, unless `hasty`: that applies each vector of rotations while the next
+    waits on its divisions, and gives the same bits. x is contiguous, with the state's length.
     """
     if not FLOOR < weight < LARGEST_VALUE**2:
         return _pass_over(state, x, y, work) if 0.0 <= weight <= FLOOR else (math.nan, math.nan)
@@ -162,12 +168,25 @@ def learn(state: Floats, x: Floats, y: float, weight: float, work: Floats) -> tu
     c, s, resistance = 1.0, 0.0, 1.0 / weight
     if state[INTERCEPT]:
         c, s, resistance = past / (past + weight), weight / (past + weight), resistance + 1.0 / past
-    fitted = plan(state, x, weight, resistance, work)
-    centred = (y - state[Y_ORIGIN]) - state[Y_OFFSET]
-    prediction, error = prediction_from(state, fitted), centred - fitted
-    if not (math.isfinite(error) and weight * y * y < LARGEST_VALUE**2):
+    centred = rest = (y - state[Y_ORIGIN]) - state[Y_OFFSET]
+    d, terms, refused, lost = len(x), splat(0.0), 0, 0
+    z = substitute(state, x, 0, work)
+    for j in range(0, d, LANES):
+        more, resistance, out_of_range = plan(state, x, j, z, weight, resistance, work)
+        terms, refused = terms + more, refused | out_of_range
+        if j + LANES < d:
+            z = substitute(state, x, j + LANES, work)
+        if hasty:
+            rest, lanes = _apply(state, x, j, rest, c, s, work)
+            lost |= lanes
+    prediction, error = prediction_from(state, total(terms)), centred - total(terms)
+    if refused or not (math.isfinite(error) and weight * y * y < LARGEST_VALUE**2):
         return math.nan, math.nan
-    lost = _apply(state, x, centred, c, s, work)
+    for j in range(0, d, LANES):
+        store(state, vector_at(NOISE, d) + j, load(work, (NEW_NOISE, j)))
+        if not hasty:
+            rest, lanes = _apply(state, x, j, rest, c, s, work)
+            lost |= lanes
     origin, offset = _moved(splat(state[Y_ORIGIN]), splat(state[Y_OFFSET]), splat(y), c, s)
     state[Y_ORIGIN], state[Y_OFFSET] = lane(origin, 0), lane(offset, 0)
     state[WEIGHT] = past + weight

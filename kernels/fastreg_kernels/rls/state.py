@@ -17,8 +17,21 @@ U above its diagonal, in panels of `LINE` columns. The layout is the same on eve
 
 from fastreg_kernels.jit import brief_kernel, inline, jitable
 from fastreg_kernels.moments import FLOAT64_ROUNDING
-from fastreg_kernels.scratch import LINE, Floats, fill, space
-from fastreg_kernels.simd import LANES, fma, load, splat, total
+from fastreg_kernels.scratch import LINE, Floats, fill, space, stack_room, view
+from fastreg_kernels.simd import (
+    LANES,
+    Vector,
+    address,
+    first_lanes,
+    fma,
+    lane,
+    load,
+    select,
+    splat,
+    store,
+    total,
+)
+from fastreg_kernels.tile import VECTOR_BYTES, transposed
 
 FEATURES, FORGETTING, ALPHA, INTERCEPT, ROWS, WEIGHT, MEMORY, BUSY = range(8)
 """The first line of scalars. `WEIGHT` is Σ λ^(t−i) wᵢ, and `MEMORY` is Σ λ^(t−i). `BUSY`
@@ -82,31 +95,50 @@ def identified(state: Floats) -> bool:
     return known
 
 
-@jitable
+@inline
+def _less_later_slopes(state: Floats, d: int, first: int, slopes: Floats, sums: Floats) -> Vector:
+    """Return θ − U b for a vector of U's rows, over the columns after their own."""
+    rest = load(state, vector_at(THETA, d) + first)
+    if first + LANES < d:
+        for k in range(LANES):
+            store(sums, (k, 0), splat(0.0))
+        for j in range((d - 1) // LANES * LANES, first, -LANES):
+            b, at = load(slopes, j), column_at(j, d) + LINE * first
+            for k in range(LANES):
+                store(sums, (k, 0), fma(load(state, at + LINE * k), b, load(sums, (k, 0))))
+        terms, half = transposed(address(sums), VECTOR_BYTES), splat(0.0)
+        for k in range(0, LANES, 2):
+            rest, half = rest - terms[k], half + terms[k + 1]
+        rest -= half
+    return rest
+
+
+@inline
 def solve_slopes(state: Floats, slopes: Floats) -> float:
-    """Solve U b = θ into the first d of `slopes`, and return the intercept."""
-    d = int(state[FEATURES])
-    at_origin, at_offset = state[Y_ORIGIN], state[Y_OFFSET]
-    for first in range((d - 1) // LINE * LINE, -1, -LINE):
-        stop, panel = min(first + LINE, d), column_at(first, d) - first
-        for i in range(stop - 1, first - 1, -1):
-            slope = state[vector_at(THETA, d) + i]
-            if stop < d:
-                sums = splat(0.0)
-                for j in range(stop, d, LANES):
-                    sums = fma(
-                        load(state, column_at(j, d) + LINE * i), load(slopes, j, d - j), sums
-                    )
-                slope -= total(sums)
-            for j in range(stop - 1, i, -1):
-                slope = fma(-state[panel + LINE * i + j], slopes[j], slope)
-            slopes[i] = slope
-            at_origin = fma(-state[vector_at(ORIGIN, d) + i], slope, at_origin)
-            at_offset = fma(-state[vector_at(OFFSET, d) + i], slope, at_offset)
-    return at_origin + at_offset
+    """Solve U b = θ into `slopes`, which is whole vectors long, and return the intercept."""
+    sums = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
+    d, at_origin, at_offset = int(state[FEATURES]), splat(0.0), splat(0.0)
+    for first in range((d - 1) // LANES * LANES, -1, -LANES):
+        b = _less_later_slopes(state, d, first, slopes, sums)
+        columns = transposed(address(state, column_at(first, d) + LINE * first), 8 * LINE)
+        for k in range(LANES - 1, 0, -1):
+            if first + k < d:
+                b = select(first_lanes(k), fma(-columns[k], lane(b, k), b), b)
+        store(slopes, first, b)
+        at_origin = fma(load(state, vector_at(ORIGIN, d) + first), b, at_origin)
+        at_offset = fma(load(state, vector_at(OFFSET, d) + first), b, at_offset)
+    return (state[Y_ORIGIN] - total(at_origin)) + (state[Y_OFFSET] - total(at_offset))
+
+
+@jitable
+def write_coef(state: Floats, slopes: Floats, coef: Floats) -> None:
+    """Fill coef, (1 + d,), with the intercept and then the slopes, by way of `solve_slopes`."""
+    coef[0] = solve_slopes(state, slopes)
+    for j in range(1, len(coef), LANES):
+        store(coef, j, load(slopes, j - 1), len(coef) - j)
 
 
 @brief_kernel
 def solve(state: Floats, coef: Floats) -> None:
     """Fill coef, (1 + d,), with the intercept and then the slopes."""
-    coef[0] = solve_slopes(state, coef[1:])
+    write_coef(state, view(0.0, stack_room(space(len(coef))), (space(len(coef)),)), coef)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numba.core import types
 
@@ -17,11 +17,11 @@ from fastreg_kernels.matrix import (
 )
 from fastreg_kernels.moments import FLOAT64_ROUNDING, rounding_of
 from fastreg_kernels.reading import BLOCK, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.rls.plan import WORK_ROWS, fitted_value, prediction_from
+from fastreg_kernels.rls.plan import WORK_ROWS, Z, fitted_value, prediction_from
 from fastreg_kernels.rls.rotation import learn
-from fastreg_kernels.rls.state import ROUNDING, ROWS, features_of, solve_slopes, vector_at
-from fastreg_kernels.scratch import LINE, Floats, carve, new_scratch, space, view
-from fastreg_kernels.simd import DOUBLE, LANES, address, prefetch, primitive, store
+from fastreg_kernels.rls.state import ROUNDING, ROWS, features_of, vector_at, write_coef
+from fastreg_kernels.scratch import Floats, carve, new_scratch, space, stack_room, view
+from fastreg_kernels.simd import LANES, address, prefetch, store
 from fastreg_kernels.threads import run_parts
 
 # Python hears Ctrl-C only between calls of a kernel.
@@ -35,14 +35,6 @@ class Record(NamedTuple):
     """(n, 2): the prediction and the error from before the row."""
     coef: Floats
     """(n, 1 + d): the intercept and the slopes after the row."""
-
-
-@primitive(types.int64)
-def stack_room(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    """``stack_room(count)``: the address of aligned room for float64s, until the caller returns."""
-    room = builder.alloca(DOUBLE, size=args[0])
-    room.align = 8 * LINE
-    return builder.ptrtoint(room, args[0].type)
 
 
 @inline
@@ -69,7 +61,7 @@ def update(state: Floats, x: Floats, y: float, weight: float) -> float:
     if d == 0 or len(x) != d:
         return math.nan
     row, work = _stage(x, stack_room(_room_for(d)))
-    return learn(state, row, y, weight, work)[1]
+    return learn(state, row, y, weight, work, False)[1]
 
 
 @brief_kernel
@@ -104,7 +96,10 @@ def _read_rows(X: Matrix, start: int, count: int, out: Floats, spare: Floats) ->
 
 @kernel
 def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
-    """Learn rows of one target in order, and return how many came before the first refused one."""
+    """Learn rows of one target in order, and return how many came before the first refused one.
+
+    That row spoils the state.
+    """
     n, d = rows.X.n, rows.X.d
     work, scratch = carve(scratch, (WORK_ROWS, space(d)))
     X, scratch = carve(scratch, (min(n, BLOCK), space(d)))
@@ -122,13 +117,15 @@ def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
             read_column(rows.w, 0, start, count, w)
         for i in range(count):
             x = view(0.0, address(X, (i, 0)), (d,))
-            prediction, error = learn(state, x, y[i], w[i] if rows.w.d else 1.0, work)
+            prediction, error = learn(state, x, y[i], w[i] if rows.w.d else 1.0, work, True)
             if math.isnan(error):
                 return start + i
             if len(record.outputs):
                 record.outputs[start + i, 0], record.outputs[start + i, 1] = prediction, error
             if len(record.coef):
-                record.coef[start + i, 0] = solve_slopes(state, record.coef[start + i][1:])
+                write_coef(
+                    state, work[Z], view(0.0, address(record.coef, (start + i, 0)), (1 + d,))
+                )
     return n
 
 
