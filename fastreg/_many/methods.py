@@ -54,11 +54,10 @@ def _ridge(model: Any, d: int) -> Method:
 
 
 def _recursive(model: Any, d: int) -> Method:
-    from fastreg._rls import new_state
     from fastreg_kernels.many.rls import Setting, fit_space, loop
     from fastreg_kernels.rls.stream import row_nanoseconds
 
-    fresh = new_state(d, model._forgetting(), model.alpha, model.fit_intercept)
+    fresh = model._fresh_state(d)
     row = row_nanoseconds(d)
     setting = Setting(fresh, max(1, int(_CALL_NANOSECONDS / row)))
     min_rows, cost = d + bool(model.fit_intercept), (200.0 + row, row)

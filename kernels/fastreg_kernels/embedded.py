@@ -12,7 +12,7 @@ from fastreg_kernels.moments import HEAD
 from fastreg_kernels.pls import driver as pls_driver
 from fastreg_kernels.rls import stream
 from fastreg_kernels.rls.state import MOST_FEATURES, features_of, solve_slopes
-from fastreg_kernels.scratch import LINE, Floats, carve, misalignment, space, view
+from fastreg_kernels.scratch import LINE, Floats, carve, misalignment, space, stack_room, view
 from fastreg_kernels.simd import address
 from fastreg_kernels.status import Status
 
@@ -56,7 +56,7 @@ def rls_coef(state: Floats, out: Floats) -> int:
     d = features_of(state)
     if d == 0 or len(out) != 1 + d:
         return BAD_ARGUMENT
-    slopes = view(0.0, stream.stack_room(d), (d,))
+    slopes = view(0.0, stack_room(space(d)), (space(d),))
     out[0] = solve_slopes(state, slopes)
     for j in range(d):
         out[1 + j] = slopes[j]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastreg import RecursiveLeastSquares as RLS
+from fastreg import fit_rolling
 from tests.designs import NIST, nist, nist_digits
 from tests.naive.rls import discounted_fit, gain_vector_rls
 
@@ -93,6 +94,23 @@ def test_a_copy_continues_with_the_same_bits_and_apart(data, resume):
     second = resume(first).partial_fit(X[100:], y[100:])
     assert_array_equal(second.state_, RLS(0.95, alpha=2.0).fit(X, y).state_)
     assert_array_equal(first.state_, before)
+
+
+def test_a_wide_collinear_stream_has_the_same_bits_row_by_row(rng):
+    X, y = rng.standard_normal((150, 27)), rng.standard_normal(150)
+    X[:, 20] = X[:, 1] - 3 * X[:, 12]
+    trace, model = RLS(0.98).filter(X, y, return_coef=True), RLS(0.98)
+    for i in range(150):
+        assert model.update(X[i], y[i]) == trace.error[i]
+        assert_array_equal(model.coef_, trace.coef[i])
+
+
+def test_expanding_windows_stay_refused_after_a_row_out_of_range(rng):
+    X, y = rng.standard_normal((30, 2)), rng.standard_normal(30)
+    X[:10, 1], X[10, 1] = 0.0, 1e-140
+    fits = fit_rolling(RLS(), X, y, None)
+    assert np.isfinite(fits.coef_[5:10]).all()
+    assert np.isnan(fits.coef_[10:]).all()
 
 
 def test_each_target_is_as_if_fitted_alone(data):

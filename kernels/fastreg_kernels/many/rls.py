@@ -19,7 +19,7 @@ class Setting(NamedTuple):
 
 @jitable
 def _fit(member: Member, setting: Setting, scratch: Floats) -> int:
-    """The memory holds the number of rows learnt, whether one was refused, and from `LINE` on, the state."""
+    """The memory counts the rows learnt and those refused, and from `LINE` on holds the state."""
     rows, memory, state = member.rows, member.memory, member.memory[LINE:]
     if not member.extends:
         memory[0] = memory[1] = 0.0
