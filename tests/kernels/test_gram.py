@@ -97,14 +97,15 @@ def test_gram_reads_separate_columns_in_pieces_and_chosen_rows(rng):
 
 
 @pytest.mark.parametrize("d", [1, 2, 7, 8, 9, *range(11, 20), 63, 65, 150, 230])
-def test_cholesky_and_householder_give_the_same_factor_as_lapack(rng, d):
-    Z = rng.standard_normal((padded(2 * d + 3), d + 2))
+@pytest.mark.parametrize("t", [2, 45])
+def test_cholesky_and_householder_give_the_same_factor_as_lapack(rng, d, t):
+    Z = rng.standard_normal((padded(2 * d + t + 1), d + t))
     expected = np.linalg.cholesky(Z.T @ Z).T[:d]
-    by_products, by_rows = np.zeros(factor_shape(d, 2)), np.zeros((d, d + 2))
-    by_products[:d, : d + 2] = (Z.T @ Z)[:d]
+    by_products, by_rows = np.zeros(factor_shape(d, t)), np.zeros((d, d + t))
+    by_products[:d, : d + t] = (Z.T @ Z)[:d]
     assert cholesky(by_products, d)
     absorb(by_rows, d, Z.T.copy(), len(Z))
-    assert_allclose(np.triu(by_products[:d, : d + 2]), expected, atol=1e-11)
+    assert_allclose(np.triu(by_products[:d, : d + t]), expected, atol=1e-11)
     assert_allclose(by_rows, expected, atol=1e-11)
     assert not cholesky(np.zeros(factor_shape(d, 0)), d)
 
