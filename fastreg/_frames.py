@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from fastreg_kernels.matrix import DTYPES, KINDS, Column, Matrix, length_of, matrix_of_columns
 
 # Up to this many rows, a library copies a table whole sooner than Python visits its columns.
-_SHORT_COLUMN = 2048
+_SHORT_COLUMN = 1024
+# Polars first wakes its threads for that, which takes as long as visiting this many columns.
+_FEW_COLUMNS = 10
 # Likewise, a column in shorter pieces than this is copied.
 _LONG_PIECE = 2048
 
@@ -79,7 +81,8 @@ def _read_polars(value: Any, polars: Any) -> Read | None:
         return value.to_numpy(), None
     if isinstance(value, polars.DataFrame):
         dtypes = set(map(type, value.dtypes))
-        if len(dtypes) == 1 and dtypes <= plain and value.height <= _SHORT_COLUMN:
+        short = value.height <= _SHORT_COLUMN and value.width > _FEW_COLUMNS
+        if short and len(dtypes) == 1 and dtypes <= plain:
             return value.to_numpy(), value.columns
         if dtypes and dtypes <= plain:
             return Columns(list(map(_polars_column, value.get_columns()))), value.columns

@@ -78,14 +78,15 @@ def test_gram_is_exact_when_threads_share_the_products(rng, monkeypatch, layout)
 
 
 def test_gram_reads_separate_columns_in_pieces_and_chosen_rows(rng):
-    columns = [rng.integers(0, 99, 500).astype(dtype) for dtype in [*DTYPES, bool]]
+    dtypes = [*DTYPES, bool, *["f4"] * 13, *["f8"] * 9]
+    columns = [rng.integers(0, 99, 500).astype(dtype) for dtype in dtypes]
     X, y, order = (
         np.array(columns, float).T.copy(),
         rng.integers(9, size=(200, 1)),
         rng.permutation(500),
     )
     pieces = [
-        np.split(c, [j, j, 100 + 9 * j, 101 + 9 * j, 228, 499]) for j, c in enumerate(columns)
+        np.split(c, [j, j, 100 + 3 * j, 101 + 3 * j, 228, 499]) for j, c in enumerate(columns)
     ]
     pieces = [
         [piece.copy() if k % 2 else np.repeat(piece, 2)[::2] for k, piece in enumerate(c)]

@@ -14,8 +14,8 @@ from fastreg_kernels.gram.layout import (
 )
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between
-from fastreg_kernels.reading import BLOCK, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.scratch import Floats, padded, view
+from fastreg_kernels.reading import column, is_dense, read_column, read_vector, stored_row
+from fastreg_kernels.scratch import Floats, Integers, padded, stack_room, view
 from fastreg_kernels.simd import (
     LANES,
     Vector,
@@ -29,7 +29,7 @@ from fastreg_kernels.simd import (
     store,
     total,
 )
-from fastreg_kernels.tile import transposed
+from fastreg_kernels.tile import VECTOR_BYTES, transposed
 
 
 @inline
@@ -93,29 +93,57 @@ def _pack_target(
 
 
 @inline
+def _place(rows: Rows, j: int) -> tuple[Matrix, int]:
+    """Return the matrix that holds column j of [X y], and which of its columns that is."""
+    return (rows.X, j) if j < rows.X.d else (rows.y, j - rows.X.d)
+
+
+@inline
+def _locate(
+    rows: Rows, start: int, count: int, j: int, starts: Integers, staging: Floats
+) -> tuple[int, int]:
+    """Set where `LANES` columns of [X y] from j on start, and return their one step and kind.
+
+    Unless all can be read by vectors as they lie, they are first read into `staging`.
+    """
+    last, (M, place) = rows.X.d + rows.y.d - 1, _place(rows, j)
+    _, step, kind = column(M, place)
+    direct = is_dense(kind, step) and count % LANES == 0
+    for k in range(LANES):
+        M, place = _place(rows, min(j + k, last))
+        at, own_step, own_kind = column(M, place)
+        starts[k] = at + (M.first + start) * step
+        direct &= own_step == step and own_kind == kind and not M.order
+    if direct:
+        return step, kind
+    for k in range(LANES):
+        starts[k] = address(staging, (k, 0))
+        if j + k <= last:
+            M, place = _place(rows, j + k)
+            read_column(M, place, start, count, staging[k])
+    return 8, FLOAT64
+
+
+@jitable
 def _pack_by_columns(
     rows: Rows, start: int, j: int, roots: Floats, frame: Floats, sliver: Floats, staging: Floats
 ) -> Vector:
     """Pack columns j … of [X y] into their sliver, by way of a transpose. Return their Σ √w·z."""
-    X, count = rows.X, len(roots)
-    width = min(LANES, X.d + rows.y.d - j)
-    at, step = address(staging), 8 * BLOCK
-    if (
-        X.kind == FLOAT64
-        and X.row_step == 8
-        and j + LANES <= X.d
-        and not (X.order or count % LANES)
-    ):
-        at, step = X.address + j * X.column_step + 8 * (X.first + start), X.column_step
-    else:
-        for k in range(width):
-            M, first = (X, j) if j + k < X.d else (rows.y, j - X.d)
-            read_column(M, first + k, start, count, staging[k])
+    starts = view(0, stack_room(LANES), (LANES,))
+    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
+    count, width = len(roots), min(LANES, rows.X.d + rows.y.d - j)
+    step, kind = _locate(rows, start, count, j, starts, staging)
     scale, origin = load(frame, (SCALE, j), width), load(frame, (ORIGIN, j), width)
     used, padded_roots = first_lanes(width), view(0.0, address(roots), (padded(count),))
     a = b = c = d = splat(0.0)
     for i in range(0, count, LANES):
-        lines = transposed(at + 8 * i, step)
+        if kind == FLOAT64:  # A constant kind spares a branch for each vector.
+            for k in range(LANES):
+                store(square, (k, 0), read_vector(starts[k] + 8 * i, FLOAT64))
+        else:
+            for k in range(LANES):
+                store(square, (k, 0), read_vector(starts[k] + step * i, kind))
+        lines = transposed(address(square), VECTOR_BYTES)
         for k in range(LANES):
             root = padded_roots[np.uint64(i + k)]
             z = fma(select(used, lines[k], 0.0), scale, -origin) * root
@@ -152,7 +180,7 @@ def pack(
     (X, y, w), (start, left, top) = rows, corner
     for v in range(len(panel)):
         j, sliver = left + v * LANES, panel[v][top:]
-        M, first = (X, j) if j < X.d else (y, j - X.d)
+        M, first = _place(rows, j)
         by_rows = M.d > 1 and is_dense(M.kind, M.column_step)
         if by_rows:
             some = columns_between(M, first, M.d)
