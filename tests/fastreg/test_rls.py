@@ -109,8 +109,8 @@ def test_expanding_windows_stay_refused_after_a_row_out_of_range(rng):
     X, y = rng.standard_normal((30, 2)), rng.standard_normal(30)
     X[:10, 1], X[10, 1] = 0.0, 1e-140
     fits = fit_rolling(RLS(), X, y, None)
-    assert np.isfinite(fits.coef_[5:10]).all()
-    assert np.isnan(fits.coef_[10:]).all()
+    assert np.isfinite(fits.coef[5:10]).all()
+    assert np.isnan(fits.coef[10:]).all()
 
 
 def test_each_target_is_as_if_fitted_alone(data):
