@@ -43,7 +43,9 @@ def _figure(caption: str, draw: Callable[..., object]) -> str:
     out = io.BytesIO()
     with style.context(["default", _SVG]):
         figure = Figure((5.0, 3.7), layout="constrained")
-        draw(ax=figure.subplots())
+        draw(ax=(ax := figure.subplots()))
+        if ax.get_xscale() == "linear":  # Matplotlib counts on short labels, and prices overlap.
+            ax.locator_params(axis="x", nbins=5)
         figure.savefig(out, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(out.getvalue()).decode()
     image = f'<img alt="Chart: {escape(caption)}" src="{source}">'
