@@ -1,6 +1,7 @@
 """Tests of whether two models' held-out losses differ."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import fft, special
@@ -9,11 +10,12 @@ from fastreg_kernels.scratch import Floats, Integers
 
 # Fewer cosines than this would leave a short series no power at all.
 _LEAST_COSINES = 4
-# The fall in power is judged on this many times the cosines that are used, and these lie as many
-# times below the corner at which it has halved.
-_REACH = 3
-# How many corners are tried, up to this multiple of the last cosine, where no fall is left.
-_CORNERS, _FLAT_CORNER = 40, 30
+# Persistence is judged on these multiples of the cosines that are used. The narrow view sees it
+# through noise, but takes a lasting gain that sets in late, as under drift, for persistence too.
+_WIDE_REACH, _REACH = 30, 3
+# So the narrow view may claim no more than this autocorrelation.
+_MOST_HIDDEN = 0.9
+_PERSISTENCES = 1.0 - np.geomspace(1.0, 1e-4, 80)
 
 
 def _two_sided(total: float, variance: float, df: int) -> float:
@@ -38,11 +40,18 @@ def paired_test(gaps: Floats, units: Integers, refit_variance: float) -> float:
     return _two_sided(gaps.sum(), inflation * (sums @ sums) * len(sums) / max(df, 1), df)
 
 
-def _corner(power: Floats) -> float:
-    """Return Whittle's estimate of c, where cosine j has a power in proportion to 1/(1 + j²/c²)."""
-    corners = np.geomspace(1, _FLAT_CORNER * len(power), _CORNERS)
-    falls = 1.0 + (np.arange(1, len(power) + 1) / corners[:, None]) ** 2
-    return corners[np.argmin((falls * power).sum(axis=1) / np.exp(np.log(falls).mean(axis=1)))]
+def _falls(persistence: Any, count: int, n: int) -> Floats:
+    """Return an AR(1) series' long-run variance over the power of each of its first cosines."""
+    squares = (2.0 * np.sin(np.pi / 2 * np.arange(1, count + 1) / n)) ** 2
+    return 1.0 + squares * persistence / (1.0 - persistence) ** 2
+
+
+def _persistence(power: Floats, n: int, most: float) -> float:
+    """Return Whittle's estimate, up to `most`, of the autocorrelation behind those cosines."""
+
+    tried = _PERSISTENCES[most >= _PERSISTENCES]
+    falls = _falls(tried[:, None], len(power), n)
+    return tried[np.argmin((falls * power).sum(axis=1) / np.exp(np.log(falls).mean(axis=1)))]
 
 
 def diebold_mariano(gaps: Floats, times: Integers) -> float:
@@ -57,10 +66,13 @@ def diebold_mariano(gaps: Floats, times: Integers) -> float:
     if n < 2:
         return math.nan
     most = max(_LEAST_COSINES, round(math.sqrt(n) / 2))
-    power = fft.dct(series, norm="ortho")[1 : 1 + _REACH * most] ** 2
-    corner = _corner(power)
-    count = min(n - 1, most, max(_LEAST_COSINES, round(corner / _REACH)))
-    restored = power[:count] * (1.0 + (np.arange(1, count + 1) / corner) ** 2)
+    power = fft.dct(series, norm="ortho")[1:] ** 2
+    hidden = _persistence(power[: _REACH * most], n, _MOST_HIDDEN)
+    persistence = max(hidden, _persistence(power[: _WIDE_REACH * most], n, 1.0))
+    # The power has halved by this cosine.
+    corner = n * (1.0 - persistence) / math.pi
+    count = min(n - 1, most, max(_LEAST_COSINES, round(corner / 2)))
+    restored = power[:count] * _falls(persistence, count, n)
     return _two_sided(series.sum(), n * restored.mean(), count)
 
 

@@ -91,6 +91,11 @@ def test_persistent_differences_raise_no_more_alarms(rng, persistence):
     assert 0.02 < rate < (0.065 if persistence < 0.95 else 0.09)
 
 
+def test_a_gain_that_sets_in_late_is_not_taken_for_persistence(rng):
+    gaps = (np.arange(800) > 300) * (1 + 2 * rng.standard_normal(800))
+    assert diebold_mariano(gaps, np.arange(800)) < 0.01
+
+
 @pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize("size", [1, 3])
 def test_no_row_or_group_is_both_trained_and_tested_on(ordered, size):
