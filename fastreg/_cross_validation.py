@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from fastreg._folds import Folds, make_folds
-from fastreg._frames import check_same_order
-from fastreg._inputs import check_finite, check_training, refuse_values, rows_of
+from fastreg._frames import Columns, check_same_order
+from fastreg._inputs import FLOAT64, Table, check_finite, check_training, refuse_values, rows_of
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, gram_nanoseconds
 from fastreg_kernels.householder import factor_rows
 from fastreg_kernels.matrix import Rows, matrix, rows_between, take_rows
@@ -21,6 +21,7 @@ from fastreg_kernels.merging import merge_moments, merge_space
 from fastreg_kernels.moments import COUNT, HEAD, measure
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, Integers, check_memory, new_scratch
 from fastreg_kernels.status import Status
+from fastreg_kernels.strips import lies_by_rows
 from fastreg_kernels.threads import part_count, run_parts, this_thread_only
 from fastreg_kernels.validation.held_out import held_out_space, held_out_squares
 from fastreg_kernels.validation.pls_folds import FoldRun
@@ -35,6 +36,7 @@ _FIT_ROWS = 500
 _PYTHON_NS = 50_000.0
 # A fit of wide rows takes about the first for each value, and folds are grouped up to the second.
 _REFIT_NS, _SHORTEST_TASK_NS = 3.0, 500_000.0
+_NARROW = {np.dtype(np.float32), np.dtype(np.float16)}
 _NO_MOMENTS = np.empty((0, 0))
 
 
@@ -51,6 +53,8 @@ class Candidates(NamedTuple):
     from_rows: Callable[[Rows], Floats]
     at_once: Callable[[FoldRun], Floats | None] | None = None
     """Scores several folds in one compiled call, or returns None if they need more care."""
+    afresh: bool = False
+    """Whether even tall folds cost less from their rows than from merged moments."""
 
 
 class Validation:
@@ -129,12 +133,14 @@ class Validation:
             return sums
 
         count = len(folds.bounds) - 1
-        if count and len(folds.order) >= self.rows.X.d:
+        if count and len(folds.order) >= self.rows.X.d and not candidates.afresh:
             try:
                 sums = [_Merger(self, folds, candidates, factored=False).squares()]
             except CoarseProducts:
                 sums = [_Merger(self, folds, candidates, factored=True).squares()]
         else:
+            if count > 1:
+                self._store_by_rows()
             values = len(folds.order) * self.rows.X.d
             together = (
                 max(1, int(_SHORTEST_TASK_NS / (values * _REFIT_NS))) if candidates.at_once else 1
@@ -144,11 +150,17 @@ class Validation:
         sums += self._each(lambda i: refit(*folds.others[i]), len(folds.others))
         return np.sum(sums, axis=0)
 
+    def _store_by_rows(self) -> None:
+        """Copy an X that lies by columns, of which each fold would otherwise pick single values."""
+        X, table = self.rows.X, self.data[0]
+        if not lies_by_rows(X) and _is_rounded_alike(table):
+            self.rows = self.rows._replace(X=matrix(np.ascontiguousarray(table)))
+
     def _at_once(
         self, candidates: Candidates, order: Integers, bounds: Integers, outside: Floats | None
     ) -> Floats | None:
         moments = _NO_MOMENTS if outside is None else outside
-        run = FoldRun(self.rows, self.weight_scale, order, bounds, moments)
+        run = FoldRun(self.rows, self.weight_scale, order, bounds, moments, candidates.afresh)
         return candidates.at_once(run) if candidates.at_once else None
 
     def _score(self, path: Floats, test: Integers) -> Floats:
@@ -226,6 +238,12 @@ class _Merger(NamedTuple):
         if count < stop - first:
             return np.sum([score(i) for i in range(count)], axis=0)
         return np.sum(validation._each(score, count), axis=0)
+
+
+def _is_rounded_alike(table: Table) -> bool:
+    """Tell whether one array of the table would still show which columns are less than float64."""
+    kinds = {column.dtype for column in table.columns} if isinstance(table, Columns) else set()
+    return len(kinds) <= 1 or (np.result_type(*kinds) == FLOAT64 and not kinds & _NARROW)
 
 
 def _absorb(total: Any, part: Any) -> Any:

@@ -1,19 +1,22 @@
 """What a fitted PLS model offers: its components, paths, scores and distances."""
 
+import functools
 import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastreg._inputs import Names, as_numbers, blocks, check_finite
+from fastreg._calibration import Fitted
+from fastreg._chunks import summarise_chunk
+from fastreg._inputs import Given, Names, as_numbers, blocks, check_finite
 from fastreg._model import Model, linear_map
 from fastreg._settings import check_count, check_number
 from fastreg._to_frame import library_of, make_frame
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
-from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, OFFSET, SQUARES, WEIGHT
+from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT
 from fastreg_kernels.pls.components import Calibration, coefficients, parts
 from fastreg_kernels.pls.driver import Setting
-from fastreg_kernels.pls.extraction import Extraction
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.threads import one_blas_thread
 
@@ -44,26 +47,39 @@ class Latent(Model):
     _head: Floats
     _units: Floats
     _components: Floats
-    _moments: Floats | None
+    _rows: Given | None = None
     _asked: int
     _scaled: bool
     _variation: float
 
     def _keep_components(
         self,
-        calibration: Calibration,
-        found: Extraction,
+        fitted: Fitted,
         setting: Setting,
         coef: Floats,
         one_target: bool,
         names: Names,
     ) -> None:
-        moments, self._units, components = calibration
+        (moments, self._units, components), found, self._rows = fitted
         resumable = len(moments) > HEAD and found.accurate
         self._head, self._moments = moments[:HEAD], moments if resumable else None
+        if self._rows:
+            del self._moments
         self.n_components_, self._components = found.components, components[: found.components]
         self._asked, self._scaled, self._variation = *setting, found.variation
         self._keep(coef, one_target, names)
+
+    @functools.cached_property
+    def _moments(self) -> Floats | None:
+        """The rows' moments, if known. A fit may leave rows instead, until this is read."""
+        if (rows := self._rows) and (chunk := summarise_chunk(Problem(0.0, True), *rows)):
+            chunk.moments[ROUNDING] = self._head[ROUNDING]  # The copy is float64.
+            self._moments, self._rows = chunk.moments, None
+        return vars(self).get("_moments")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the moments, and never the user's rows."""
+        return {"_moments": self._moments, **vars(self)} if self._rows else vars(self)
 
     def _parts(self) -> tuple[Floats, Floats, Floats, Floats]:
         self._check_fitted()

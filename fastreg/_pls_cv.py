@@ -5,15 +5,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastreg._calibration import (
+    Fitted,
+    calibrate,
+    calibrate_moments,
+    calibrate_once,
+    may_copy,
+    products_nanoseconds,
+    sweeps_nanoseconds,
+)
 from fastreg._chunks import count_kept_rows
 from fastreg._cross_validation import Candidates, CoarseProducts, Validation
-from fastreg._inputs import target_names
+from fastreg._inputs import rows_of, target_names
 from fastreg._latent import Latent
-from fastreg._pls import calibrate, calibrate_moments, calibrate_rows, check_setting
+from fastreg._pls import check_setting
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.pls.components import Calibration
 from fastreg_kernels.pls.driver import Setting, most_components
-from fastreg_kernels.pls.extraction import Extraction
 from fastreg_kernels.scratch import Floats, check_memory, new_scratch
 from fastreg_kernels.validation.pls_folds import FoldRun, fold_squares, fold_squares_space
 
@@ -30,7 +37,7 @@ def _errors(validation: Validation, setting: Setting) -> tuple[Floats, int]:
 
     def from_moments(moments: Floats) -> Floats:
         path = np.empty(shape)
-        _, found = calibrate_moments(moments, setting, path) or validation.refuse()
+        found = (calibrate_moments(moments, setting, path) or validation.refuse()).found
         if not found.accurate:
             raise CoarseProducts
         supported.add(found.components)
@@ -38,7 +45,7 @@ def _errors(validation: Validation, setting: Setting) -> tuple[Floats, int]:
 
     def from_rows(rows: Rows) -> Floats:
         path = np.empty(shape)
-        _, found = calibrate_rows(rows, setting, path) or validation.refuse()
+        found = (calibrate_once(rows, setting, path, False) or validation.refuse()).found
         supported.add(found.components)
         return path
 
@@ -47,21 +54,25 @@ def _errors(validation: Validation, setting: Setting) -> tuple[Floats, int]:
         supported.add(most := fold_squares(run, setting, squares, scratch))
         return squares if most >= 0 else None
 
-    candidates = Candidates(True, from_moments, from_rows, at_once)
+    (k, t, _), (n, d), count = shape, validation.rows.X[:2], len(validation.folds.bounds) - 1
+    merging = products_nanoseconds(n, d, t, k) + count * products_nanoseconds(0, d, t, k)
+    afresh = count * sweeps_nanoseconds(n, d, t, k) < merging
+    candidates = Candidates(True, from_moments, from_rows, at_once, afresh)
     squares = validation.squares(validation.folds, candidates)
     errors = validation.mean_squares(squares)
     errors[errors <= errors.min() * (1.0 + _TIE)] = errors.min()
     return errors, max(supported)
 
 
-def _fit_all_rows(
-    validation: Validation, setting: Setting, path: Floats
-) -> tuple[Calibration, Extraction]:
+def _fit_all_rows(validation: Validation, setting: Setting, path: Floats) -> Fitted:
     X, y, w, _ = validation.data
     if (moments := validation.moments_of_all_rows()) is not None:
         fitted = calibrate_moments(moments, setting, path)
-        if fitted and fitted[1].accurate:
+        if fitted and fitted.found.accurate:
             return fitted
+    if not may_copy(*X.shape):  # This model takes no further rows, so it needs no products.
+        rows = rows_of(X, y, w)._replace(X=validation.rows.X)
+        return calibrate_once(rows, setting, path, True) or validation.refuse()
     return calibrate((X, y, w), setting, path) or validation.refuse()
 
 
@@ -133,8 +144,8 @@ class PLSRegressionCV(Latent):
             )
         path = np.empty((1, validation.rows.y.d, 1 + d))
         fitted = _fit_all_rows(validation, best, path)
-        count_kept_rows(fitted[0].moments, w)
-        self._keep_components(*fitted, best, path[0], y.ndim == 1, names)
+        count_kept_rows(fitted.calibration.moments, w)
+        self._keep_components(fitted, best, path[0], y.ndim == 1, names)
         self._targets = target_names(y)
         self.cv_errors_ = validation.in_units_of_y(errors)
         return self

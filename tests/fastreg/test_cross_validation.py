@@ -83,6 +83,16 @@ def test_errors_equal_those_of_refits(rng, folds, n, d, plain):
     assert_allclose(model.vip_, pls(X, y, model.n_components_, plain, w).vip_, rtol=1e-8)
 
 
+@pytest.mark.parametrize(("n", "d"), [(60, 1500), (330, 300), (3000, 250)])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_folds_of_many_columns_equal_refits(rng, n, d, order):
+    X, y = problem(rng, n, d)
+    with pytest.warns(UserWarning, match="raise max_components"):
+        model = fr.PLSRegressionCV(1, cv=2).fit(np.asarray(X, order=order), y)
+    assert_allclose(model.cv_errors_, refits(textbook_pls, [1], ms.KFold(2), X, y), rtol=1e-10)
+    assert_allclose(model.predict(X), textbook_pls(X, y, 1, None)(X), rtol=0, atol=1e-9)
+
+
 def test_leave_one_out_on_integers(rng):
     X = rng.integers(-4, 5, (25, 3))
     y = X @ [2, 1, -3] + rng.integers(-2, 3, 25)

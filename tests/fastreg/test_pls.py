@@ -1,4 +1,5 @@
 import json
+import pickle
 import tracemalloc
 
 import mpmath
@@ -311,6 +312,32 @@ def test_weak_components_of_large_data_keep_their_digits(rng, order, resumable):
     else:
         with pytest.raises(ValueError, match="badly conditioned"):
             model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, pl.DataFrame, np.float32])
+def test_a_nearly_square_fit_carries_on_though_it_put_off_its_products(rng, tmp_path, layout):
+    (X, y), w = spectra(rng, 500, 301, 1), np.arange(500) % 3
+    X = X.astype(np.float32).astype(float)
+    head = layout(X[:400].copy()), y[:400].copy(), w[:400].copy()
+    models = [fr.PLSRegression(2).fit(*head) for _ in range(4)]
+    assert models[0]._rows
+    assert_is_textbook(models[0], X[:400], y[:400], w[:400])
+    limits = fr.PLSRegression(2).partial_fit(*head).distances(X)[2:]
+    for array in head[layout is pl.DataFrame :]:
+        array[:] = 0
+    assert_allclose(models[1].distances(X)[2:], limits, rtol=1e-9)
+    models[2].save(tmp_path / "model")
+    models[2:] = fr.load(tmp_path / "model"), pickle.loads(pickle.dumps(models[3]))
+    assert models[3]._rows is None
+    for model in models:
+        assert_is_textbook(model.partial_fit(X[400:], y[400:], w[400:]), X, y, w)
+
+
+def test_a_nearly_square_fit_knows_the_rounding_of_float32(rng):
+    X = np.float32(rng.standard_normal((400, 1)) * rng.standard_normal(390))
+    y = rng.standard_normal(400)
+    model = fr.PLSRegression(2).fit(X, y)
+    assert model.n_components_ == model.partial_fit(X[:0], y[:0]).merge(model).n_components_ == 1
 
 
 def test_a_wide_fit_takes_no_further_rows(rng):

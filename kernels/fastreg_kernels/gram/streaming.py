@@ -29,6 +29,8 @@ from fastreg_kernels.strips import (
 # Values of a row or a column that are converted at a time, into the first-level cache.
 _LENGTH = 512
 _STAGED = GROUP * _LENGTH
+# Memory delivers pieces of rows slowly if they have fewer values than this.
+_SHORT_RUN = 2048
 
 
 @inline
@@ -113,6 +115,8 @@ _add_strips = shared(_add_strip)
 @kernel
 def _column_sums(rows: Rows, frame: Floats, sums: Floats) -> None:
     count = strip_count(rows.X.n, rows.X.d)
+    if lies_by_rows(rows.X):
+        count = min(count, 2 * (1 + rows.X.d // _SHORT_RUN // 2))
     fill(sums, 0.0)
     _add_strips(count, count, rows, count, frame, sums)
     sums[SUM_OF_WEIGHTS, 0] = _add_by_columns(rows.y, rows.w, frame, sums, rows.X.d)

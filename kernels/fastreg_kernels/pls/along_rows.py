@@ -86,13 +86,17 @@ def _sweep(
     Z: Design, kind: int, span: tuple[int, int], r: Floats, U: Floats, out: Floats, first: int
 ) -> None:
     shift = inner(r, Z.means) if Z.near else 0.0
-    for i in range(span[0], span[1], GROUP):
-        rows, roots, end = group_of_rows(Z.X, i, span[1]), Z.roots[i:], min(i + GROUP, span[1])
+    start, stop = min(span[0], span[1]), max(span[0], span[1])
+    groups = (stop - start + GROUP - 1) // GROUP
+    for group in range(groups):
+        i = start + GROUP * (group if span[0] == start else groups - 1 - group)
+        rows, roots, end = group_of_rows(Z.X, i, stop), Z.roots[i:], min(i + GROUP, stop)
         if len(r):
             sums = _scores(Z, kind, True, rows, r) if Z.near else _scores(Z, kind, False, rows, r)
-            for k in range(end - i):  # A row of zero weight may be wild enough to overflow.
-                U[0, i + k] = (total(sums[0]) - shift) * roots[k] if roots[k] else 0.0
-                sums = turned(sums)
+            for k in range(GROUP):
+                score, sums = total(sums[0]) - shift, turned(sums)
+                if i + k < end:  # A row of zero weight may be wild enough to overflow.
+                    U[0, i + k] = score * roots[k] if roots[k] else 0.0
         for k in range(len(out)):
             _gather(Z, kind, rows, roots, U[k, i:end], len(r) > 0, out[k, first:])
 
@@ -103,7 +107,7 @@ def sweep_rows(
 ) -> None:
     """For a span of rows: U[0] = Z r unless r is empty, then out[:, first:] += U[: len(out)] Z.
 
-    A group of rows stays in cache between the two products.
+    A group of rows stays in cache between the two products. The span may run backwards.
     """
     if Z.X.kind == FLOAT64:  # A constant kind takes the choice out of the loops.
         _sweep(Z, FLOAT64, span, r, U, out, first)

@@ -159,8 +159,8 @@ def propose(calibration: Calibration, a: int, work: Work) -> bool:
         copy(w, S[0])
     else:
         dominant_direction(S, w, work.scratch)
-    set_multiple(w, 1.0 / w[largest_at(w)], w)  # scikit-learn's sign
-    set_multiple(w, 1.0 / math.sqrt(inner(w, w)), w)
+    norm = math.copysign(math.sqrt(inner(w, w)), w[largest_at(w)])  # scikit-learn's sign
+    set_multiple(w, 1.0 / norm, w)
     copy(r, w)
     # With one target only the last term is more than rounding, and scores will see to the rest.
     for j in range(max(a - 1, 0) if t == 1 and work.T.shape[1] else 0, a):

@@ -109,7 +109,7 @@ def _squares(S: Floats) -> float:
 
 @driver
 def _form_covariances(Z: Design, units: Floats, work: Work, scratch: Floats) -> None:
-    sweep(Z, work.r[:0], work.Y, work.S, scratch)
+    sweep(Z, True, work.r[:0], work.Y, work.S, scratch)
     _scale_columns(work.S, units[: Z.X.d])
 
 
@@ -126,7 +126,7 @@ def _from_design(Z: Design, calibration: Calibration, work: Work, scratch: Float
             found, strongest = propose(calibration, a, work), 0.0
         if not found:
             return a
-        sweep(Z, work.r, work.T[a : a + 1], work.v, scratch)
+        sweep(Z, a % 2 == 1, work.r, work.T[a : a + 1], work.v, scratch)
         if not accept(calibration, a, work)[0]:
             return a
         strongest = max(strongest, norms[a])

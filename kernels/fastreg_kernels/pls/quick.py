@@ -1,7 +1,8 @@
 """A fit in a single compiled call, for problems too small to pay for a driver in Python.
 
 Each kernel fills a calibration and its path, and returns an `Extraction`. If that is not
-`accurate`, the problem needs the driver, and if it is `UNMEASURED`, its moments too.
+`accurate`, the problem needs the driver, and if it is `UNMEASURED`, its moments too. The `given`
+rows are measured. Those that are `swept` may be a copy, which no longer shows their rounding.
 """
 
 from numba.core import types
@@ -10,7 +11,6 @@ from fastreg_kernels.jit import entry, inline, kernel
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import measure_in_units, measure_space, use_plain_units
 from fastreg_kernels.pls.components import Calibration, coefficients
-from fastreg_kernels.pls.driver import Setting, most_components
 from fastreg_kernels.pls.extraction import (
     Extraction,
     from_moments_space,
@@ -39,6 +39,7 @@ def _concluded(found: Extraction, calibration: Calibration, path: Floats) -> Ext
 @kernel
 def _tall(
     given: Rows,
+    swept: Rows,
     scale: bool,
     moments: Floats,
     units: Floats,
@@ -56,6 +57,7 @@ def _tall(
 @kernel
 def _wide(
     given: Rows,
+    swept: Rows,
     scale: bool,
     moments: Floats,
     units: Floats,
@@ -67,15 +69,23 @@ def _wide(
     calibration = Calibration(moments, units, components)
     if not _measured(rows, moments, scratch):
         return UNMEASURED
-    return _concluded(from_rows(rows, calibration, scale, True, scratch), calibration, path)
+    return _concluded(from_rows(Rows(*swept), calibration, scale, True, scratch), calibration, path)
 
 
-def quick_space(n: int, d: int, t: int, setting: Setting, in_place: bool) -> int:
-    k = most_components(n, d, setting)
-    extracting = from_moments_space(d, t, k) if n >= d else from_rows_space(n, d, t, k, in_place)
-    return LINE + max(measure_space(n, d, t, d * (n >= d)), extracting)
+def quick_space(n: int, d: int, t: int, k: int, products: bool, in_place: bool) -> int:
+    extracting = from_moments_space(d, t, k) if products else from_rows_space(n, d, t, k, in_place)
+    return LINE + max(measure_space(n, d, t, d * products), extracting)
 
 
 _FLAT, _TABLE = types.float64[::1], types.float64[:, ::1]
-_ARGUMENTS = ANY_ROWS, types.boolean, _TABLE, _FLAT, _TABLE, types.float64[:, :, ::1], _FLAT
+_ARGUMENTS = (
+    ANY_ROWS,
+    ANY_ROWS,
+    types.boolean,
+    _TABLE,
+    _FLAT,
+    _TABLE,
+    types.float64[:, :, ::1],
+    _FLAT,
+)
 tall, wide = entry(_tall, *_ARGUMENTS), entry(_wide, *_ARGUMENTS)

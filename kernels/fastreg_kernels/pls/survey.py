@@ -2,23 +2,32 @@
 
 from fastreg_kernels.crew import shared
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.matrix import PIECES, Matrix, columns_between
+from fastreg_kernels.matrix import PIECES, Matrix, columns_between, matrix
 from fastreg_kernels.moments import WEIGHT
-from fastreg_kernels.pls.along_rows import Design
+from fastreg_kernels.pls.along_rows import Design, zeros
 from fastreg_kernels.pls.components import Calibration
 from fastreg_kernels.pls.vectors import add_multiple
-from fastreg_kernels.product import multiply
-from fastreg_kernels.reading import cell, column, read
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, space
-from fastreg_kernels.simd import LANES, address, fma, load, prefetch, splat, store, total
-from fastreg_kernels.strips import bounds, lies_by_rows, part_count, read_row
+from fastreg_kernels.reading import cell, column, read, read_vector
+from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, stack_room, view
+from fastreg_kernels.simd import LANES, fma, load, store, total
+from fastreg_kernels.strips import (
+    GROUP,
+    NOWHERE,
+    bounds,
+    has_dense_rows,
+    part_count,
+    pushed,
+    row_address,
+    turned,
+)
 
 # Enough rows for the spread to about an eighth, at little cost.
 _MOST_ROWS = 32
 # A row with less freedom than this, 1 − leverage, is fitted exactly and tells nothing.
 _LEAST_FREEDOM = 1e-8
-# Columns reconstructed at a time, so that they stay in the first-level cache.
-_COLUMNS = 120
+# Columns at a time: of dense rows, whose loadings stay in cache, and of those that are copied.
+_DENSE_COLUMNS, _COLUMNS = 2048, 120
+_STAGED = _MOST_ROWS * _COLUMNS
 
 
 @jitable
@@ -44,16 +53,29 @@ def _pick_rows(
 
 @jitable
 def _read_picks(X: Matrix, picks: Integers, out: Floats) -> None:
-    """out[i, j] = X[picks[i], j]."""
-    if lies_by_rows(X):
-        for i in range(len(picks)):
-            read_row(X, picks[i], out[i])
-        return
+    """out[i, j] = X[picks[i], j], for an X that is stored by columns."""
     for j in range(X.d):
         at, step, kind = column(X, j)
         for i in range(len(picks)):
             row = X.first + picks[i]
             out[i, j] = cell(X, picks[i], j) if step == PIECES else read(at + row * step, kind)
+
+
+@inline
+def _residuals(
+    X: Matrix, rows: tuple, j: int, at: int, Z: Design, calibration: Calibration, scores: Floats
+) -> tuple:
+    """Return x − P t for a group of X's rows, at its column j, which is column `at` of Z."""
+    (_, units, components), count, residuals = calibration, X.d - j, zeros()
+    means, factors = load(Z.means, at, count), load(units, at, count)
+    for _ in range(GROUP):
+        x = read_vector(rows[0] + j * X.column_step, X.kind, count)
+        residuals, rows = pushed(residuals, (x - means) * factors), turned(rows)
+    for a in range(len(scores)):
+        loadings = -load(components, (a, 2 * Z.X.d + at), count)
+        for k in range(GROUP):
+            residuals = pushed(residuals, fma(loadings, scores[a, k], residuals[0]))
+    return residuals
 
 
 @jitable
@@ -64,39 +86,32 @@ def _survey_part(
     calibration: Calibration,
     picks: Integers,
     scores: Floats,
-    scratches: Floats,
+    squares: Floats,
 ) -> None:
-    """Start the part's scratch with each picked row's squared residuals, over its columns."""
-    (_, units, components), X = calibration, Z.X
-    squares, scratch = carve(scratches[part], (_MOST_ROWS, LANES))
-    loadings, scratch = carve(scratch, (len(scores), _COLUMNS))
-    fitted, scratch = carve(scratch, (_MOST_ROWS, _COLUMNS))
-    values, scratch = carve(scratch, (_MOST_ROWS, _COLUMNS))
-    start, stop = bounds(X.d, part, len(scratches))
-    fill(squares, 0.0)
-    for first in range(start, stop, _COLUMNS):
-        width = min(_COLUMNS, stop - first)
-        for a in range(len(scores)):
-            for j in range(0, width, LANES):
-                prefetch(address(components, (a, 2 * X.d + first + j)) + 8 * _COLUMNS)
-                store(loadings, (a, j), load(components, (a, 2 * X.d + first + j), width - j))
-        _read_picks(columns_between(X, first, first + width), picks, values)
-        multiply(scores, loadings, width, fitted)
-        for i in range(len(picks)):
-            sums = splat(0.0)
-            for j in range(0, width, LANES):
-                x = load(values, (i, j), width - j) - load(Z.means, first + j, width - j)
-                residual = fma(x, load(units, first + j, width - j), -load(fitted, (i, j)))
-                sums = fma(residual, residual, sums)
-            store(squares, (i, 0), load(squares, (i, 0)) + sums)
+    """Fill squares[part] with a vector of each picked row's squared residuals, over a strip."""
+    values = view(0.0, stack_room(_STAGED), (_MOST_ROWS, _COLUMNS))
+    (start, stop), dense = bounds(Z.X.d, part, len(squares)), has_dense_rows(Z.X)
+    fill(squares[part], 0.0)
+    for first in range(start, stop, _DENSE_COLUMNS if dense else _COLUMNS):
+        X = columns_between(Z.X, first, min(first + (_DENSE_COLUMNS if dense else _COLUMNS), stop))
+        if not dense:
+            _read_picks(X, picks, values)
+            X = columns_between(matrix(values), 0, X.d)
+        for i in range(0, len(picks), GROUP):
+            rows, sums = NOWHERE, zeros()
+            for k in range(GROUP):
+                pick = min(i + k, len(picks) - 1)
+                rows = pushed(rows, row_address(X, picks[pick] if dense else pick))
+            for j in range(0, X.d, LANES):
+                left = _residuals(X, rows, j, first + j, Z, calibration, scores[i // GROUP])
+                for _ in range(GROUP):
+                    sums, left = pushed(sums, fma(left[0], left[0], sums[0])), turned(left)
+            for at in range(i * LANES, (i + GROUP) * LANES, LANES):
+                store(squares, (part, at), load(squares, (part, at)) + sums[0])
+                sums = turned(sums)
 
 
 _survey_parts = shared(_survey_part)
-
-
-@inline
-def _parts_shape(d: int, k: int) -> tuple[int, int]:
-    return part_count(d, 2 * _MOST_ROWS), _MOST_ROWS * (LANES + 2 * _COLUMNS) + space(k * _COLUMNS)
 
 
 @kernel
@@ -104,12 +119,13 @@ def survey_residuals(Z: Design, calibration: Calibration, T: Floats, scratch: Fl
     """Return the variance over the squared mean of ‖x − P t‖² / (1 − leverage), for scores T."""
     picks, scratch = carve_integers(scratch, (_MOST_ROWS,))
     factors, scratch = carve(scratch, (_MOST_ROWS,))
-    scores, scratch = carve(scratch, (len(T), _MOST_ROWS))
-    parts, scratch = carve(scratch, _parts_shape(Z.X.d, len(T)))
+    scores, scratch = carve(scratch, (_MOST_ROWS // GROUP, len(T), GROUP))
+    parts, scratch = carve(scratch, (part_count(Z.X.d, 2 * _MOST_ROWS), _MOST_ROWS * LANES))
     count = _pick_rows(Z, calibration, T, picks, factors)
     for a in range(len(T)):
         for i in range(_MOST_ROWS):
-            scores[a, i] = T[a, picks[i]] / Z.roots[picks[i]] if i < count else 0.0
+            score = T[a, picks[i]] / Z.roots[picks[i]] if i < count else 0.0
+            scores[i // GROUP, a, i % GROUP] = score
     _survey_parts(len(parts), len(parts), Z, calibration, picks[:count], scores, parts)
     for k in range(1, len(parts)):
         add_multiple(parts[0, : count * LANES], 1.0, parts[k])
@@ -124,5 +140,4 @@ def survey_residuals(Z: Design, calibration: Calibration, T: Floats, scratch: Fl
 
 @jitable
 def survey_space(d: int, k: int) -> int:
-    count, length = _parts_shape(d, k)
-    return _MOST_ROWS * (2 + k) + count * length
+    return _MOST_ROWS * (2 + k + LANES * part_count(d, 2 * _MOST_ROWS))

@@ -35,12 +35,12 @@ def _strip(Z: Design, part: int, count: int) -> tuple[Design, int]:
 
 
 @jitable
-def _fused_part(
-    part: int, seat: int, Z: Design, r: Floats, U: Floats, out: Floats, others: Floats
-) -> None:
+def _fused_part(part: int, seat: int, Z: Design, backwards: bool, arrays: tuple) -> None:
+    r, U, out, others = arrays
     sums = carve(others[part - 1], out.shape)[0] if part else out
+    start, stop = bounds(Z.X.n, len(others) - part if backwards else part, 1 + len(others))
     fill(sums, 0.0)
-    sweep_rows(Z, bounds(Z.X.n, part, 1 + len(others)), r, U, sums, 0)
+    sweep_rows(Z, (stop, start) if backwards else (start, stop), r, U, sums, 0)
 
 
 @jitable
@@ -69,12 +69,15 @@ _score_strips, _gather_strips = shared(_score_strip), shared(_gather_strip)
 
 
 @kernel
-def sweep(Z: Design, r: Floats, U: Floats, out: Floats, scratch: Floats) -> None:
-    """out = U Z, for U of (c, n). Unless r is empty, c is 1 and U[0] = Z r first."""
+def sweep(Z: Design, backwards: bool, r: Floats, U: Floats, out: Floats, scratch: Floats) -> None:
+    """out = U Z, for U of (c, n). Unless r is empty, c is 1 and U[0] = Z r first.
+
+    Sweeps that go `backwards` in turn start with the rows that the last one left in cache.
+    """
     n, d = Z.X.n, Z.X.d
     if has_dense_rows(Z.X) and d <= _LONGEST_ROW:
         others, _ = carve(scratch, (part_count(n, d) - 1, space(out.size)))
-        _fused_parts(1 + len(others), 1 + len(others), Z, r, U, out, others)
+        _fused_parts(1 + len(others), 1 + len(others), Z, backwards, (r, U, out, others))
         for k in range(len(others)):
             add_multiple(flat(out), 1.0, others[k])
         return

@@ -2,7 +2,7 @@
 
 from fastreg_kernels.jit import jitable
 from fastreg_kernels.scratch import Floats
-from fastreg_kernels.simd import LANES, bits, fma, load, splat, store, total
+from fastreg_kernels.simd import LANES, bits, fma, lane, load, select, splat, store, total
 
 
 @jitable
@@ -42,10 +42,15 @@ def set_product(x: Floats, y: Floats, z: Floats) -> None:
 @jitable
 def largest_at(x: Floats) -> int:
     """Return where the first entry of the greatest magnitude lies."""
-    at, most = 0, 0.0
+    lanes, most = splat(0.0), 0.0
     for j in range(0, len(x), LANES):
-        if bits(abs(load(x, j, len(x) - j)) > most):
+        sizes = abs(load(x, j, len(x) - j))
+        lanes = select(sizes > lanes, sizes, lanes)
+    for k in range(LANES):
+        most = max(most, lane(lanes, k))
+    for j in range(0, len(x), LANES):
+        if bits(abs(load(x, j, len(x) - j)) == most):
             for k in range(j, min(j + LANES, len(x))):
-                if abs(x[k]) > most:
-                    at, most = k, abs(x[k])
-    return at
+                if abs(x[k]) == most:
+                    return k
+    return 0

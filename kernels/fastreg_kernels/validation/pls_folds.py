@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.least_squares.ladder import moments_shape
 from fastreg_kernels.matrix import Rows, take_rows
 from fastreg_kernels.merging import merge_moments, merge_space
 from fastreg_kernels.moments import COUNT, HEAD, measure, measure_space
@@ -30,6 +29,8 @@ class FoldRun(NamedTuple):
     bounds: Integers
     outside: Floats
     """The cross-products of further rows that every fold trains on, or an array of no rows."""
+    swept: bool
+    """Whether tall folds too are fitted from their rows."""
 
 
 @inline
@@ -41,10 +42,12 @@ def _training_rows(run: FoldRun, i: int, numbers: Integers) -> Rows:
 
 
 @jitable
-def _fit(train: Rows, outside: Floats, setting: Setting, path: Floats, scratch: Floats) -> int:
+def _fit(train: Rows, run: FoldRun, setting: Setting, path: Floats, scratch: Floats) -> int:
     """Fill the path, and return the components found, or −1 if the fold needs the driver."""
+    outside = run.outside
     n, d, t = train.X.n + (int(outside[COUNT]) if len(outside) else 0), train.X.d, train.y.d
-    moments, scratch = carve(scratch, outside.shape if len(outside) else moments_shape(n, d, t))
+    products = len(outside) > 0 or (n >= d and not run.swept)
+    moments, scratch = carve(scratch, (HEAD + d * products, d + t))
     units, scratch = carve(scratch, (d + t,))
     components, scratch = carve(scratch, (most_components(n, d, setting), component_length(d, t)))
     if measure(train, True, 0.0, moments, scratch) != Status.OK:
@@ -54,7 +57,7 @@ def _fit(train: Rows, outside: Floats, setting: Setting, path: Floats, scratch: 
         copy(part, outside)
         merge_moments(moments, part, rest)
     calibration = Calibration(moments, units, components)
-    if len(moments) > HEAD:
+    if products:
         found = from_products(calibration, setting.scale, scratch)
     else:
         found = from_rows(train, calibration, setting.scale, False, scratch)
@@ -74,7 +77,7 @@ def fold_squares(run: FoldRun, setting: Setting, squares: Floats, scratch: Float
     fill(squares, 0.0)
     most = 0
     for i in range(len(run.bounds) - 1):
-        count = _fit(_training_rows(run, i, numbers), run.outside, setting, path, scratch)
+        count = _fit(_training_rows(run, i, numbers), run, setting, path, scratch)
         if count < 0:
             return -1
         test = take_rows(run.rows, run.order[run.bounds[i] : run.bounds[i + 1]])
@@ -86,11 +89,11 @@ def fold_squares(run: FoldRun, setting: Setting, squares: Floats, scratch: Float
 
 def fold_squares_space(run: FoldRun, c: int) -> int:
     n, d, t = len(run.order), run.rows.X.d, run.rows.y.d
-    side = d if len(run.outside) or n > d else 0
+    side = d if len(run.outside) or (n > d and not run.swept) else 0
     moments = space((HEAD + side) * (d + t))
     kept = space(n) + space(c * t * (1 + d)) + space(c)
     calibration = moments + space(d + t) + space(c * component_length(d, t))
     tall = max(moments + merge_space(d, t), from_moments_space(d, t, c)) if side else 0
-    wide = 0 if len(run.outside) else from_rows_space(min(n, d), d, t, c, False)
+    wide = 0 if len(run.outside) else from_rows_space(n if run.swept else min(n, d), d, t, c, False)
     steps = measure_space(n, d, t, side), tall, wide, held_out_space(n, d, t, c)
     return kept + calibration + max(steps)

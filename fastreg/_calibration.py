@@ -1,0 +1,154 @@
+"""The routes from data to PLS components: by cross-products, or by sweeps over the rows."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg._inputs import Given, matrix_of, rows_of
+from fastreg_kernels.crew import borrowed
+from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space, pitch
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.moments import COUNT, HEAD, measure
+from fastreg_kernels.passes import crew_space
+from fastreg_kernels.pls import driver, quick
+from fastreg_kernels.pls.components import Calibration, coefficients, component_length
+from fastreg_kernels.pls.driver import Setting
+from fastreg_kernels.pls.extraction import CACHED_VALUES, Extraction, suits_sweeps
+from fastreg_kernels.pls.sweep import copy_rows
+from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch
+from fastreg_kernels.status import Status
+from fastreg_kernels.strips import VALUE_NANOSECONDS, strip_count
+from fastreg_kernels.threads import LONGEST_PART_NS
+
+# A copy of X may take the memory of this many matrices of cross-products, and this many values.
+_KEPT_MATRICES, _SPARE_VALUES = 4, 300_000
+# What it costs to copy a value to fresh memory, and to start, centre and keep a cross-product.
+_COPY_NS, _PRODUCT_NS = 0.6, 2.0
+# What a row costs in a sweep, beyond its values.
+_ROW_NS = 4.0
+# What Python spends on a copy.
+_KEEPING_NS = 30_000.0
+# Cross-products that are put off may be paid for after all, so the copy must be this much faster.
+_KEEPING_GAIN = 1.3
+
+
+class Fitted(NamedTuple):
+    calibration: Calibration
+    found: Extraction
+    rows: Given | None = None
+    """A copy of tall rows whose cross-products have been put off until they are needed."""
+
+
+def sweeps_nanoseconds(n: int, d: int, t: int, k: int) -> float:
+    """Return the rough cost of k components from the rows."""
+    return (k + t + 1) * n * (d * VALUE_NANOSECONDS + _ROW_NS + k * VALUE_NANOSECONDS)
+
+
+def products_nanoseconds(n: int, d: int, t: int, k: int) -> float:
+    """Return the rough cost of k components from the cross-products of n rows."""
+    return n * gram_nanoseconds(d, t) + d * d * (_PRODUCT_NS + k * VALUE_NANOSECONDS)
+
+
+def may_copy(n: int, d: int) -> bool:
+    return n * pitch(d) <= _KEPT_MATRICES * d * d + _SPARE_VALUES or n < d
+
+
+def _shapes(n: int, d: int, t: int, setting: Setting, products: bool) -> tuple:
+    """Return the shapes of a calibration's arrays."""
+    k = driver.most_components(n, d, setting)
+    check_memory(5 * d * (d + t) if products else 4 * (k + t) * d)
+    return (HEAD + d * products, d + t), d + t, (k, component_length(d, t))
+
+
+class _Plan(NamedTuple):
+    products: bool
+    shapes: tuple
+    length: int
+    """The scratch for a quick fit, or 0 if the shape suits none."""
+    each: int | None
+    """The scratch for each further thread, or None if the shape suits no threads."""
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(n: int, d: int, t: int, setting: Setting, in_place: bool) -> _Plan:
+    k = driver.most_components(n, d, setting)
+    by_products, by_sweeps = products_nanoseconds(n, d, t, k), sweeps_nanoseconds(n, d, t, k)
+    keeping = by_sweeps + n * d * _COPY_NS + _KEEPING_NS
+    products = not may_copy(n, d) or (n >= d and by_products < _KEEPING_GAIN * keeping)
+    if products:
+        nanoseconds, each = by_products, gram_space(n, d, t, d) if gram_parts(n, d, t) > 1 else None
+    else:
+        nanoseconds, each = by_sweeps, 0 if strip_count(n, d) > 1 else None
+    length = quick.quick_space(n, d, t, k, products, in_place or (n >= d and n * d > CACHED_VALUES))
+    shapes = _shapes(n, d, t, setting, products)
+    return _Plan(products, shapes, length * (nanoseconds < LONGEST_PART_NS), each)
+
+
+def _drive(
+    rows: Rows, scale: bool, survey: bool, calibration: Calibration, path: Floats
+) -> Extraction | None:
+    with borrowed():
+        found = driver.fit_measured(rows, scale, survey, calibration, NO_SCRATCH)
+    return found if coefficients(calibration, found.components, path) else None
+
+
+def _copy_of(given: Given) -> Given:
+    X, y, w = given
+    shape = X.shape[0], pitch(X.shape[1])
+    dense, _ = carve(new_scratch(shape[0] * shape[1]), shape)
+    with borrowed():
+        copy_rows(matrix_of(X), dense)
+    return dense[:, : X.shape[1]], np.array(np.asarray(y)), None if w is None else w.copy()
+
+
+def calibrate(given: Given, setting: Setting, path: Floats) -> Fitted | None:
+    """Fit rows, and fill their `path` of coefficients. Return None if they have no finite fit."""
+    (n, d), scale = given[0].shape, setting.scale
+    in_place = n < d and n * d > CACHED_VALUES and suits_sweeps(matrix_of(given[0]))
+    products, (moments, units, components), length, each = _plan(
+        n, d, path.shape[1], setting, in_place
+    )
+    calibration = Calibration(np.empty(moments), np.empty(units), np.empty(components))
+    kept = None if products or n < d else _copy_of(given)
+    swept, found = kept or given, quick.UNMEASURED
+    if length:
+        attempt = quick.tall() if products else quick.wide()
+        if each is None:
+            found = attempt(given, swept, scale, *calibration, path, np.empty(length))
+        else:
+            with borrowed() as threads:
+                scratch = np.empty(length + crew_space(threads, each))
+                found = attempt(given, swept, scale, *calibration, path, scratch)
+        if found.accurate:
+            return Fitted(calibration, found, kept)
+    if found == quick.UNMEASURED and not _measure(rows_of(*given), calibration):
+        return None
+    driven = _drive(rows_of(*swept), scale, True, calibration, path)
+    return driven and Fitted(calibration, driven, kept)
+
+
+def _measure(rows: Rows, calibration: Calibration) -> bool:
+    return measure(rows, True, 0.0, calibration.moments, NO_SCRATCH) == Status.OK
+
+
+def calibrate_once(rows: Rows, setting: Setting, path: Floats, survey: bool) -> Fitted | None:
+    """Like `calibrate`, for a fit that will take no further rows."""
+    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    cost = n, d, t, driver.most_components(n, d, setting)
+    products = n >= d and products_nanoseconds(*cost) < sweeps_nanoseconds(*cost)
+    products |= not (may_copy(n, d) or suits_sweeps(rows.X))
+    calibration = Calibration(*map(np.empty, _shapes(n, d, t, setting, products)))
+    if not _measure(rows, calibration):
+        return None
+    found = _drive(rows, setting.scale, survey, calibration, path)
+    return found and Fitted(calibration, found)
+
+
+def calibrate_moments(moments: Floats, setting: Setting, path: Floats) -> Fitted | None:
+    """Like `calibrate`, from moments in either form."""
+    d, t = len(moments) - HEAD, path.shape[1]
+    shape = driver.most_components(int(moments[COUNT]), d, setting), component_length(d, t)
+    calibration = Calibration(moments, np.empty(d + t), np.empty(shape))
+    found = driver.solve(calibration, setting.scale, NO_SCRATCH)
+    return Fitted(calibration, found) if coefficients(calibration, found.components, path) else None
