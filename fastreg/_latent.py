@@ -60,11 +60,14 @@ class Latent(Model):
         one_target: bool,
         names: Names,
     ) -> None:
-        (moments, self._units, components), found, self._rows = fitted
+        (moments, self._units, components), found, rows = fitted
         resumable = len(moments) > HEAD and found.accurate
         self._head, self._moments = moments[:HEAD], moments if resumable else None
-        if self._rows:
+        if rows:
+            self._rows = rows
             del self._moments
+        elif self._rows:
+            del self._rows
         self.n_components_, self._components = found.components, components[: found.components]
         self._asked, self._scaled, self._variation = *setting, found.variation
         self._keep(coef, one_target, names)
@@ -74,7 +77,8 @@ class Latent(Model):
         """The rows' moments, if known. A fit may leave rows instead, until this is read."""
         if (rows := self._rows) and (chunk := summarise_chunk(Problem(0.0, True), *rows)):
             chunk.moments[ROUNDING] = self._head[ROUNDING]  # The copy is float64.
-            self._moments, self._rows = chunk.moments, None
+            self._moments = chunk.moments
+            vars(self).pop("_rows", None)
         return vars(self).get("_moments")
 
     def __getstate__(self) -> dict[str, Any]:

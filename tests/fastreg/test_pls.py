@@ -84,13 +84,22 @@ WIDE_LAYOUTS = [*LAYOUTS.values(), mixed_columns, in_two_pieces]
 @pytest.mark.parametrize("seed", range(21))
 def test_wide_data_that_is_read_in_place_equals_the_twin(seed):
     rng, layout = np.random.default_rng(seed), WIDE_LAYOUTS[seed % 7]
-    n, d = [(531, 603), (43, 2101), (11, 30_011 if seed % 7 < 5 else 6001)][seed % 3]
+    n, d = [(531, 603), (43, 2101), (11, 6001)][seed % 3]
     X = np.round(rng.uniform(5, 50, (n, 1)) * rng.standard_normal((n, d))) + 1000 * (seed % 2)
     y, w = rng.standard_normal((n, 1 + seed % 4 // 2)), [None, np.arange(n) % 4][rng.integers(2)]
     X = X.astype(rng.choice(["f8", "f4", "i2"]))
     model, plain = fr.PLSRegression(4).fit(layout(X), y, w), fr.PLSRegression(4).fit(1.0 * X, y, w)
     assert_is_textbook(model, X, y, w)
     assert_allclose(model.distances(X[:1])[2:], plain.distances(X[:1])[2:], rtol=1e-9)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-3, 1e-6])
+def test_weak_and_late_components_are_the_same_by_columns_as_by_rows(rng, noise):
+    X, y = spectra(rng, 50, 1500, noise)
+    by_rows, by_columns = (fr.PLSRegression(49).fit(A, y) for A in (X, np.asfortranarray(X)))
+    assert_close(by_columns.coef_path_[:6], by_rows.coef_path_[:6], 1e-13 / noise)
+    assert_close(by_columns.coef_, by_rows.coef_, 1e-13 / noise)
+    assert_close(np.corrcoef(by_columns.transform(X).T), np.eye(by_columns.n_components_), 1e-7)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

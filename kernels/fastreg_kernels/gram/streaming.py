@@ -27,7 +27,7 @@ from fastreg_kernels.strips import (
 )
 
 # Values of a row or a column that are converted at a time, into the first-level cache.
-_LENGTH = 512
+_LENGTH, _HEIGHT = 256, 1024
 _STAGED = GROUP * _LENGTH
 # Memory delivers pieces of rows slowly if they have fewer values than this.
 _SHORT_RUN = 2048
@@ -83,10 +83,10 @@ def _add_by_rows(X: Matrix, w: Matrix, frame: Floats, sums: Floats, at: int) -> 
 @kernel
 def _add_by_columns(M: Matrix, w: Matrix, frame: Floats, sums: Floats, at: int) -> float:
     """Add M's columns to those of the sums from `at` on, and return Σ w."""
-    values = view(0.0, stack_room(_STAGED), (_STAGED,))
-    roots, weight = view(0.0, stack_room(_STAGED), (_STAGED,)), 0.0
-    for start in range(0, M.n, _STAGED):
-        count = min(_STAGED, M.n - start)
+    values = view(0.0, stack_room(_HEIGHT), (_HEIGHT,))
+    roots, weight = view(0.0, stack_room(_HEIGHT), (_HEIGHT,)), 0.0
+    for start in range(0, M.n, _HEIGHT):
+        count = min(_HEIGHT, M.n - start)
         weight += read_root_weights(w, start, count, frame[WEIGHT_SCALE], roots)
         for j in range(at, at + M.d):
             read_column(M, j - at, start, count, values)

@@ -82,9 +82,7 @@ def _gather(
 
 
 @inline
-def _sweep(
-    Z: Design, kind: int, span: tuple[int, int], r: Floats, U: Floats, out: Floats, first: int
-) -> None:
+def _sweep(Z: Design, kind: int, span: tuple[int, int], r: Floats, U: Floats, out: Floats) -> None:
     shift = inner(r, Z.means) if Z.near else 0.0
     start, stop = min(span[0], span[1]), max(span[0], span[1])
     groups = (stop - start + GROUP - 1) // GROUP
@@ -98,18 +96,16 @@ def _sweep(
                 if i + k < end:  # A row of zero weight may be wild enough to overflow.
                     U[0, i + k] = score * roots[k] if roots[k] else 0.0
         for k in range(len(out)):
-            _gather(Z, kind, rows, roots, U[k, i:end], len(r) > 0, out[k, first:])
+            _gather(Z, kind, rows, roots, U[k, i:end], len(r) > 0, out[k])
 
 
 @kernel
-def sweep_rows(
-    Z: Design, span: tuple[int, int], r: Floats, U: Floats, out: Floats, first: int
-) -> None:
-    """For a span of rows: U[0] = Z r unless r is empty, then out[:, first:] += U[: len(out)] Z.
+def sweep_rows(Z: Design, span: tuple[int, int], r: Floats, U: Floats, out: Floats) -> None:
+    """For a span of rows: U[0] = Z r unless r is empty, then out += U Z.
 
     A group of rows stays in cache between the two products. The span may run backwards.
     """
     if Z.X.kind == FLOAT64:  # A constant kind takes the choice out of the loops.
-        _sweep(Z, FLOAT64, span, r, U, out, first)
+        _sweep(Z, FLOAT64, span, r, U, out)
     else:
-        _sweep(Z, Z.X.kind, span, r, U, out, first)
+        _sweep(Z, Z.X.kind, span, r, U, out)

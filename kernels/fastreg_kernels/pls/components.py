@@ -183,7 +183,7 @@ def nearly_fitted(components: Floats, norms: Floats) -> bool:
 
 
 @jitable
-def _orthogonalise_score(components: Floats, a: int, T: Floats, r: Floats, v: Floats) -> None:
+def orthogonalise_score(components: Floats, a: int, T: Floats, r: Floats, v: Floats) -> None:
     """Remove from score a its parts along the earlier ones, and make r and v = Xᵀt follow."""
     negligible = _RIGHT_ANGLE * math.sqrt(inner(T[a], T[a]))
     for j in range(a):
@@ -214,7 +214,7 @@ def accept(calibration: Calibration, a: int, work: Work) -> tuple[bool, bool]:
     _, r, p, q = parts(components[a], d)
     set_product(v, v, calibration.units)
     if has_rows:
-        _orthogonalise_score(components, a, T, r, v)
+        orthogonalise_score(components, a, T, r, v)
     squares = inner(T[a], T[a]) if has_rows else inner(r, v)
     terms, rounding = _weighted_squares(r, norms, spare), _weighted_squares(r, floors, spare)
     weak = not terms <= _MOST_AMPLIFICATION * squares

@@ -89,8 +89,10 @@ def _add_products(
 
 @kernel
 def gather_columns(Z: Design, U: Floats, out: Floats, first: int) -> None:
-    """out[:, first:] += U Z."""
+    """out[:, first : first + d] = U Z."""
     staging, n = view(0.0, stack_room(_STAGED), (GROUP, _HEIGHT)), Z.X.n
+    for c in range(len(U)):
+        fill(out[c, first : first + Z.X.d], 0.0)
     for j in range(_spacing(Z.X.d)):
         means = _eight(Z.means, j)
         for start in range(0, n, _HEIGHT):

@@ -17,6 +17,7 @@ from fastreg_kernels.pls.components import (
     standardise,
     work_space,
 )
+from fastreg_kernels.pls.lookahead import Ahead, start_ahead, sweep_ahead
 from fastreg_kernels.pls.survey import survey_residuals, survey_space
 from fastreg_kernels.pls.sweep import copy_rows, sweep, sweep_space
 from fastreg_kernels.pls.vectors import add_multiple, inner, set_product
@@ -108,25 +109,34 @@ def _squares(S: Floats) -> float:
 
 
 @driver
-def _form_covariances(Z: Design, units: Floats, work: Work, scratch: Floats) -> None:
-    sweep(Z, True, work.r[:0], work.Y, work.S, scratch)
-    _scale_columns(work.S, units[: Z.X.d])
+def _form_covariances(Z: Design, units: Floats, work: Work, ahead: Ahead, scratch: Floats) -> None:
+    if len(ahead.g):
+        start_ahead(Z, units, work, ahead, scratch)
+    else:
+        sweep(Z, True, work.r[:0], work.Y, work.S, scratch)
+        _scale_columns(work.S, units[: Z.X.d])
 
 
 @driver
 def _from_design(Z: Design, calibration: Calibration, work: Work, scratch: Floats) -> int:
     """Extract from rows, whose targets are in `work.Y`, and return the count."""
-    norms, strongest, squares = calibration.components[:, -1], 0.0, 0.0
-    _form_covariances(Z, calibration.units, work, scratch)
+    looking = len(work.Y) == 1 and not has_dense_rows(Z.X)
+    g, scratch = carve(scratch, (Z.X.d * looking,))
+    image, scratch = carve(scratch, (Z.X.n * looking,))
+    ahead, norms, strongest, squares = Ahead(g, image), calibration.components[:, -1], 0.0, 0.0
+    _form_covariances(Z, calibration.units, work, ahead, scratch)
     for a in range(len(norms)):
         found = propose(calibration, a, work)
         before, squares = squares, _squares(work.S) if found else 0.0
         if a and (squares < _SUDDEN_FALL**2 * before or norms[a - 1] < _WEAKENING * strongest):
-            _form_covariances(Z, calibration.units, work, scratch)
+            _form_covariances(Z, calibration.units, work, ahead, scratch)
             found, strongest = propose(calibration, a, work), 0.0
         if not found:
             return a
-        sweep(Z, a % 2 == 1, work.r, work.T[a : a + 1], work.v, scratch)
+        if looking:
+            sweep_ahead(Z, calibration, a, work, ahead, scratch)
+        else:
+            sweep(Z, a % 2 == 1, work.r, work.T[a : a + 1], work.v, scratch)
         if not accept(calibration, a, work)[0]:
             return a
         strongest = max(strongest, norms[a])
@@ -153,7 +163,7 @@ def from_factor(calibration: Calibration, scale: bool, scratch: Floats) -> Extra
 
 @jitable
 def from_moments_space(d: int, t: int, k: int) -> int:
-    return work_space(d, d, t, k) + 2 * space(d) + sweep_space(d, d, t)
+    return work_space(d, d, t, k) + 4 * space(d) + sweep_space(d, d, t)
 
 
 @kernel
@@ -216,5 +226,5 @@ def from_rows(
 @jitable
 def from_rows_space(n: int, d: int, t: int, k: int, in_place: bool) -> int:
     converted = 0 if in_place else space(n * pitch(d))
-    design = converted + space(d) + space(n)
+    design = converted + 2 * space(d) + 2 * space(n)
     return work_space(n, d, t, k) + design + max(sweep_space(n, d, t), survey_space(d, k))

@@ -1,7 +1,7 @@
 """The pass of a component over X, t = Z r and Zᵀt, shared among threads.
 
-Dense rows give both products in one read. Columns, and rows too long to stay in cache, take one
-read for each product, in strips of columns.
+Dense rows give both products in one read. Columns take a read for each, in strips, unless
+`lookahead` can spare one.
 """
 
 from fastreg_kernels.crew import shared
@@ -23,15 +23,12 @@ from fastreg_kernels.strips import (
 )
 from fastreg_kernels.tile import transposed
 
-# A group of longer rows, with its three vectors, is far beyond the second-level cache.
-_LONGEST_ROW = 30_000
 _STAGED = LANES * BLOCK
 
 
 @inline
-def _strip(Z: Design, part: int, count: int) -> tuple[Design, int]:
-    first, stop = bounds(Z.X.d, part, count)
-    return Design(columns_between(Z.X, first, stop), Z.means[first:stop], Z.roots, Z.near), first
+def strip_of(Z: Design, first: int, stop: int) -> Design:
+    return Design(columns_between(Z.X, first, stop), Z.means[first:stop], Z.roots, Z.near)
 
 
 @jitable
@@ -40,32 +37,33 @@ def _fused_part(part: int, seat: int, Z: Design, backwards: bool, arrays: tuple)
     sums = carve(others[part - 1], out.shape)[0] if part else out
     start, stop = bounds(Z.X.n, len(others) - part if backwards else part, 1 + len(others))
     fill(sums, 0.0)
-    sweep_rows(Z, (stop, start) if backwards else (start, stop), r, U, sums, 0)
+    sweep_rows(Z, (stop, start) if backwards else (start, stop), r, U, sums)
 
 
 @jitable
-def _score_strip(part: int, seat: int, Z: Design, r: Floats, scores: Floats) -> None:
-    strip, first = _strip(Z, part, len(scores))
-    r = r[first : first + strip.X.d]
-    if has_dense_rows(Z.X):
-        sweep_rows(strip, (0, Z.X.n), r, scores[part:], scores[:0], 0)
-    else:
-        score_columns(strip, r, scores[part])
+def _score_part(part: int, seat: int, Z: Design, r: Floats, scores: Floats) -> None:
+    first, stop = bounds(Z.X.d, part, len(scores))
+    score_columns(strip_of(Z, first, stop), r[first:stop], scores[part])
 
 
 @jitable
-def _gather_strip(part: int, seat: int, Z: Design, count: int, U: Floats, out: Floats) -> None:
-    strip, first = _strip(Z, count - 1 - part, count)  # The last may still be in cache.
-    for k in range(len(out)):
-        fill(out[k, first : first + strip.X.d], 0.0)
-    if has_dense_rows(Z.X):
-        sweep_rows(strip, (0, Z.X.n), Z.means[:0], U, out, first)
-    else:
-        gather_columns(strip, U, out, first)
+def _gather_part(part: int, seat: int, Z: Design, count: int, U: Floats, out: Floats) -> None:
+    first, stop = bounds(Z.X.d, count - 1 - part, count)  # The last may still be in cache.
+    gather_columns(strip_of(Z, first, stop), U, out, first)
 
 
 _fused_parts = shared(_fused_part)
-_score_strips, _gather_strips = shared(_score_strip), shared(_gather_strip)
+_score_parts, _gather_parts = shared(_score_part), shared(_gather_part)
+
+
+@kernel
+def score_by_strips(Z: Design, r: Floats, u: Floats, scratch: Floats) -> None:
+    """u = Z r, for an X that is stored by columns."""
+    scores, _ = carve(scratch, (strip_count(Z.X.n, Z.X.d), space(Z.X.n)))
+    _score_parts(len(scores), len(scores), Z, r, scores)
+    fill(u, 0.0)
+    for k in range(len(scores)):
+        add_multiple(u, 1.0, scores[k])
 
 
 @kernel
@@ -75,7 +73,7 @@ def sweep(Z: Design, backwards: bool, r: Floats, U: Floats, out: Floats, scratch
     Sweeps that go `backwards` in turn start with the rows that the last one left in cache.
     """
     n, d = Z.X.n, Z.X.d
-    if has_dense_rows(Z.X) and d <= _LONGEST_ROW:
+    if has_dense_rows(Z.X):
         others, _ = carve(scratch, (part_count(n, d) - 1, space(out.size)))
         _fused_parts(1 + len(others), 1 + len(others), Z, backwards, (r, U, out, others))
         for k in range(len(others)):
@@ -83,19 +81,15 @@ def sweep(Z: Design, backwards: bool, r: Floats, U: Floats, out: Floats, scratch
         return
     count = strip_count(n, d)
     if len(r):
-        scores, _ = carve(scratch, (count, space(n)))
-        _score_strips(count, count, Z, r, scores)
-        fill(U, 0.0)
-        for k in range(count):
-            add_multiple(U[0], 1.0, scores[k])
-    _gather_strips(count, count, Z, count, U, out)
+        score_by_strips(Z, r, U[0], scratch)
+    _gather_parts(count, count, Z, count, U, out)
 
 
 @jitable
 def sweep_space(n: int, d: int, t: int) -> int:
     """Return scratch for t targets. Of tall data, only dense rows are swept."""
-    fused = (part_count(n, d) - 1) * space(t * d) if d <= _LONGEST_ROW else 0
-    return max(fused, strip_count(n, d) * space(min(n, d) if d <= _LONGEST_ROW else n))
+    fused = (part_count(n, d) - 1) * space(t * d)
+    return max(fused, 2 * strip_count(n, d) * space(min(n, d)))
 
 
 @jitable
