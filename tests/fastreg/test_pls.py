@@ -93,13 +93,14 @@ def test_wide_data_that_is_read_in_place_equals_the_twin(seed):
     assert_allclose(model.distances(X[:1])[2:], plain.distances(X[:1])[2:], rtol=1e-9)
 
 
-@pytest.mark.parametrize("noise", [1, 1e-3, 1e-6])
-def test_weak_and_late_components_are_the_same_by_columns_as_by_rows(rng, noise):
+@pytest.mark.parametrize("noise", [1, 1e-3, 1e-6, 1e-8])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_all_components_of_wide_data_give_the_smallest_slopes(rng, noise, order):
     X, y = spectra(rng, 50, 1500, noise)
-    by_rows, by_columns = (fr.PLSRegression(49).fit(A, y) for A in (X, np.asfortranarray(X)))
-    assert_close(by_columns.coef_path_[:6], by_rows.coef_path_[:6], 1e-13 / noise)
-    assert_close(by_columns.coef_, by_rows.coef_, 1e-13 / noise)
-    assert_close(np.corrcoef(by_columns.transform(X).T), np.eye(by_columns.n_components_), 1e-7)
+    model, scales = fr.PLSRegression(49).fit(np.asarray(X, order=order), y), X.std(0)
+    smallest = np.linalg.lstsq((X[1:] - X[0]) / scales, y[1:] - y[0], rcond=1e-14)[0] / scales
+    assert_close(model.coef_path_[5], pls(X, y, 6).coef_, 1e-12 / noise)
+    assert_close(model.coef_, smallest, 1e-12 / noise)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

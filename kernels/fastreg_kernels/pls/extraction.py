@@ -27,9 +27,10 @@ from fastreg_kernels.simd import LANES, fma, load, store
 from fastreg_kernels.strips import has_dense_rows, lies_by_rows
 
 # A deflated YᵀX keeps the rounding of its first value, which matters to weak components. It is
-# formed afresh from the residuals when the scores have shrunk by the first factor, or when one
-# component has shrunk it by the second.
-_WEAKENING, _SUDDEN_FALL = 1e-2, 1e-3
+# formed afresh from the residuals when the scores have shrunk by the first factor, or it has itself
+# by the second in one component or by the third in all. Its rounding would otherwise come to steer
+# the weights into X's null space.
+_WEAKENING, _SUDDEN_FALL, _LONG_FALL = 1e-2, 1e-3, 1e-5
 # Rows that fit in the second-level cache are worth copying, to align them with its lines.
 CACHED_VALUES = 1 << 16
 # Means whose squares are within this many variances at most triple the rounding of a score.
@@ -125,12 +126,14 @@ def _from_design(Z: Design, calibration: Calibration, work: Work, scratch: Float
     image, scratch = carve(scratch, (Z.X.n * looking,))
     ahead, norms, strongest, squares = Ahead(g, image), calibration.components[:, -1], 0.0, 0.0
     _form_covariances(Z, calibration.units, work, ahead, scratch)
+    formed = _squares(work.S)
     for a in range(len(norms)):
         found = propose(calibration, a, work)
         before, squares = squares, _squares(work.S) if found else 0.0
-        if a and (squares < _SUDDEN_FALL**2 * before or norms[a - 1] < _WEAKENING * strongest):
+        fallen = squares < max(_SUDDEN_FALL**2 * before, _LONG_FALL**2 * formed)
+        if a and (fallen or norms[a - 1] < _WEAKENING * strongest):
             _form_covariances(Z, calibration.units, work, ahead, scratch)
-            found, strongest = propose(calibration, a, work), 0.0
+            found, strongest, formed = propose(calibration, a, work), 0.0, _squares(work.S)
         if not found:
             return a
         if looking:
