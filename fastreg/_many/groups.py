@@ -18,7 +18,7 @@ _FIRST_ROOM = 1 << 10
 _LEAST_RUN, _SAMPLE = 4, 1 << 12
 # Tables with an entry for every possible number then take little memory.
 _ROWS_A_NUMBER = 16
-# Python goes through this many texts sooner than a frame's library answers a few calls.
+# Python goes through this many texts sooner than pandas or PyArrow answers a few calls.
 _FEW_TEXTS = 1 << 13
 
 
@@ -69,12 +69,21 @@ def _hash(values: Array) -> tuple[Integers, int]:
 
 def _offsets(values: Array) -> tuple[Integers, int] | None:
     """Number whole numbers from the least, if they are close enough together."""
-    if values.dtype.kind not in "iu" or values.itemsize < 4 or not len(values):
+    if values.dtype.kind not in "iu" or not len(values):
         return None
     least = values.min()
     bound = int(values.max()) - int(least) + 1
     close = bound <= _FIRST_ROOM + len(values) // _ROWS_A_NUMBER
-    return ((values - least).astype(np.int64, copy=False), bound) if close else None
+    # The cast may wrap around, but the differences are still right.
+    return (np.subtract(values, least, dtype=np.int64, casting="unsafe"), bound) if close else None
+
+
+def _polars_codes(texts: Any) -> Any:
+    import polars as pl
+
+    if texts.dtype == pl.String:
+        texts = texts.cast(pl.Enum(texts.unique().drop_nulls()))
+    return texts.to_physical().fill_null(0) if texts.null_count() else texts.to_physical()
 
 
 def _number(values: Any) -> tuple[Integers, int]:
@@ -86,7 +95,10 @@ def _number(values: Any) -> tuple[Integers, int]:
         import narwhals as nw
 
         missing = values.is_null().to_numpy() if values.null_count() else None
-        if values.dtype in (nw.String, nw.Categorical, nw.Enum):
+        is_text = values.dtype in (nw.String, nw.Categorical, nw.Enum)
+        if is_text and values.implementation.is_polars():
+            values = _polars_codes(values.to_native())
+        elif is_text:
             values = values.cast(nw.String).fill_null("")
             known = values.unique().to_list()
             values = values.replace_strict(known, list(range(len(known))), return_dtype=nw.Int64)
@@ -186,16 +198,16 @@ def _group(columns: list[Labels]) -> Groups:
     return _sort_rows(columns)
 
 
-def _is_text(values: Any) -> bool:
+def _is_slow_text(values: Any) -> bool:
     import narwhals as nw
 
-    return bool(values.dtype == nw.String)
+    return bool(not values.implementation.is_polars() and values.dtype == nw.String)
 
 
 def find_groups(columns: list[Labels]) -> Groups:
     """Group the rows. Within a group, they keep their order."""
     short = [
-        not isinstance(values, np.ndarray) and len(values) <= _FEW_TEXTS and _is_text(values)
+        not isinstance(values, np.ndarray) and len(values) <= _FEW_TEXTS and _is_slow_text(values)
         for _, values in columns
     ]
     if not any(short):

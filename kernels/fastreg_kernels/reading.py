@@ -159,6 +159,13 @@ def cell(M: Matrix, i: int, j: int) -> float:
 @kernel
 def _read_any_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
     (at, step, kind), first, whole = column(M, j), M.first + start, count - count % LANES
+    if M.order and step != PIECES:
+        order = view(0, M.order + 8 * first, (count,))
+        for i in range(count):
+            out[i] = read(at + order[i] * step, kind)
+        for i in range(count, padded(count)):
+            out[i] = 0.0
+        return
     if M.order:
         whole = 0
     elif step == PIECES and count:

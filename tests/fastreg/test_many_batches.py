@@ -262,3 +262,16 @@ def test_memory_is_the_output_and_little_more(rng):
         finally:
             tracemalloc.stop()
             fr.set_num_threads(None)
+
+
+@pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_long_members_equal_the_model_fitted_alone(rng, d, dtype, weighted):
+    X = (500 + 30 * rng.standard_normal((20, 1301, d))).astype(dtype)
+    y = (X.sum(axis=2) + rng.standard_normal((20, 1301))).astype("f4" if dtype == "f4" else "f8")
+    w = rng.integers(0, 3, (20, 1301)) * (np.arange(1301) != 5) if weighted else None
+    X[10, :, 0], y[17, 1300], y[18, 5] = 7, np.nan, np.inf
+    for given in (X, np.asfortranarray(X)):
+        members = ((m, X[m], y[m], w if w is None else w[m]) for m in range(20))
+        check_members(fr.fit_batch(OLS, given, y, w), OLS, members)

@@ -181,3 +181,33 @@ def test_keys_with_a_time_zone_match_python_datetimes(rng):
     X = rng.standard_normal((10, 1))
     fits = fr.fit_groups(fr.LinearRegression(), X, 2 * X[:, 0], days)
     np.testing.assert_allclose(fits.predict(X, list(days)), 2 * X[:, 0])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "i8", "u8"])
+def test_whole_labels_at_the_ends_of_their_range_stay_apart(rng, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for keys in ([low, low + 1, high], [high - 200, high - 1, high], [low, low + 1, low + 200]):
+        which = rng.integers(0, 3, 60)
+        fits = fr.fit_groups(OLS, rng.random((60, 1)), which, np.array(keys, dtype)[which])
+        assert fits.keys.tolist() == keys
+        np.testing.assert_allclose(fits.intercept, [0, 1, 2], atol=1e-12)
+
+
+@pytest.mark.parametrize("n", [300, 9000])
+@pytest.mark.parametrize(
+    "make",
+    [
+        pl.Series,
+        lambda texts: pl.Series(texts, dtype=pl.Categorical),
+        lambda texts: pl.Series(texts, dtype=pl.Enum(["z", "b", "", "a"])),
+        pd.Series,
+        pa.array,
+    ],
+)
+def test_short_and_long_columns_of_text_give_the_same_groups(rng, make, n):
+    which = rng.integers(0, 4, n)
+    labels = make([["", "a", "b", None][k] for k in which])
+    fits = fr.fit_groups(OLS, rng.random((n, 1)), which, labels)
+    assert fits.keys.tolist() == ["", "a", "b"]
+    assert fits.n_rows.tolist() == np.bincount(which)[:3].tolist()
+    np.testing.assert_allclose(fits.intercept, [0, 1, 2], atol=1e-12)

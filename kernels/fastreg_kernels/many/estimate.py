@@ -31,6 +31,8 @@ from fastreg_kernels.tile import VECTOR_BYTES, transposed
 
 MEAN, OFFSET, SHIFTED, ROUNDING, DIAGONAL, VARIANCE, PULL, OUTPUT, _NOTES = range(9)
 
+# Centring and solving add as much noise as this many roundings of the sums.
+SOLVING_ROUNDINGS = 12.0
 # In units of the data's rounding, every squared singular value must exceed 1: this, to be sure.
 SURE_SIGNAL = 2.0
 # A sum of squared residuals from moments cancels as R² nears 1. Past this error, use the rows.
@@ -88,7 +90,7 @@ def judge_design(sums: Floats, notes: Floats, d: int, alpha: float) -> Design:
         mass += fma(weight * offset, offset * inverse, 1.0)
         data_share = larger(fma(diagonal - alpha, inverse, EPSILON), data_share)
         safe = safe & in_range(sums, mean, diagonal, get(notes, SHIFTED, j))
-    noise = (12.0 + sqrt(get(sums, TALLY, DEPTH))) * (EPSILON / d) * mass
+    noise = (SOLVING_ROUNDINGS + sqrt(get(sums, TALLY, DEPTH))) * (EPSILON / d) * mass
     # Cross-products hide every direction below their own noise, even where y asks nothing of it.
     full_rank = safe & (SURE_SIGNAL * rounding < 1.0) & (noise * trace <= PROMISE)
     return Design(full_rank, noise, trace, sqrt(leverage), data_share)

@@ -81,8 +81,10 @@ _PROBLEM = types.NamedTuple((types.float64, types.boolean), Problem)
 TASK = types.NamedTuple((_PROBLEM, types.NamedUniTuple(types.int64, 2, Rule), types.int64), Task)
 
 
+@inline
 def lanes_space(d: int, t: int) -> int:
-    return space(math.prod(sums_shape(d, t))) + space(math.prod(notes_shape(d, t)))
+    sums, notes = sums_shape(d, t), notes_shape(d, t)
+    return space(sums[0] * sums[1]) + space(notes[0] * notes[1])
 
 
 @jitable

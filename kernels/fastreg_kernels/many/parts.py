@@ -95,7 +95,6 @@ def _some_spans(
     first = _first_member(spans, size, part, job.parts)
     last = _first_member(spans, size, part + 1, job.parts)
     if first < last:
-        fill(scratches[seat], 0.0)
         fit_spans(source, task, spans, (first, last), results, scratches[seat])
 
 

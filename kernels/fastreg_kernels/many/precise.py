@@ -16,6 +16,7 @@ from fastreg_kernels.many.estimate import (
     OUTPUT,
     ROUNDING,
     SHIFTED,
+    SOLVING_ROUNDINGS,
     STATS_PROMISE,
     SURE_SIGNAL,
     carve_notes,
@@ -172,7 +173,7 @@ def _judge(A: Floats, notes: Floats, task: Task, count: Vector) -> tuple[Vector,
             rounding = fma(get(notes, ROUNDING, j - 1) * uncentred, variance, rounding)
         # A large intercept must not excuse the slopes, unless they are next to nothing.
         size = fma((get(notes, DIAGONAL, j) if j else PROMISE**2 * uncentred) * b, b, size)
-    noise = (12.0 + sqrt(count)) * (4.0 * EPSILON**2)
+    noise = (SOLVING_ROUNDINGS + sqrt(count)) * (4.0 * EPSILON**2)
     full_rank = safe & (squares > SMALLEST) & (SURE_SIGNAL * rounding < 1.0)
     return full_rank & (noise * trace * sqrt(terms) <= PROMISE * sqrt(size)), noise * terms * last
 

@@ -9,7 +9,14 @@ import math
 from fastreg_kernels.jit import jitable
 from fastreg_kernels.least_squares.direct import PROBE_COLUMNS, PROBE_MARGIN, probe
 from fastreg_kernels.least_squares.problem import PROMISE, Problem
-from fastreg_kernels.many.estimate import DIAGONAL, MEAN, ROUNDING, SHIFTED, Design
+from fastreg_kernels.many.estimate import (
+    DIAGONAL,
+    MEAN,
+    ROUNDING,
+    SHIFTED,
+    SOLVING_ROUNDINGS,
+    Design,
+)
 from fastreg_kernels.many.states import HIGH, LOW
 from fastreg_kernels.many.sums import DEPTH, HEAD, SQUARES, TALLY, WEIGHT, put
 from fastreg_kernels.moments import EPSILON
@@ -48,7 +55,7 @@ def judge_strip(
             rounding = max(rounding, notes[ROUNDING, j * LANES] * uncentred / diagonal)
             data_share = max(data_share, most / diagonal)
     inverse_norm, pull = probe(R, norms, probes)
-    noise = (12.0 + math.sqrt(state[TALLY, DEPTH])) * EPSILON
+    noise = (SOLVING_ROUNDINGS + math.sqrt(state[TALLY, DEPTH])) * EPSILON
     # ‖Â⁻¹m‖² ≤ ‖Â⁻¹‖ mᵀÂ⁻¹m, and rows that are added can only shrink both factors.
     leverage = math.sqrt(inverse_norm * pull * math.sqrt(distance))
     full_rank = safe and PROBE_MARGIN * rounding * inverse_norm < 1.0

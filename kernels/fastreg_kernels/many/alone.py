@@ -1,0 +1,188 @@
+"""The sums of one long or lone member, put in its lane.
+
+Plain rows go through the Gram routine, or `lines`. Others are summed with a row in each lane, where
+they can be screened, and prefetched in their order.
+"""
+
+import math
+
+from fastreg_kernels import moments as measured
+from fastreg_kernels.gram import ORIGIN as MEASURED_ORIGIN
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.many.estimate import SOLVING_ROUNDINGS
+from fastreg_kernels.many.lines import sum_line
+from fastreg_kernels.many.members import SLOT, START, STOP, Source, member_rows
+from fastreg_kernels.many.screening import WEIGHTS, read_rows, screen
+from fastreg_kernels.many.sums import (
+    COUNT,
+    DEPTH,
+    FLAW,
+    HEAD,
+    LINEAR,
+    ORIGIN,
+    SQUARES,
+    TALLY,
+    WEIGHT,
+    add_block,
+    get,
+    larger,
+    put,
+    sums_shape,
+)
+from fastreg_kernels.matrix import Rows
+from fastreg_kernels.reading import read_column, stored_row
+from fastreg_kernels.scratch import Floats, Integers, carve, padded, space
+from fastreg_kernels.simd import (
+    LANES,
+    bits,
+    first_lanes,
+    lane,
+    load,
+    prefetch,
+    select,
+    splat,
+    total,
+)
+from fastreg_kernels.tile import CACHE_LINE
+
+# The Gram routine's scratch no longer grows beyond this many rows.
+_MANY_ROWS = 1 << 30
+
+
+@jitable
+def fetch_ordered(rows: Rows, start: int, stop: int) -> None:
+    """Prefetch rows that the processor cannot foresee."""
+    for M in rows:
+        for i in range(start, min(stop, M.n) if M.d else start):
+            at = M.address + stored_row(M, i) * M.row_step
+            prefetch(at)
+            prefetch(at + min((M.d - 1) * M.column_step, CACHE_LINE))
+
+
+@inline
+def start_sums(sums: Floats) -> None:
+    for tally in (WEIGHT, COUNT, FLAW, DEPTH):
+        put(sums, TALLY, tally, splat(0.0))
+
+
+@jitable
+def screen_into(block: Floats, d: int, depth: int, sums: Floats) -> None:
+    screen(block, d, depth * LANES)
+    flaw = get(sums, TALLY, FLAW)
+    for r in range(depth):
+        flaw = larger(get(block, len(block) - 1, r), flaw)
+    put(sums, TALLY, FLAW, flaw)
+
+
+@inline
+def _take_first_row(block: Floats, count: int, sums: Floats) -> bool:
+    """Shift every lane by the first row that counts, if there is one."""
+    for i in range(count):
+        if block[WEIGHTS, i] > 0.0:
+            for j in range(len(block) - 2):
+                put(sums, ORIGIN, j, splat(block[j, i]))
+            return True
+    return False
+
+
+@jitable
+def _gather_lanes(own: Floats, d: int, t: int, m: int, sums: Floats) -> None:
+    """Put the total of one member's lanes in lane m of the sums."""
+    for tally in (WEIGHT, COUNT):
+        sums[TALLY, tally * LANES + m] = total(get(own, TALLY, tally))
+    for tally in (FLAW, DEPTH):
+        largest = 0.0
+        for k in range(LANES):
+            largest = max(largest, lane(get(own, TALLY, tally), k))
+        sums[TALLY, tally * LANES + m] = largest
+    for j in range(d + t):
+        sums[ORIGIN, j * LANES + m] = own[ORIGIN, j * LANES]
+    for i in range(LINEAR, HEAD + d):
+        for j in range(d if i < HEAD else i - HEAD, d + t + 1):
+            sums[i, j * LANES + m] = total(get(own, i, j))
+
+
+@jitable
+def _sum_across(rows: Rows, wary: bool, block: Floats, own: Floats) -> None:
+    X, most, placed = rows.X, block.shape[1] - LANES, False
+    start_sums(own)
+    for start in range(0, max(X.n, 1), most):
+        count = min(most, X.n - start)
+        depth = padded(count) // LANES
+        read_rows(rows, start, count, block)
+        if wary:
+            screen_into(block, X.d, depth, own)
+        placed = placed or _take_first_row(block, count, own)
+        if X.order:
+            fetch_ordered(rows, start + count, start + count + most)
+        add_block(block, X.d, depth, rows.w.d > 0, start == 0, (0, 0), own)
+
+
+@inline
+def _count_weighted(rows: Rows, room: Floats) -> float:
+    count = splat(0.0)
+    for start in range(0, rows.X.n, len(room)):
+        length = min(len(room), rows.X.n - start)
+        read_column(rows.w, 0, start, length, room)
+        for i in range(0, length, LANES):
+            count = select(load(room, i) > 0.0, count + 1.0, count)
+    return total(count)
+
+
+@jitable
+def _measure_into(rows: Rows, m: int, block: Floats, sums: Floats, scratch: Floats) -> None:
+    """Put the rows' moments in lane m of the sums. If they are out of range, it has NaN."""
+    n, d, columns = rows.X.n, rows.X.d, rows.X.d + rows.y.d
+    moments, scratch = carve(scratch, (measured.HEAD + d, columns))
+    measured.use_plain_units(moments)
+    in_range = measured.measure_tall(rows, True, 0.0, moments, scratch)
+    weight, offsets = moments[measured.WEIGHT] if in_range else math.nan, moments[measured.OFFSET]
+    roundings = measured.sum_noise(n) / measured.EPSILON - SOLVING_ROUNDINGS
+    sums[TALLY, WEIGHT * LANES + m], sums[TALLY, DEPTH * LANES + m] = weight, roundings**2
+    sums[TALLY, COUNT * LANES + m] = _count_weighted(rows, block[0]) if rows.w.d else n
+    sums[TALLY, FLAW * LANES + m] = 0.0
+    for i in range(columns):
+        linear, at = weight * offsets[i], i * LANES + m
+        sums[ORIGIN, at], sums[LINEAR, at] = moments[MEASURED_ORIGIN, i], linear
+        sums[SQUARES, at] = moments[measured.SQUARES, i] + linear * offsets[i]
+        for j in range(i, columns if i < d else i):
+            sums[HEAD + i, j * LANES + m] = moments[measured.HEAD + i, j] + linear * offsets[j]
+        if i < d:
+            sums[HEAD + i, columns * LANES + m] = linear
+
+
+@inline
+def odd_lanes(sums: Floats, d: int, t: int) -> int:
+    """Return the bits of the lanes whose sums do not prove that screening would find nothing."""
+    odd = first_lanes(0)
+    for j in range(d + t):
+        squares = get(sums, HEAD + j if j < d else SQUARES, j)
+        odd = odd | ~((squares > 0.0) & (squares < math.inf))
+    return bits(odd)
+
+
+@kernel
+def sum_alone(
+    source: Source, members: Integers, block: Floats, sums: Floats, scratch: Floats
+) -> None:
+    """Fill a lane of the sums for each member. Its route depends on its own rows alone."""
+    d, t = source.rows.X.d, source.rows.y.d
+    own, left = carve(scratch, sums_shape(d, t))[0], -1
+    for attempt in range(2):
+        for m in range(len(members)):
+            rows = member_rows(source, members[m, START], members[m, STOP], members[m, SLOT])
+            if not left >> m & 1:
+                continue
+            if attempt or rows.X.order or not rows.X.n:
+                _sum_across(rows, attempt > 0 or rows.w.d > 0, block, own)
+                _gather_lanes(own, d, t, m, sums)
+            elif d == t == 1:
+                sum_line(rows, m, block, sums)
+            else:
+                _measure_into(rows, m, block, sums, scratch)
+        left = odd_lanes(sums, d, t)
+
+
+def alone_space(d: int, t: int) -> int:
+    measuring = space((measured.HEAD + d) * (d + t)) + measured.measure_space(_MANY_ROWS, d, t, d)
+    return max(measuring, space(math.prod(sums_shape(d, t))))
