@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import fastreg as fr
+from fastreg._chunks import CHUNKS_IN_PYTHON
 from fastreg._frames import Columns
 from fastreg._least_squares import CLIMBS_IN_PYTHON
 from fastreg_kernels.scratch import Floats
@@ -62,6 +63,8 @@ def _least_squares() -> None:
     X, y = _problem(20, 2)
     for _ in range(CLIMBS_IN_PYTHON + 1):
         fr.LinearRegression().fit(X[:, [0, 0, 1]], y)
+    for _ in range(CHUNKS_IN_PYTHON + 1):
+        fr.LinearRegression().partial_fit(X, y)
     for X, y in (_problem(60, 4), _problem(60_000, 6)):
         for cov_type in ("classical", "HC3", "HAC"):
             summary = fr.LinearRegression().fit(X, y).summary(X, y, cov_type=cov_type)
