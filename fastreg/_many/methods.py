@@ -77,7 +77,8 @@ def _least_absolute(model: Any, d: int) -> Method:
     from fastreg_kernels.lad.problem import Problem
     from fastreg_kernels.many.lad import fit_space, loops
 
-    problem, cost = Problem(*model._setting()), (3000.0 + 2.0 * d**3, 50.0 + 10.0 * d)
+    problem = Problem(*model._setting())
+    cost = 1500.0 + d * d * (15.0 + 0.3 * d), 10.0 + d * (4.0 + 0.06 * d)
     return Method(
         loops, problem, _remembering(fit_space), d + problem.intercept, cost, memory=1 + d
     )

@@ -98,7 +98,8 @@ def fit_ordinary(
     rows: Rows, problem: Problem, coef: Floats, record: Integers, scratch: Floats
 ) -> bool:
     """Like `fit`, with less to compile. Return False if that must take over."""
-    moments, scratch = carve(scratch, (HEAD + rows.X.d, rows.X.d + rows.y.d))
+    shape = HEAD + rows.X.d, rows.X.d + rows.y.d
+    moments, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
     use_plain_units(moments)
     return (
         measure_in_units(rows, problem.intercept, 0.0, moments, scratch)

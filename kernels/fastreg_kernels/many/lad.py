@@ -51,8 +51,19 @@ def _fit(member: Member, problem: Problem, scratch: Floats) -> int:
 
 
 @jitable
+def _fit_ordinary(member: Member, problem: Problem, scratch: Floats) -> int:
+    """Fit only ordinary members of full rank, for which less has to be compiled."""
+    rows = member.rows
+    record, scratch = _carve_start(member, scratch)
+    if rows.X.n <= rows.X.d or not driver.fit_ordinary(rows, problem, member.coef, record, scratch):
+        return PENDING
+    _remember(rows.X, record[0][VERTEX:], member.memory)
+    return Status.OK.value
+
+
+@jitable
 def _fit_small(member: Member, problem: Problem, scratch: Floats) -> int:
-    """Fit only small, ordinary members of full rank, for which far less has to be compiled."""
+    """Like `_fit_ordinary`, for small members, and with far less again."""
     rows, n, d = member.rows, member.rows.X.n, member.rows.X.d
     if not suits_small(n, d):
         return PENDING
@@ -68,4 +79,4 @@ def fit_space(n: int, d: int, t: int, problem: Problem) -> int:
     return record_space(t, d) + max(driver.fit_space(n, d, t), small_space(n, d) if n > d else 0)
 
 
-loops = member_loop(_fit_small), member_loop(_fit)
+loops = member_loop(_fit_small), member_loop(_fit_ordinary), member_loop(_fit)
