@@ -20,7 +20,7 @@ from fastreg_kernels.lad.problem import (
     table_space,
 )
 from fastreg_kernels.lad.sift import MOST_PLANES, Sieve, reduce_space
-from fastreg_kernels.lad.survey import count_keys, width_holding
+from fastreg_kernels.lad.survey import count_keys, distance_between, width_holding
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, reserve, space
 from fastreg_kernels.status import Status
 
@@ -28,6 +28,8 @@ WIDEST = 0.5
 """A band of more than this share of the rows saves nothing."""
 # A band that fails is widened by this factor.
 _WIDENING = 2.5
+# A plane within this share of the width moves no folded row to the other side: that needs no pass.
+_SURE = 0.999
 # Room for kept rows, over the number expected in the band.
 _ROOM = 1.3
 
@@ -117,6 +119,8 @@ def fold_and_verify(
                 missing = _number_vertex(picks[:kept], vertex)
                 if status != Status.OK:
                     break
+                if distance_between(frame, plane, planes[0]) + band.jitter < _SURE * width:
+                    return Status.OK
             copy(plane, planes[0])
             if iterations_left(problem, progress) <= 0:
                 return Status.NOT_CONVERGED

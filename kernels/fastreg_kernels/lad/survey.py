@@ -61,6 +61,19 @@ def reach_at(block: Floats, i: int, frame: Floats) -> Vector:
     return sqrt(squares)
 
 
+@kernel
+def distance_between(frame: Floats, plane: Floats, other: Floats) -> float:
+    """Return a bound on |change of a fitted value| / reach, by Cauchy–Schwarz."""
+    level, slopes = plane[0] - other[0], 0.0
+    for j in range(len(plane) - 1):
+        change = plane[1 + j] - other[1 + j]
+        level, slopes = (
+            level + change * frame[CENTRE, j],
+            math.hypot(slopes, change * frame[SPREAD, j]),
+        )
+    return math.hypot(level, slopes)
+
+
 @inline
 def carve_survey(n: int, scratch: Floats) -> tuple[Floats, Floats]:
     """Carve each row's `RESIDUAL`, `WEIGHT`, `DUAL` estimate, and `KEY`: its distance, mostly."""
