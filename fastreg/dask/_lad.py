@@ -16,18 +16,11 @@ from fastreg.dask._partitions import Partition, in_worker, reduce_in_tree
 from fastreg_kernels.lad import levels
 from fastreg_kernels.lad.driver import for_each_target
 from fastreg_kernels.lad.folding import WIDEST, Band, fold_and_verify
-from fastreg_kernels.lad.problem import (
-    GATHER_SPACE,
-    NO_ROW,
-    VERTEX,
-    Problem,
-    Progress,
-    gather,
-    table_shape,
-)
+from fastreg_kernels.lad.problem import NO_ROW, VERTEX, Problem, Progress
 from fastreg_kernels.lad.sift import KEPT, STRAYS, Sieve, head_length, merge_harvests, sift, unfold
 from fastreg_kernels.lad.span import find_span, lift, pick_columns
 from fastreg_kernels.lad.survey import KEY, carve_survey, survey_space
+from fastreg_kernels.lad.tables import gather, table_shape
 from fastreg_kernels.least_squares.problem import Problem as LeastSquares
 from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK
@@ -87,7 +80,7 @@ def _sample(partitions: list[Partition], starts: list[int], size: int, d: int) -
 
 def _in_working_units(rows: Rows, frame: Floats, picks: Integers) -> Floats:
     table = np.empty(table_shape(len(picks), rows.X.d))
-    gather(rows, frame, picks, table, new_scratch(GATHER_SPACE))
+    gather(rows, frame, picks, table)
     return table
 
 

@@ -309,7 +309,7 @@ def test_each_target_is_as_if_fitted_alone(rng, shape):
             assert_allclose([model.intercept_[k], *model.coef_[k]], alone, rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, (700, 150)])
 def test_layouts_dtypes_and_threads_give_the_same_fit(rng, shape):
     X, y = heavy_tailed(rng, *shape)
     X = np.round(1000 * X)

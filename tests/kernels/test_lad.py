@@ -115,6 +115,22 @@ def test_a_plane_of_ties_is_found_in_a_few_rounds(rng):
     assert record[0, ROUNDS] <= 12
 
 
+def test_ties_at_zero_are_found_from_another_plane(rng):
+    X, y = rng.standard_normal((20_000, 30)), 1.0 * (rng.random(20_000) < 0.485)
+    _, coef, record = fit(Rows(matrix(X), matrix(y), absent(20_000)))
+    assert_allclose(coef, 0, atol=1e-15)
+    assert record[0, ROUNDS] <= 30
+
+
+def test_irls_needs_no_column(rng):
+    y = rng.standard_normal(40_001)
+    rows = Rows(absent(len(y)), matrix(y), absent(len(y)))
+    progress = Progress(np.zeros(1), np.full(1, NO_ROW), np.zeros(2, np.int64))
+    frame = surveyed(rows, progress.plane)[0]
+    assert levels.solve_by_irls(rows, frame, MEDIAN, progress, NO_SCRATCH) == Status.OK
+    assert progress.plane[0] == np.median(y)
+
+
 def test_a_warm_start_saves_exchanges_and_changes_no_answer(rng):
     _, _, rows = problem(rng, 400, 4)
     record, warm, cold = np.array([[0, 0, 5, 5, 10**9, -7, 251]]), 0, 0

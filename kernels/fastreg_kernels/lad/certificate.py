@@ -4,11 +4,9 @@ import math
 
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.lad.problem import (
-    Progress,
-    residuals_at,
-)
+from fastreg_kernels.lad.problem import Progress
 from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, WEIGHT, Tableau
+from fastreg_kernels.lad.tables import residuals_at
 from fastreg_kernels.moments import EPSILON
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, Integers, carve, padded, space

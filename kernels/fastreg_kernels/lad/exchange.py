@@ -6,16 +6,7 @@ from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.certificate import PROOF, certify, certify_space
 from fastreg_kernels.lad.entering import PANEL_ROWS, enter_rows, entering_space
 from fastreg_kernels.lad.pace import in_one_call_if_brief
-from fastreg_kernels.lad.problem import (
-    EXCHANGES,
-    NO_ROW,
-    Problem,
-    Progress,
-    iterations_left,
-    read_working,
-    table_shape,
-    table_space,
-)
+from fastreg_kernels.lad.problem import EXCHANGES, NO_ROW, Problem, Progress, iterations_left
 from fastreg_kernels.lad.search import breakpoints, size_up, stopping_row
 from fastreg_kernels.lad.tableau import (
     NOISE,
@@ -31,6 +22,7 @@ from fastreg_kernels.lad.tableau import (
     pivot,
     tableau_space,
 )
+from fastreg_kernels.lad.tables import read_working, table_shape, table_space
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, space
 from fastreg_kernels.status import Status

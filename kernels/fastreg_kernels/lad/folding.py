@@ -15,12 +15,10 @@ from fastreg_kernels.lad.problem import (
     frame_space,
     iterations_left,
     plain_frame,
-    rows_of_table,
-    table_shape,
-    table_space,
 )
 from fastreg_kernels.lad.sift import MOST_PLANES, Sieve, reduce_space
 from fastreg_kernels.lad.survey import count_keys, distance_between, width_holding
+from fastreg_kernels.lad.tables import rows_of_table, table_shape, table_space
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, reserve, space
 from fastreg_kernels.status import Status
 

@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.gram import ORIGIN, SCALE
+from fastreg_kernels.gram import ORIGIN, SCALE, gram_parts, gram_space
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.pace import in_one_call_if_brief
 from fastreg_kernels.lad.problem import (
@@ -22,11 +22,13 @@ from fastreg_kernels.lad.survey import (
     WEIGHT,
     count_keys,
     jitter_for_ties,
+    magnitude,
     shake,
     take_survey,
     width_holding,
 )
 from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.passes import crew_space
 from fastreg_kernels.scratch import Floats, Integers, copy, fill
 from fastreg_kernels.simd import (
     LANES,
@@ -37,6 +39,7 @@ from fastreg_kernels.simd import (
     store,
     total,
 )
+from fastreg_kernels.threads import thread_count
 
 # At the median, ε first holds this share of the rows, and shrinks by this factor each round.
 _FIRST_SHARE, _SHRINKING = 0.4, 0.3
@@ -48,9 +51,11 @@ _SHARP, _STILL, _SHARPEST = 0.5, 0.15, 0.008
 # Rows that come this many times closer in a round may have a plane of their own, which is sought
 # among those within so many of their typical distance.
 _CLOSING_IN, _SNAP_WIDTH = 2.0, 6.0
+# A plane this far below that width is what rounding left of zero, with which no row would tie.
+_VANISHED = 1e-9
 # A move of this many typical distances, at an ε below that share of the last safe one, has left a
 # plane that only looked optimal. The rounds go back to the safe ε, at most so often.
-_ESCAPE, _FAR_BELOW, _MOST_RETURNS = 4.0, 0.01, 3
+_ESCAPE, _FAR_BELOW, _MOST_RETURNS = 4.0, 1e-4, 3
 _MOST_ROUNDS = 60
 # The start's quantile may be off by this share of the weight on its lighter side.
 _START_SLACK = 0.05
@@ -197,6 +202,8 @@ def _run_rounds(
             if spacing and epsilon < highest_snap and tally[ROUNDS] < stop:
                 width = _SNAP_WIDTH * spacing * held
                 irls_round(rows, frame, problem, width, True, survey, plane, scratch)
+                if magnitude(frame, plane) < _VANISHED * width:
+                    fill(plane, 0.0)
                 safe, tally[ROUNDS] = epsilon * _SHRINKING, tally[ROUNDS] + 1
             take_survey(rows, frame, plane, 0.0, survey, scratch)  # The residuals have lost digits.
             epsilon *= _SHRINKING
@@ -225,7 +232,12 @@ def _approach(
     return jitter
 
 
-approach = in_one_call_if_brief(_approach, irls_space)
+def _space_with_crew(n: int, d: int) -> int:
+    threads = min(thread_count(), gram_parts(n, d, 1))
+    return irls_space(n, d) + crew_space(threads, gram_space(n, d, 1, d))
+
+
+approach = in_one_call_if_brief(_approach, _space_with_crew)
 """``approach(rows, frame, problem, share, survey, progress, scratch)``.
 
 Move the plane until the optimum should lie in the band that has that share of the rows. Then survey

@@ -13,20 +13,7 @@ from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
 from fastreg_kernels.lad.folding import WIDEST, Band, fold_and_verify, folding_space
 from fastreg_kernels.lad.irls import approach
 from fastreg_kernels.lad.noise import noise
-from fastreg_kernels.lad.problem import (
-    GATHER_SPACE,
-    Problem,
-    Progress,
-    block_space,
-    forget,
-    frame_space,
-    gather,
-    is_warm,
-    plain_frame,
-    rows_of_table,
-    table_shape,
-    table_space,
-)
+from fastreg_kernels.lad.problem import Problem, Progress, forget, frame_space, is_warm, plain_frame
 from fastreg_kernels.lad.reweighting import irls_space
 from fastreg_kernels.lad.sift import reduce_rows
 from fastreg_kernels.lad.survey import (
@@ -37,6 +24,7 @@ from fastreg_kernels.lad.survey import (
     survey_space,
     take_survey,
 )
+from fastreg_kernels.lad.tables import block_space, gather, rows_of_table, table_shape, table_space
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.reading import BLOCK, read_column
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
@@ -179,7 +167,7 @@ _fold_for_irls = fold_and_verify(reduce_rows, solve_by_irls)
 
 @inline
 def _sample_space(m: int, d: int) -> int:
-    return space(m) + table_space(m, d) + frame_space(d) + max(GATHER_SPACE, block_space(d))
+    return space(m) + table_space(m, d) + frame_space(d) + block_space(d)
 
 
 @jitable
@@ -190,7 +178,7 @@ def _survey_sample(
     picks, scratch = carve_integers(reserve(scratch, _sample_space(m, d)), (m,))
     table, scratch = carve(scratch, table_shape(m, d))
     weight = draw_sample(rows.w, frame[SCALE, d + 1], picks, scratch)
-    gather(rows, frame, picks, table, scratch)
+    gather(rows, frame, picks, table)
     fill(table[d + 1], weight)
     return band_of_sample(table, m, frame, problem, survey, progress, scratch)
 

@@ -3,18 +3,17 @@
 A `frame` is (5, d + 2), with a column for each of [X y w]. A value in working units is
 value · `SCALE` − `ORIGIN`; there, a column has the mean `CENTRE` and the deviation `SPREAD`,
 whose reciprocal is `TIGHTNESS`. A `plane` is (1 + d,): an intercept and slopes in working units.
-A `table` holds copied rows in working units, with a row of its own for each column of [X y w].
 """
 
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, kernel
 from fastreg_kernels.lad.selection import least_lane
-from fastreg_kernels.matrix import Matrix, Rows, between, columns_between, matrix, take
+from fastreg_kernels.matrix import Matrix, Rows, between
 from fastreg_kernels.moments import SQUARES, WEIGHT, mean
-from fastreg_kernels.reading import BLOCK, cell, read_block, read_column, stored_row
+from fastreg_kernels.reading import BLOCK, cell, read_column
 from fastreg_kernels.scratch import (
     Floats,
     Integers,
@@ -29,8 +28,6 @@ from fastreg_kernels.scratch import (
 )
 from fastreg_kernels.simd import (
     LANES,
-    Vector,
-    address,
     first_lanes,
     fma,
     load,
@@ -213,79 +210,3 @@ def to_coef(frame: Floats, plane: Floats, coef: Floats) -> bool:
         finite &= math.isfinite(coef[1 + j])
     coef[0] = intercept / frame[SCALE, d]
     return finite and math.isfinite(coef[0])
-
-
-@inline
-def block_shape(d: int) -> tuple[int, int]:
-    return d + 2, BLOCK + LANES  # The spare vector spreads a column over the cache.
-
-
-@inline
-def block_space(d: int) -> int:
-    return space((d + 2) * (BLOCK + LANES))
-
-
-@kernel
-def read_working(rows: Rows, frame: Floats, start: int, count: int, block: Floats) -> None:
-    """block[j, :count] = column j of [X y w][start:] in working units.
-
-    Rows of zero weight, which may be wild, become zeros; so does the rest of the last vector.
-    """
-    d = rows.X.d
-    read_block(rows.X, start, count, block)
-    read_column(rows.y, 0, start, count, block[d])
-    if rows.w.d:
-        read_column(rows.w, 0, start, count, block[d + 1])
-    for i in range(0, count, LANES):
-        w = load(block, (d + 1, i)) if rows.w.d else select(first_lanes(count - i), splat(1.0), 0.0)
-        w *= frame[SCALE, d + 1]
-        store(block, (d + 1, i), w)
-        for j in range(d + 1):
-            value = fma(load(block, (j, i)), frame[SCALE, j], -frame[ORIGIN, j])
-            store(block, (j, i), select(w > 0.0, value, 0.0))
-
-
-@inline
-def residuals_at(block: Floats, i: int, plane: Floats) -> Vector:
-    """Return the residuals of a vector of the block's rows, from row i on."""
-    d = len(plane) - 1
-    r = load(block, (d, i)) - plane[0]
-    for j in range(d):
-        r = fma(load(block, (j, i)), -plane[1 + j], r)
-    return r
-
-
-@inline
-def table_shape(m: int, d: int) -> tuple[int, int]:
-    return d + 2, pitch(m)
-
-
-@inline
-def table_space(m: int, d: int) -> int:
-    return space((d + 2) * (m + 2 * LANES))
-
-
-GATHER_SPACE = 3 * BLOCK
-
-
-@kernel
-def gather(rows: Rows, frame: Floats, picks: Integers, table: Floats, scratch: Floats) -> None:
-    """table[:, k] = [X y w][picks[k]] in working units. `NO_ROW` stands for the first row."""
-    stored, scratch = carve_integers(scratch, (3, BLOCK))
-    picked = Rows(take(rows.X, stored[0]), take(rows.y, stored[1]), take(rows.w, stored[2]))
-    for start in range(0, len(picks), BLOCK):
-        count = min(BLOCK, len(picks) - start)
-        for i in range(count):
-            row = max(picks[start + i], 0)
-            stored[0, i], stored[1, i] = stored_row(rows.X, row), stored_row(rows.y, row)
-            stored[2, i] = stored_row(rows.w, row)
-        read_working(picked, frame, 0, count, view(0.0, address(table, (0, start)), table.shape))
-
-
-@inline
-def rows_of_table(table: Floats, m: int) -> Rows:
-    """Return the first m rows that a table holds."""
-    M, d = matrix(table.T[:m]), len(table) - 2
-    return Rows(
-        columns_between(M, 0, d), columns_between(M, d, d + 1), columns_between(M, d + 1, d + 2)
-    )

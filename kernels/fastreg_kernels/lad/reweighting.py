@@ -8,6 +8,7 @@ of its own: the primal–dual method of Chan, Golub and Mulet.
 
 import math
 
+from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import (
     ORIGIN,
     SCALE,
@@ -19,21 +20,17 @@ from fastreg_kernels.gram import (
     sums_shape,
 )
 from fastreg_kernels.jit import driver, inline, jitable, kernel
-from fastreg_kernels.lad.problem import (
-    Problem,
-    block_space,
-    read_field,
-)
+from fastreg_kernels.lad.problem import Problem, read_field
 from fastreg_kernels.lad.survey import (
     DUAL,
     KEY,
     RESIDUAL,
     WEIGHT,
 )
-from fastreg_kernels.matrix import Matrix, Rows, matrix
-from fastreg_kernels.predict import predict_target
-from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space
+from fastreg_kernels.lad.tables import block_range, block_space, seats_for
+from fastreg_kernels.matrix import Matrix, Rows, between, matrix
+from fastreg_kernels.predict import predict_space, predict_target
+from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space, stack_room, view
 from fastreg_kernels.simd import (
     LANES,
     Vector,
@@ -162,6 +159,20 @@ def _move_rows(survey: Floats, epsilon: float, step: float) -> None:
         store(survey, (KEY, i), select(load(survey, (WEIGHT, i)) > 0.0, abs(r), math.inf))
 
 
+@jitable
+def _predict_part(
+    k: int, seat: int, X: Matrix, slopes: Floats, level: float, out: Floats, parts: int
+) -> None:
+    length = predict_space(X.n, X.d, 1)
+    scratch = view(0.0, stack_room(length), (length,))
+    start, stop = block_range(X.n, k, parts)
+    if start < stop:
+        predict_target(between(X, start, stop), slopes, level, out[start:stop], scratch)
+
+
+_predict_parts = shared(_predict_part)
+
+
 @kernel
 def _find_direction(
     X: Matrix,
@@ -182,7 +193,8 @@ def _find_direction(
     for j in range(X.d):
         level -= slopes[j] * frame[ORIGIN, j]
         direction[1 + j], slopes[j] = slopes[j], slopes[j] * frame[SCALE, j]
-    predict_target(X, slopes[: X.d], level, changes[: X.n], scratch)
+    parts = seats_for(X.n * X.d)
+    _predict_parts(parts, parts, X, slopes[: X.d], level, changes, parts)
 
 
 @kernel
@@ -239,4 +251,4 @@ def irls_round(
 def irls_space(n: int, d: int) -> int:
     height, width = sums_shape(d, d + 1)
     own = space(height * width) + space(3 * (d + 1)) + space(1 + d)
-    return own + max(gram_space(n, d, 1, d), space(padded(d)) + 2 * BLOCK, block_space(d))
+    return own + max(gram_space(n, d, 1, max(d, 1)), space(padded(d)), block_space(d))

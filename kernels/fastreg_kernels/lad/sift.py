@@ -12,16 +12,9 @@ from typing import NamedTuple
 
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.lad.noise import noises
-from fastreg_kernels.lad.problem import (
-    GATHER_SPACE,
-    block_shape,
-    block_space,
-    gather,
-    read_working,
-    residuals_at,
-)
 from fastreg_kernels.lad.selection import lowest_bit
 from fastreg_kernels.lad.survey import TIE, magnitude, reach_at
+from fastreg_kernels.lad.tables import block_shape, block_space, gather, read_working, residuals_at
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import row_pass
 from fastreg_kernels.reading import BLOCK
@@ -153,12 +146,10 @@ def unfold(harvest: Floats, table: Floats) -> None:
 
 
 @kernel
-def _collect(
-    rows: Rows, frame: Floats, harvest: Floats, picks: Integers, table: Floats, scratch: Floats
-) -> None:
+def _collect(rows: Rows, frame: Floats, harvest: Floats, picks: Integers, table: Floats) -> None:
     for k in range(len(picks)):
         picks[k] = int(harvest[head_length(rows.X.d) + k])
-    gather(rows, frame, picks, table, scratch)
+    gather(rows, frame, picks, table)
     unfold(harvest, table)
 
 
@@ -177,10 +168,10 @@ def reduce_rows(
     sift(rows, sieve, harvest, scratch)
     kept, strays = int(harvest[KEPT]), int(harvest[STRAYS])
     if kept <= len(picks) and (strays or len(sieve.planes) == 1):
-        _collect(rows, sieve.frame, harvest, picks[:kept], table, scratch)
+        _collect(rows, sieve.frame, harvest, picks[:kept], table)
     return kept, strays
 
 
 @jitable
 def reduce_space(room: int, d: int) -> int:
-    return 2 * space(head_length(d) + room) + max(_part_space(0, d, 1), GATHER_SPACE)
+    return 2 * space(head_length(d) + room) + _part_space(0, d, 1)

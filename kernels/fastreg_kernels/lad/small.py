@@ -18,7 +18,6 @@ from fastreg_kernels.lad.problem import (
     is_warm,
     nearest_zero,
     read_field,
-    table_shape,
     to_coef,
     value_range,
 )
@@ -35,6 +34,7 @@ from fastreg_kernels.lad.tableau import (
     load_tableau,
     set_residuals,
 )
+from fastreg_kernels.lad.tables import table_shape
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.moments import rounding_of
 from fastreg_kernels.reading import read_block

@@ -2,18 +2,19 @@
 
 import math
 
+from fastreg_kernels.crew import shared
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.noise import noises
-from fastreg_kernels.lad.problem import (
-    CENTRE,
-    SPREAD,
-    TIGHTNESS,
+from fastreg_kernels.lad.problem import CENTRE, SPREAD, TIGHTNESS
+from fastreg_kernels.lad.selection import weighted_quantile
+from fastreg_kernels.lad.tables import (
+    block_range,
     block_shape,
     block_space,
     read_working,
     residuals_at,
+    seats_for,
 )
-from fastreg_kernels.lad.selection import weighted_quantile
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, carve, padded, space
@@ -86,16 +87,19 @@ def survey_space(n: int, d: int) -> int:
     return space(_FIELDS * padded(n)) + block_space(d)
 
 
-@kernel
-def take_survey(
-    rows: Rows, frame: Floats, plane: Floats, jitter: float, survey: Floats, scratch: Floats
+@jitable
+def _survey_part(
+    k: int,
+    seat: int,
+    rows: Rows,
+    frame: Floats,
+    plane: Floats,
+    jitter: float,
+    survey: Floats,
+    blocks: Floats,
 ) -> None:
-    """Fill the survey at a plane, but for its duals. y gets each row's noise, as in `sift`.
-
-    `KEY` receives |r| / reach, or infinity for a row without weight.
-    """
-    block, scratch = carve(scratch, block_shape(rows.X.d))
-    for start in range(0, rows.X.n, BLOCK):
+    block, (first, stop) = blocks[seat], block_range(rows.X.n, k, len(blocks))
+    for start in range(first, stop, BLOCK):
         count = min(BLOCK, rows.X.n - start)
         read_working(rows, frame, start, count, block)
         shake(block[rows.X.d][:count], start, jitter)
@@ -105,6 +109,23 @@ def take_survey(
             store(survey, (RESIDUAL, start + i), r)
             store(survey, (WEIGHT, start + i), w)
             store(survey, (KEY, start + i), select(w > 0.0, distance, math.inf))
+
+
+_survey_parts = shared(_survey_part)
+
+
+@kernel
+def take_survey(
+    rows: Rows, frame: Floats, plane: Floats, jitter: float, survey: Floats, scratch: Floats
+) -> None:
+    """Fill the survey at a plane, but for its duals. y gets each row's noise, as in `sift`.
+
+    `KEY` receives |r| / reach, or infinity for a row without weight.
+    """
+    d = rows.X.d
+    parts = max(1, min(seats_for(rows.X.n * (d + 4)), len(scratch) // block_space(d)))
+    blocks, _ = carve(scratch, (parts, *block_shape(d)))
+    _survey_parts(parts, parts, rows, frame, plane, jitter, survey, blocks)
 
 
 @kernel

@@ -16,7 +16,8 @@ from fastreg_kernels.crew import crew_size, shared
 from fastreg_kernels.gram import pitch
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.noise import noises
-from fastreg_kernels.lad.problem import Problem, residuals_at
+from fastreg_kernels.lad.problem import Problem
+from fastreg_kernels.lad.tables import residuals_at
 from fastreg_kernels.scratch import Floats, Integers, carve, fill, padded, space
 from fastreg_kernels.simd import (
     LANES,
