@@ -47,16 +47,20 @@ _FIRST_SHARE, _SHRINKING = 0.4, 0.3
 _LEAST_SHARE = 0.05
 # The last round has an ε below the first share of the band's width. It also moves the residuals by
 # less than the second, unless ε is below the third: they then move along a level direction.
-_SHARP, _STILL, _SHARPEST = 0.5, 0.15, 0.008
+_SHARP, _STILL, _SHARPEST = 0.5, 0.15, 1e-3
 # Rows that come this many times closer in a round may have a plane of their own, which is sought
 # among those within so many of their typical distance.
 _CLOSING_IN, _SNAP_WIDTH = 2.0, 6.0
 # A plane this far below that width is what rounding left of zero, with which no row would tie.
 _VANISHED = 1e-9
-# A move of this many typical distances, at an ε below that share of the last safe one, has left a
-# plane that only looked optimal. The rounds go back to the safe ε, at most so often.
+# A move of this many typical distances, at an ε below that share of the first, has left a plane
+# that only looked optimal. The rounds start again, at most so often.
 _ESCAPE, _FAR_BELOW, _MOST_RETURNS = 4.0, 1e-4, 3
-_MOST_ROUNDS = 60
+# They then snap only at an ε below this share of the last snap's.
+_LATER_SNAP = 0.1
+# After a step shorter than this, the round was far from its aim, and is repeated at the same ε.
+_SHORT_STEP = 0.4
+_MOST_ROUNDS = 100
 # The start's quantile may be off by this share of the weight on its lighter side.
 _START_SLACK = 0.05
 
@@ -142,6 +146,12 @@ def _look_for_ties(
 
 
 @inline
+def _snap_width(nearest: float, epsilon: float, typical: float) -> float:
+    """Return a width between tied rows, some of which lie many ε off, and the others."""
+    return max(_SNAP_WIDTH * nearest, min(math.sqrt(epsilon) * math.sqrt(typical), epsilon * 1e3))
+
+
+@inline
 def _is_close(keys: Floats, band: float, spacing: float, epsilon: float, moved: float) -> bool:
     least_width = min(max(epsilon / _SHARP, moved / _STILL), epsilon / _SHARPEST)
     return least_width <= spacing * band and least_width <= width_holding(
@@ -161,21 +171,16 @@ def _run_rounds(
 ) -> float:
     """Run rounds from a survey with |r| in `KEY`, and return the jitter that they end with.
 
-    ε holds about `goal` rows at their `spacing`. Going straight to a plane of ties is a bet, and
-    `safe` is the ε to go back to if it is lost.
+    ε holds about `goal` rows at their `spacing`. Going straight to a plane of ties is a bet. If it
+    is lost, the rounds return to the first ε and go down with more care.
     """
     plane, tally, keys, p = progress.plane, progress.tally, survey[KEY], len(progress.plane)
     count, typical = count_keys(keys)
     band = min(share * count, (count + p) / 2.0)
     tail = min(problem.quantile, 1.0 - problem.quantile)
     goal = first = max(_FIRST_SHARE * 2.0 * tail * count, min(p, band))
-    spacing, epsilon, safe, highest_snap = (
-        typical / count,
-        math.inf,
-        _FIRST_SHARE * typical,
-        math.inf,
-    )
-    jitter, returns, closing_in, escaped = 0.0, 0, True, False
+    spacing, epsilon, last_snap, highest_snap = typical / count, math.inf, typical, math.inf
+    jitter, returns, closing_in = 0.0, 0, True
     stop = tally[ROUNDS] + min(_MOST_ROUNDS, iterations_left(problem, progress))
     while tally[ROUNDS] < stop:
         if closing_in:
@@ -184,29 +189,37 @@ def _run_rounds(
                 goal, epsilon = min(first, _FIRST_SHARE * tied), math.inf
         held = max(goal, band)
         width = width_holding(keys, held, spacing * held)
-        epsilon = epsilon if escaped else min(epsilon, width * goal / held)
+        careful = returns > 0 and not jitter
+        epsilon = epsilon if careful else min(epsilon, width * goal / held)
         if not 0.0 < epsilon < math.inf:
             break
-        moved = irls_round(rows, frame, problem, epsilon, False, survey, plane, scratch)
+        step, moved = irls_round(rows, frame, problem, epsilon, False, survey, plane, scratch)
         spacing, tally[ROUNDS] = width_holding(keys, held, width) / held, tally[ROUNDS] + 1
-        escaped = (
-            moved > _ESCAPE * width and epsilon < _FAR_BELOW * safe and returns < _MOST_RETURNS
-        )
-        closing_in = not (escaped or jitter) and _CLOSING_IN * spacing * held < width
-        if escaped:
-            epsilon, goal, jitter, returns = safe, first, 0.0, returns + 1
-            highest_snap = safe * _SHRINKING**2
+        escaped = moved > _ESCAPE * width and epsilon < _FAR_BELOW * typical and not careful
+        closing_in = not jitter and _CLOSING_IN * spacing * held < width
+        if escaped and returns < _MOST_RETURNS:
+            closing_in = False
+            epsilon, goal, jitter, returns = (
+                _FIRST_SHARE * _SHRINKING * typical,
+                first,
+                0.0,
+                returns + 1,
+            )
+            fill(survey[DUAL], 0.0)
+            highest_snap = _LATER_SNAP * last_snap
             take_survey(rows, frame, plane, 0.0, survey, scratch)
             _list_sizes(survey)
         elif closing_in:
-            if spacing and epsilon < highest_snap and tally[ROUNDS] < stop:
-                width = _SNAP_WIDTH * spacing * held
+            if epsilon < highest_snap and tally[ROUNDS] < stop:
+                width = _snap_width(spacing * held, epsilon, typical)
                 irls_round(rows, frame, problem, width, True, survey, plane, scratch)
                 if magnitude(frame, plane) < _VANISHED * width:
                     fill(plane, 0.0)
-                safe, tally[ROUNDS] = epsilon * _SHRINKING, tally[ROUNDS] + 1
+                last_snap, tally[ROUNDS] = epsilon, tally[ROUNDS] + 1
             take_survey(rows, frame, plane, 0.0, survey, scratch)  # The residuals have lost digits.
             epsilon *= _SHRINKING
+        elif 0.01 < step < _SHORT_STEP:
+            continue
         elif _is_close(keys, band, spacing, epsilon, moved):
             break
         else:

@@ -41,8 +41,10 @@ _EXCHANGE_WORK, _SMALL_WORK = 1e5, 2.8e5
 _LARGEST_SAMPLE, _SAMPLE_VALUES = 0.3, 10_000
 # With more values than this, memory matters: a larger sample and its band would exceed half of X.
 _LARGE_VALUES, _LARGEST_LEAN_SAMPLE = 400_000, 0.19
-# Rather than widen a band past this share, IRLS on all the rows places it anew, in less memory.
-_WIDEST_AROUND_SAMPLE = 0.22
+# A band is not widened past this share, as the next method then takes about as long.
+_WIDEST_RETRY = 0.22
+# A tableau of this many values is too slight to count against the memory of a large fit.
+_SLIGHT_VALUES = 30_000
 
 _fold_for_exchange = fold_and_verify(reduce_rows, solve_by_exchange)
 
@@ -50,6 +52,11 @@ _fold_for_exchange = fold_and_verify(reduce_rows, solve_by_exchange)
 @inline
 def _irls_share(n: int, d: int) -> float:
     return (_BAND_ROWS * (1 + d) + _BAND_ROOTS * math.sqrt(n)) / n
+
+
+@inline
+def _widest(share: float) -> float:
+    return min(max(share, _WIDEST_RETRY), WIDEST)
 
 
 @inline
@@ -62,14 +69,15 @@ def suits_exchange(n: int, d: int) -> bool:
 def solve_by_irls(
     rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
 ) -> Status:
-    """The second level. Like `solve_by_exchange`."""
+    """The second level. Like `solve_by_exchange`, but `TOO_FEW_ROWS` if that is too dear."""
     n, d = rows.X.n, rows.X.d
     if not suits_exchange(n, d):
         survey, rest = carve_survey(n, reserve(scratch, survey_space(n, d)))
-        jitter = approach(rows, frame, problem, _irls_share(n, d), survey, progress, rest)
-        band = Band(n, rows.X.first, _irls_share(n, d), WIDEST, jitter, survey[KEY])
+        share = _irls_share(n, d)
+        jitter = approach(rows, frame, problem, share, survey, progress, rest)
+        band = Band(n, rows.X.first, share, _widest(share), jitter, survey[KEY])
         status = _fold_for_exchange(rows, frame, problem, band, progress, rest)
-        if status != Status.TOO_FEW_ROWS:
+        if status != Status.TOO_FEW_ROWS or n * (3 + d) > _SLIGHT_VALUES:
             return status
     return solve_by_exchange(rows, frame, problem, progress, scratch)
 
@@ -195,18 +203,14 @@ def solve(
         m = sample_size(n, d)
         survey, rest = carve_survey(m, reserve(scratch, survey_space(m, d)))
         share, jitter = _survey_sample(rows, frame, problem, survey, progress, rest)
-        band = Band(
-            n,
-            rows.X.first,
-            share,
-            min(max(share, _WIDEST_AROUND_SAMPLE), WIDEST),
-            jitter,
-            survey[KEY],
-        )
+        band = Band(n, rows.X.first, share, _widest(share), jitter, survey[KEY])
         status = _fold_for_irls(rows, frame, problem, band, progress, rest)
         if status != Status.TOO_FEW_ROWS:
             return status
-    return solve_by_irls(rows, frame, problem, progress, scratch)
+    status = solve_by_irls(rows, frame, problem, progress, scratch)
+    if status != Status.TOO_FEW_ROWS:
+        return status
+    return solve_by_exchange(rows, frame, problem, progress, scratch)
 
 
 @jitable

@@ -123,23 +123,31 @@ def _solve(sums: Floats, d: int, intercept: bool, slopes: Floats) -> float:
 
 
 @inline
-def _rate(survey: Floats, quantile: float, epsilon: float, step: float) -> float:
-    """Return how fast a smoothed loss falls after a step of the changes in `KEY`."""
+def _rate(survey: Floats, quantile: float, epsilon: float, step: float, rough: bool) -> float:
+    """Return how fast the smoothed loss falls after a step of the changes in `KEY`.
+
+    A `rough` slope is clipped, which spares a root and a division.
+    """
     even = odd = splat(0.0)
     for i in range(0, survey.shape[1], LANES):
         change = load(survey, (KEY, i))
         x = fma(load(survey, (RESIDUAL, i)), 1.0 / epsilon, -step * change)
-        slope = _clip(x, -1.0, 1.0) + (2.0 * quantile - 1.0)
+        x = _clip(x, -_FAR, _FAR)
+        slope = (_clip(x, -1.0, 1.0) if rough else x / sqrt(fma(x, x, 1.0))) + (
+            2.0 * quantile - 1.0
+        )
         even, odd = odd, fma(slope, change * load(survey, (WEIGHT, i)), even)
     return total(even + odd)
 
 
 @inline
-def _search(survey: Floats, quantile: float, epsilon: float) -> float:
-    """Return about the best step, or 0 if the loss does not fall."""
+def _search(survey: Floats, quantile: float, epsilon: float, rough: bool) -> float:
+    """Return about the best step, or 0 if the loss does not fall, or a `rough` one is short."""
     step, last, last_rate = 1.0, 0.0, math.nan
     for _ in range(_DOUBLINGS):
-        rate = _rate(survey, quantile, epsilon, step)
+        rate = _rate(survey, quantile, epsilon, step, rough)
+        if rough and rate <= 0.0 and step < 1.0:
+            return 0.0
         if (rate <= 0.0 < last_rate) or (last_rate <= 0.0 < rate):
             return step + (last - step) * (rate / (rate - last_rate))
         step, last, last_rate = step * (2.0 if rate > 0.0 else 0.5), step, rate
@@ -206,7 +214,10 @@ def _step(survey: Floats, quantile: float, epsilon: float) -> tuple[float, float
         change = select(counts, load(survey, (KEY, i)), 0.0)
         store(survey, (KEY, i), change)
         sizes, count = sizes + abs(change), count + select(counts, splat(1.0), 0.0)
-    step = _search(survey, quantile, epsilon)
+    for rough in True, False:
+        step = _search(survey, quantile, epsilon, rough)
+        if step:
+            break
     _move_rows(survey, epsilon, step)
     return step, total(sizes) / total(count)
 
@@ -228,8 +239,8 @@ def irls_round(
     survey: Floats,
     plane: Floats,
     scratch: Floats,
-) -> float:
-    """Move the plane and the survey, and return the mean change of a residual. `KEY` gets |r|.
+) -> tuple[float, float]:
+    """Move the plane and the survey. Return the step, and the mean change of r. `KEY` gets |r|.
 
     To `snap` is instead to fit least squares to the rows within ε, which lands on their plane if
     they have one. That leaves the survey out of date.
@@ -244,7 +255,7 @@ def irls_round(
     _find_direction(rows.X, frame, problem.intercept, sums, direction, survey[KEY], scratch)
     step, size = (1.0, 0.0) if snap else _step(survey, problem.quantile, epsilon)
     _move(plane, step * epsilon, direction)
-    return step * epsilon * size
+    return step, step * epsilon * size
 
 
 @jitable
