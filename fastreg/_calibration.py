@@ -14,7 +14,7 @@ from fastreg_kernels.passes import crew_space
 from fastreg_kernels.pls import driver, quick
 from fastreg_kernels.pls.components import Calibration, coefficients, component_length
 from fastreg_kernels.pls.driver import Setting
-from fastreg_kernels.pls.extraction import CACHED_VALUES, Extraction, suits_sweeps
+from fastreg_kernels.pls.extraction import CACHED_VALUES, Extraction, suits_columns, suits_sweeps
 from fastreg_kernels.pls.sweep import copy_rows
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch
 from fastreg_kernels.status import Status
@@ -105,14 +105,15 @@ def _copy_of(given: Given) -> Given:
 def calibrate(given: Given, setting: Setting, path: Floats) -> Fitted | None:
     """Fit rows, and fill their `path` of coefficients. Return None if they have no finite fit."""
     (n, d), scale = given[0].shape, setting.scale
-    in_place = n < d and n * d > CACHED_VALUES and suits_sweeps(matrix_of(given[0]))
+    large = matrix_of(given[0]) if n < d and n * d > CACHED_VALUES else None
+    in_place = large is not None and suits_sweeps(large)
     products, (moments, units, components), length, each = _plan(
         n, d, path.shape[1], setting, in_place
     )
     calibration = Calibration(np.empty(moments), np.empty(units), np.empty(components))
     kept = None if products or n < d else _copy_of(given)
     swept, found = kept or given, quick.UNMEASURED
-    if length:
+    if length and not (large and suits_columns(large)):
         attempt = quick.tall() if products else quick.wide()
         if each is None:
             found = attempt(given, swept, scale, *calibration, path, np.empty(length))

@@ -71,6 +71,13 @@ def _least_squares() -> None:
             str(summary.diagnostics), summary.interval(X)
 
 
+def _pls() -> None:
+    _single(fr.PLSRegression(5))
+    X, y = _problem(40, 20_000)
+    for targets in (y, np.c_[y, y * y]):
+        fr.PLSRegression().fit(np.asfortranarray(X), targets)
+
+
 def _streams() -> None:
     X, y = _problem(20, 2)
     model = fr.RecursiveLeastSquares().fit(X, y)
@@ -97,7 +104,7 @@ def _many() -> None:
 _STEPS: dict[str, Callable[[], None]] = {
     "least squares and ridge": _least_squares,
     "recursive least squares": _streams,
-    "partial least squares": lambda: _single(fr.PLSRegression(5)),
+    "partial least squares": _pls,
     "least absolute deviations": lambda: _single(fr.LADRegression()),
     "cross-validation": lambda: _single(
         fr.RidgeCV([0.1, 1.0]), fr.RidgeCV([0.1, 1.0], cv=2), fr.PLSRegressionCV(5, cv=2)

@@ -84,7 +84,7 @@ WIDE_LAYOUTS = [*LAYOUTS.values(), mixed_columns, in_two_pieces]
 @pytest.mark.parametrize("seed", range(21))
 def test_wide_data_that_is_read_in_place_equals_the_twin(seed):
     rng, layout = np.random.default_rng(seed), WIDE_LAYOUTS[seed % 7]
-    n, d = [(531, 603), (43, 2101), (11, 6001)][seed % 3]
+    n, d = [(531, 1003), (131, 4101), (90, 6001)][seed % 3]
     X = np.round(rng.uniform(5, 50, (n, 1)) * rng.standard_normal((n, d))) + 1000 * (seed % 2)
     y, w = rng.standard_normal((n, 1 + seed % 4 // 2)), [None, np.arange(n) % 4][rng.integers(2)]
     X = X.astype(rng.choice(["f8", "f4", "i2"]))
@@ -96,7 +96,7 @@ def test_wide_data_that_is_read_in_place_equals_the_twin(seed):
 @pytest.mark.parametrize("noise", [1, 1e-3, 1e-6, 1e-8])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_all_components_of_wide_data_give_the_smallest_slopes(rng, noise, order):
-    X, y = spectra(rng, 50, 1500, noise)
+    X, y = spectra(rng, 50, 11_000, noise)
     model, scales = fr.PLSRegression(49).fit(np.asarray(X, order=order), y), X.std(0)
     smallest = np.linalg.lstsq((X[1:] - X[0]) / scales, y[1:] - y[0], rcond=1e-14)[0] / scales
     assert_close(model.coef_path_[5], pls(X, y, 6).coef_, 1e-12 / noise)
@@ -105,7 +105,7 @@ def test_all_components_of_wide_data_give_the_smallest_slopes(rng, noise, order)
 
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_wild_row_of_zero_weight_leaves_no_trace_in_large_wide_data(rng, order):
-    X, y = rng.standard_normal((40, 2000)), rng.standard_normal(40)
+    X, y = rng.standard_normal((40, 14_000)), rng.standard_normal(40)
     X[7] = 1e308
     model = fr.PLSRegression(3).fit(np.asarray(X, order=order), y, np.arange(40) != 7)
     assert_is_textbook(model, np.delete(X, 7, 0), np.delete(y, 7))

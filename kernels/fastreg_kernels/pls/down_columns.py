@@ -1,12 +1,14 @@
 """The products of `along_rows`, for an X that is stored by columns."""
 
-from fastreg_kernels.jit import inline, kernel
-from fastreg_kernels.matrix import FLOAT64, Matrix
+from fastreg_kernels.crew import shared
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.matrix import FLOAT64, Matrix, columns_between
 from fastreg_kernels.pls.along_rows import NO_SHARES, Design, zeros
+from fastreg_kernels.pls.vectors import add_multiple
 from fastreg_kernels.reading import column, read_column, read_vector
-from fastreg_kernels.scratch import Floats, fill, stack_room, view
+from fastreg_kernels.scratch import Floats, carve, fill, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, fma, load, select, store, total
-from fastreg_kernels.strips import GROUP, NOWHERE, pushed, turned
+from fastreg_kernels.strips import GROUP, NOWHERE, bounds, pushed, strip_count, turned
 
 # Rows at a time. Columns that are not plain float64 are converted into the first-level cache.
 _HEIGHT = 512
@@ -108,3 +110,40 @@ def gather_columns(Z: Design, U: Floats, out: Floats, first: int) -> None:
                     sums = turned(sums)
                     if which < Z.X.d:
                         out[c, first + which] += value
+
+
+@inline
+def strip_of(Z: Design, first: int, stop: int) -> Design:
+    return Design(columns_between(Z.X, first, stop), Z.means[first:stop], Z.roots, Z.near)
+
+
+@jitable
+def _score_part(part: int, seat: int, Z: Design, r: Floats, scores: Floats) -> None:
+    first, stop = bounds(Z.X.d, part, len(scores))
+    score_columns(strip_of(Z, first, stop), r[first:stop], scores[part])
+
+
+@jitable
+def _gather_part(part: int, seat: int, Z: Design, count: int, U: Floats, out: Floats) -> None:
+    first, stop = bounds(Z.X.d, count - 1 - part, count)  # The last may still be in cache.
+    gather_columns(strip_of(Z, first, stop), U, out, first)
+
+
+_score_parts, _gather_parts = shared(_score_part), shared(_gather_part)
+
+
+@kernel
+def score_by_strips(Z: Design, r: Floats, u: Floats, scratch: Floats) -> None:
+    """u = Z r, on threads."""
+    scores, _ = carve(scratch, (strip_count(Z.X.n, Z.X.d), space(Z.X.n)))
+    _score_parts(len(scores), len(scores), Z, r, scores)
+    fill(u, 0.0)
+    for k in range(len(scores)):
+        add_multiple(u, 1.0, scores[k])
+
+
+@kernel
+def gather_by_strips(Z: Design, U: Floats, out: Floats) -> None:
+    """out = U Z, on threads."""
+    count = strip_count(Z.X.n, Z.X.d)
+    _gather_parts(count, count, Z, count, U, out)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, in_python, inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows, columns_between, matrix
 from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT, mean
 from fastreg_kernels.pls.along_rows import Design
@@ -17,7 +17,7 @@ from fastreg_kernels.pls.components import (
     standardise,
     work_space,
 )
-from fastreg_kernels.pls.lookahead import Ahead, start_ahead, sweep_ahead
+from fastreg_kernels.pls.lookahead import Ahead, room_for_columns, start_ahead, sweep_ahead
 from fastreg_kernels.pls.survey import survey_residuals, survey_space
 from fastreg_kernels.pls.sweep import copy_rows, sweep, sweep_space
 from fastreg_kernels.pls.vectors import add_multiple, inner, set_product
@@ -33,6 +33,8 @@ from fastreg_kernels.strips import has_dense_rows, lies_by_rows
 _WEAKENING, _SUDDEN_FALL, _LONG_FALL = 1e-2, 1e-3, 1e-5
 # Rows that fit in the second-level cache are worth copying, to align them with its lines.
 CACHED_VALUES = 1 << 16
+# Copying this many values costs about what Python spends on sweeping them by columns.
+_MANY_VALUES = 1 << 19
 # Means whose squares are within this many variances at most triple the rounding of a score.
 _NEAR_MEAN = 8.0
 
@@ -110,21 +112,22 @@ def _squares(S: Floats) -> float:
 
 
 @driver
-def _form_covariances(Z: Design, units: Floats, work: Work, ahead: Ahead, scratch: Floats) -> None:
-    if len(ahead.g):
-        start_ahead(Z, units, work, ahead, scratch)
-    else:
+def _form_covariances(
+    Z: Design, units: Floats, work: Work, ahead: Ahead | None, scratch: Floats
+) -> None:
+    if ahead is None:
         sweep(Z, True, work.r[:0], work.Y, work.S, scratch)
         _scale_columns(work.S, units[: Z.X.d])
+    else:
+        start_ahead(Z, units, work, ahead)
 
 
 @driver
-def _from_design(Z: Design, calibration: Calibration, work: Work, scratch: Floats) -> int:
+def _from_design(
+    Z: Design, calibration: Calibration, work: Work, ahead: Ahead | None, scratch: Floats
+) -> int:
     """Extract from rows, whose targets are in `work.Y`, and return the count."""
-    looking = len(work.Y) == 1 and not has_dense_rows(Z.X)
-    g, scratch = carve(scratch, (Z.X.d * looking,))
-    image, scratch = carve(scratch, (Z.X.n * looking,))
-    ahead, norms, strongest, squares = Ahead(g, image), calibration.components[:, -1], 0.0, 0.0
+    norms, strongest, squares = calibration.components[:, -1], 0.0, 0.0
     _form_covariances(Z, calibration.units, work, ahead, scratch)
     formed = _squares(work.S)
     for a in range(len(norms)):
@@ -136,10 +139,10 @@ def _from_design(Z: Design, calibration: Calibration, work: Work, scratch: Float
             found, strongest, formed = propose(calibration, a, work), 0.0, _squares(work.S)
         if not found:
             return a
-        if looking:
-            sweep_ahead(Z, calibration, a, work, ahead, scratch)
-        else:
+        if ahead is None:
             sweep(Z, a % 2 == 1, work.r, work.T[a : a + 1], work.v, scratch)
+        else:
+            sweep_ahead(Z, calibration, a, work, ahead)
         if not accept(calibration, a, work)[0]:
             return a
         strongest = max(strongest, norms[a])
@@ -161,12 +164,12 @@ def from_factor(calibration: Calibration, scale: bool, scratch: Floats) -> Extra
         for i in range(d):
             work.Y[k, i] = moments[HEAD + i, d + k] * units[d + k]
     Z = Design(columns_between(matrix(moments[HEAD:]), 0, d), means, roots, True)
-    return Extraction(_from_design(Z, calibration, work, scratch), True, 0.0)
+    return Extraction(_from_design(Z, calibration, work, None, scratch), True, 0.0)
 
 
 @jitable
 def from_moments_space(d: int, t: int, k: int) -> int:
-    return work_space(d, d, t, k) + 4 * space(d) + sweep_space(d, d, t)
+    return work_space(d, d, t, k) + 2 * space(d) + sweep_space(d, d, t)
 
 
 @kernel
@@ -189,11 +192,20 @@ def _prepare(rows: Rows, calibration: Calibration, means: Floats, roots: Floats,
     return near
 
 
+def suits_columns(X: Matrix) -> bool:
+    """Tell whether X is better swept by columns than copied."""
+    return X.n < X.d and X.n * X.d > _MANY_VALUES and not (X.order or lies_by_rows(X))
+
+
 @inline
+def _suits_rows(X: Matrix) -> bool:
+    return has_dense_rows(X) and X.n * X.d > CACHED_VALUES
+
+
+@in_python(lambda X: _suits_rows(X) or suits_columns(X))
 def suits_sweeps(X: Matrix) -> bool:
     """Tell whether X's size and layout are such that a copy would be read no faster."""
-    by_columns = X.n < X.d and not (X.order or lies_by_rows(X))
-    return (has_dense_rows(X) or by_columns) and X.n * X.d > CACHED_VALUES
+    return _suits_rows(X)
 
 
 @driver
@@ -221,7 +233,7 @@ def from_rows(
         X = columns_between(matrix(converted), 0, d)
     standardise(calibration.moments, scale, calibration.units, work)
     Z = Design(X, means, roots, _prepare(rows, calibration, means, roots, work.Y))
-    count = _from_design(Z, calibration, work, scratch)
+    count = _from_design(Z, calibration, work, room_for_columns(Z), scratch)
     variation = survey_residuals(Z, calibration, work.T[:count], scratch) if survey else 0.0
     return Extraction(count, True, variation)
 
@@ -229,5 +241,5 @@ def from_rows(
 @jitable
 def from_rows_space(n: int, d: int, t: int, k: int, in_place: bool) -> int:
     converted = 0 if in_place else space(n * pitch(d))
-    design = converted + 2 * space(d) + 2 * space(n)
+    design = converted + space(d) + space(n)
     return work_space(n, d, t, k) + design + max(sweep_space(n, d, t), survey_space(d, k))

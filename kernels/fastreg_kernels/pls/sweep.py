@@ -1,34 +1,22 @@
-"""The pass of a component over X, t = Z r and Zᵀt, shared among threads.
-
-Dense rows give both products in one read. Columns take a read for each, in strips, unless
-`lookahead` can spare one.
-"""
+"""The pass of a component over dense rows, t = Z r and Zᵀt in one read, shared among threads."""
 
 from fastreg_kernels.crew import shared
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.matrix import Matrix, columns_between
 from fastreg_kernels.pls.along_rows import Design, sweep_rows
-from fastreg_kernels.pls.down_columns import gather_columns, score_columns
 from fastreg_kernels.pls.vectors import add_multiple
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import Floats, carve, fill, flat, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, store
 from fastreg_kernels.strips import (
     bounds,
-    has_dense_rows,
     lies_by_rows,
     part_count,
     read_row,
-    strip_count,
 )
 from fastreg_kernels.tile import transposed
 
 _STAGED = LANES * BLOCK
-
-
-@inline
-def strip_of(Z: Design, first: int, stop: int) -> Design:
-    return Design(columns_between(Z.X, first, stop), Z.means[first:stop], Z.roots, Z.near)
 
 
 @jitable
@@ -40,30 +28,7 @@ def _fused_part(part: int, seat: int, Z: Design, backwards: bool, arrays: tuple)
     sweep_rows(Z, (stop, start) if backwards else (start, stop), r, U, sums)
 
 
-@jitable
-def _score_part(part: int, seat: int, Z: Design, r: Floats, scores: Floats) -> None:
-    first, stop = bounds(Z.X.d, part, len(scores))
-    score_columns(strip_of(Z, first, stop), r[first:stop], scores[part])
-
-
-@jitable
-def _gather_part(part: int, seat: int, Z: Design, count: int, U: Floats, out: Floats) -> None:
-    first, stop = bounds(Z.X.d, count - 1 - part, count)  # The last may still be in cache.
-    gather_columns(strip_of(Z, first, stop), U, out, first)
-
-
 _fused_parts = shared(_fused_part)
-_score_parts, _gather_parts = shared(_score_part), shared(_gather_part)
-
-
-@kernel
-def score_by_strips(Z: Design, r: Floats, u: Floats, scratch: Floats) -> None:
-    """u = Z r, for an X that is stored by columns."""
-    scores, _ = carve(scratch, (strip_count(Z.X.n, Z.X.d), space(Z.X.n)))
-    _score_parts(len(scores), len(scores), Z, r, scores)
-    fill(u, 0.0)
-    for k in range(len(scores)):
-        add_multiple(u, 1.0, scores[k])
 
 
 @kernel
@@ -72,24 +37,15 @@ def sweep(Z: Design, backwards: bool, r: Floats, U: Floats, out: Floats, scratch
 
     Sweeps that go `backwards` in turn start with the rows that the last one left in cache.
     """
-    n, d = Z.X.n, Z.X.d
-    if has_dense_rows(Z.X):
-        others, _ = carve(scratch, (part_count(n, d) - 1, space(out.size)))
-        _fused_parts(1 + len(others), 1 + len(others), Z, backwards, (r, U, out, others))
-        for k in range(len(others)):
-            add_multiple(flat(out), 1.0, others[k])
-        return
-    count = strip_count(n, d)
-    if len(r):
-        score_by_strips(Z, r, U[0], scratch)
-    _gather_parts(count, count, Z, count, U, out)
+    others, _ = carve(scratch, (part_count(Z.X.n, Z.X.d) - 1, space(out.size)))
+    _fused_parts(1 + len(others), 1 + len(others), Z, backwards, (r, U, out, others))
+    for k in range(len(others)):
+        add_multiple(flat(out), 1.0, others[k])
 
 
 @jitable
 def sweep_space(n: int, d: int, t: int) -> int:
-    """Return scratch for t targets. Of tall data, only dense rows are swept."""
-    fused = (part_count(n, d) - 1) * space(t * d)
-    return max(fused, 2 * strip_count(n, d) * space(min(n, d)))
+    return (part_count(n, d) - 1) * space(t * d)
 
 
 @jitable
