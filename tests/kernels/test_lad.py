@@ -122,6 +122,17 @@ def test_ties_at_zero_are_found_from_another_plane(rng):
     assert record[0, ROUNDS] <= 30
 
 
+def test_rows_that_no_plane_moves_do_not_hold_up_the_rounds(rng):
+    groups = rng.integers(0, 11, 4000)
+    X = np.eye(11)[groups][:, 1:].copy()
+    y = X @ rng.integers(1, 4, 10) + rng.integers(-1, 2, 4000) * (groups > 0)
+    coef, record = np.empty((1, 11)), np.full((1, VERTEX + 11), NO_ROW)
+    rows = Rows(matrix(X), matrix(y), absent(4000))
+    driver.fit(rows, MEDIAN._replace(intercept=False), coef, record, NO_SCRATCH)
+    assert_allclose(coef[0, 1:], [np.median(y[groups == k]) for k in range(1, 11)], atol=1e-13)
+    assert record[0, ROUNDS] <= 30
+
+
 def test_irls_needs_no_column(rng):
     y = rng.standard_normal(40_001)
     rows = Rows(absent(len(y)), matrix(y), absent(len(y)))

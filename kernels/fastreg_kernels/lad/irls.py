@@ -49,8 +49,8 @@ _LEAST_SHARE = 0.05
 # less than the second, unless ε is below the third: they then move along a level direction.
 _SHARP, _STILL, _SHARPEST = 0.5, 0.15, 1e-3
 # Rows that come this many times closer in a round may have a plane of their own, which is sought
-# among those within so many of their typical distance.
-_CLOSING_IN, _SNAP_WIDTH = 2.0, 6.0
+# among those within so many of their typical distance. Some may still lie this many ε off.
+_CLOSING_IN, _SNAP_WIDTH, _FURTHEST_TIE = 2.0, 6.0, 1e3
 # A plane this far below that width is what rounding left of zero, with which no row would tie.
 _VANISHED = 1e-9
 # A move of this many typical distances, at an ε below that share of the first, has left a plane
@@ -58,8 +58,8 @@ _VANISHED = 1e-9
 _ESCAPE, _FAR_BELOW, _MOST_RETURNS = 4.0, 1e-4, 3
 # They then snap only at an ε below this share of the last snap's.
 _LATER_SNAP = 0.1
-# After a step shorter than this, the round was far from its aim, and is repeated at the same ε.
-_SHORT_STEP = 0.4
+# After a step between these, the round was far from its aim, and is repeated at the same ε.
+_NO_STEP, _SHORT_STEP = 0.01, 0.4
 _MOST_ROUNDS = 100
 # The start's quantile may be off by this share of the weight on its lighter side.
 _START_SLACK = 0.05
@@ -147,8 +147,24 @@ def _look_for_ties(
 
 @inline
 def _snap_width(nearest: float, epsilon: float, typical: float) -> float:
-    """Return a width between tied rows, some of which lie many ε off, and the others."""
-    return max(_SNAP_WIDTH * nearest, min(math.sqrt(epsilon) * math.sqrt(typical), epsilon * 1e3))
+    """Return a width between the tied rows and the others."""
+    between = math.sqrt(epsilon) * math.sqrt(typical)
+    return max(_SNAP_WIDTH * nearest, min(between, _FURTHEST_TIE * epsilon))
+
+
+@inline
+def _snap(
+    rows: Rows,
+    frame: Floats,
+    problem: Problem,
+    width: float,
+    survey: Floats,
+    plane: Floats,
+    scratch: Floats,
+) -> None:
+    irls_round(rows, frame, problem, width, True, survey, plane, scratch)
+    if magnitude(frame, plane) < _VANISHED * width:
+        fill(plane, 0.0)
 
 
 @inline
@@ -178,7 +194,7 @@ def _run_rounds(
     count, typical = count_keys(keys)
     band = min(share * count, (count + p) / 2.0)
     tail = min(problem.quantile, 1.0 - problem.quantile)
-    goal = first = max(_FIRST_SHARE * 2.0 * tail * count, min(p, band))
+    goal = first = max(_FIRST_SHARE * 2.0 * tail * count, min(float(p), band))
     spacing, epsilon, last_snap, highest_snap = typical / count, math.inf, typical, math.inf
     jitter, returns, closing_in = 0.0, 0, True
     stop = tally[ROUNDS] + min(_MOST_ROUNDS, iterations_left(problem, progress))
@@ -197,28 +213,24 @@ def _run_rounds(
         spacing, tally[ROUNDS] = width_holding(keys, held, width) / held, tally[ROUNDS] + 1
         escaped = moved > _ESCAPE * width and epsilon < _FAR_BELOW * typical and not careful
         closing_in = not jitter and _CLOSING_IN * spacing * held < width
+        # Rows that no plane moves hold the spacing at zero, and so hide the others' closing in.
+        closing_in |= (
+            careful and spacing == 0.0 and epsilon < min(_FAR_BELOW * typical, highest_snap)
+        )
         if escaped and returns < _MOST_RETURNS:
-            closing_in = False
-            epsilon, goal, jitter, returns = (
-                _FIRST_SHARE * _SHRINKING * typical,
-                first,
-                0.0,
-                returns + 1,
-            )
+            epsilon, highest_snap = _FIRST_SHARE * _SHRINKING * typical, _LATER_SNAP * last_snap
+            goal, jitter, returns, closing_in = first, 0.0, returns + 1, False
             fill(survey[DUAL], 0.0)
-            highest_snap = _LATER_SNAP * last_snap
             take_survey(rows, frame, plane, 0.0, survey, scratch)
             _list_sizes(survey)
         elif closing_in:
             if epsilon < highest_snap and tally[ROUNDS] < stop:
                 width = _snap_width(spacing * held, epsilon, typical)
-                irls_round(rows, frame, problem, width, True, survey, plane, scratch)
-                if magnitude(frame, plane) < _VANISHED * width:
-                    fill(plane, 0.0)
+                _snap(rows, frame, problem, width, survey, plane, scratch)
                 last_snap, tally[ROUNDS] = epsilon, tally[ROUNDS] + 1
             take_survey(rows, frame, plane, 0.0, survey, scratch)  # The residuals have lost digits.
             epsilon *= _SHRINKING
-        elif 0.01 < step < _SHORT_STEP:
+        elif _NO_STEP < step < _SHORT_STEP:
             continue
         elif _is_close(keys, band, spacing, epsilon, moved):
             break
