@@ -17,7 +17,7 @@ from fastreg_kernels.many.parts import (
     Page,
     Round,
     precise_round,
-    span_round,
+    span_rounds,
     strand_round,
     update_round,
     window_round,
@@ -25,7 +25,7 @@ from fastreg_kernels.many.parts import (
 from fastreg_kernels.many.precise import plan_fronts, precise_space
 from fastreg_kernels.many.rolling import windows_space
 from fastreg_kernels.many.sliding import plan_sliding
-from fastreg_kernels.many.spans import spans_space
+from fastreg_kernels.many.spans import LONGEST_BESIDE, spans_space
 from fastreg_kernels.many.strands import strands_space
 from fastreg_kernels.many.updates import strip_length, updates_space
 from fastreg_kernels.matrix import Rows, columns_between
@@ -90,15 +90,24 @@ def _span_costs(d: int, t: int) -> tuple[float, int, int]:
 
 
 def _fit_spans(spans: Spans, task: Task, t: int, wanted: int, results: Results) -> bool:
-    row, set_up, length = _span_costs(results.coef.shape[2] - 1, t)
-    cost, run = row * (spans.rows + spans.size * set_up), span_round()
+    d = results.coef.shape[2] - 1
+    row, set_up, length = _span_costs(d, t)
+    cost = row * (spans.rows + spans.size * set_up)
     work = spans.given, spans.layout, task, (t, wanted, int(LARGE_NS / row), set_up)
-    if cost < _BRIEF_NS:
-        return bool(run(*work, (0, 1, 1, 1), results, np.empty(length + LINE)))
-    parts = crew_part_count(spans.size, cost, _CLEARING_NS * length)
-    with borrowed() as threads:
-        scratch = _seats(threads, parts, length)
-        return [run(*work, job, results, scratch) for job in _rounds(parts, cost, threads)][-1]
+    all_long = not len(spans.layout[1]) and spans.rows * (d + t) > LONGEST_BESIDE * spans.size
+    for alone in (True,) if all_long else (None, True):
+        run = span_rounds[alone]()
+        if cost < _BRIEF_NS:
+            left = run(*work, (0, 1, 1, 1), alone, results, np.empty(length + LINE))
+        else:
+            parts = crew_part_count(spans.size, cost, _CLEARING_NS * length)
+            with borrowed() as threads:
+                scratch = _seats(threads, parts, length)
+                for job in _rounds(parts, cost, threads):
+                    left = run(*work, job, alone, results, scratch)
+        if not left:
+            return False
+    return True
 
 
 def _reach(windows: Windows) -> int:

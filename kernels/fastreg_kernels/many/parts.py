@@ -88,6 +88,7 @@ def _some_spans(
     task: Task,
     spans: Spans,
     job: Round,
+    alone: bool | None,
     results: Results,
     scratches: Floats,
 ) -> None:
@@ -95,7 +96,7 @@ def _some_spans(
     first = _first_member(spans, size, part, job.parts)
     last = _first_member(spans, size, part + 1, job.parts)
     if first < last:
-        fit_spans(source, task, spans, (first, last), results, scratches[seat])
+        fit_spans(source, task, spans, (first, last), alone, results, scratches[seat])
 
 
 _share_spans = shared(_some_spans)
@@ -108,6 +109,7 @@ def _span_round(
     task: Task,
     choice: tuple[int, int, int, int],
     parts: tuple[int, int, int, int],
+    alone: bool | None,
     results: Results,
     scratch: Floats,
 ) -> bool:
@@ -116,7 +118,9 @@ def _span_round(
     rows = Rows(X, columns_between(y, task.first_target, task.first_target + t), w)
     source = Source(take_rows(rows, order) if len(order) else rows, steps, absent(X.n), math.inf)
     spans, scratches = Spans(bounds, wanted, longest, set_up), _for_seats(scratch, job.seats)[0]
-    _share_spans(job.last - job.first, job.seats, source, task, spans, job, results, scratches)
+    _share_spans(
+        job.last - job.first, job.seats, source, task, spans, job, alone, results, scratches
+    )
     return _any_left(results)
 
 
@@ -126,11 +130,16 @@ _THREE, _FOUR, _LIST = (
     types.int64[::1],
 )
 _LAYOUT = types.Tuple((_THREE, _LIST, _LIST))
-span_round = entry(_span_round, ANY_ROWS, _LAYOUT, TASK, _FOUR, _FOUR, RESULTS, types.float64[::1])
-"""``span_round()(given, (steps, bounds, order), task, (t, *Spans[1:]), round, results, scratch)``.
+span_rounds = {
+    alone: entry(
+        _span_round, ANY_ROWS, _LAYOUT, TASK, _FOUR, _FOUR, kind, RESULTS, types.float64[::1]
+    )
+    for alone, kind in ((None, types.none), (True, types.boolean))
+}
+"""Entries for ``(given, (steps, bounds, order), task, (t, *Spans[1:]), round, alone, ...)``.
 
 An empty order is that in which the rows are stored. The scratch has `LINE` values to spare.
-It returns whether any member is still unconcluded.
+They return whether any member is still unconcluded.
 """
 
 

@@ -38,7 +38,7 @@ from fastreg_kernels.simd import LANES
 # A member's own set-up costs as much as this many rows; side by side, padding may take their place.
 _SET_UP_ROWS = 96
 # Longer members, in values, do not stay in cache between their prefetch and their turn.
-_LONGEST_BESIDE = 4096
+LONGEST_BESIDE = 4096
 # Beyond this many rows, separate columns are read sooner in turn than side by side.
 _LONGEST_GATHERED = 200
 # Likewise a single feature and target.
@@ -103,12 +103,12 @@ def _pack_members(source: Source, members: Integers, pack: Integers) -> int:
             pack[part, m] = members[min(m, len(members) - 1), part]
         length = pack[STOP, m] - pack[START, m]
         rows, longest = rows + (length + _SET_UP_ROWS) * (m < len(members)), max(longest, length)
-    most = _LONGEST_BESIDE // columns
+    most = LONGEST_BESIDE // columns
     if columns == 2 and not X.order:
         most = _LONGEST_LINES
     elif not (X.order or is_one_stream(X)):
         most = min(most, _LONGEST_GATHERED)
-    return longest if longest * LANES <= rows and longest <= most else -1
+    return longest if longest <= min(most, max(rows // LANES, _SET_UP_ROWS)) else -1
 
 
 @inline
@@ -133,10 +133,14 @@ def fit_spans(
     task: Task,
     spans: Spans,
     members: tuple[int, int],
+    alone: bool | None,
     results: Results,
     scratch: Floats,
 ) -> None:
-    """Fit a range of members."""
+    """Fit a range of members `alone` or, with None, those that suit being summed side by side.
+
+    The two are compiled apart, so that a first call seldom waits for both.
+    """
     d, t, (first, last) = source.rows.X.d, source.rows.y.d, members
     fill(scratch[: lanes_space(d, t) + (d + t + 2) * lane_block_shape(d, t)[1]], 0.0)
     sums, notes, scratch = carve_lanes(source.rows, scratch)
@@ -149,10 +153,13 @@ def fit_spans(
         after, count = _draw(source, spans, first, status, table)
         if not count:
             return
-        longest = _pack_members(source, table[:count], pack)
-        if longest < 0:
+        if alone is not None:
             sum_alone(source, table[:count], block, sums, scratch)
         else:
+            longest = _pack_members(source, table[:count], pack)
+            if longest < 0:
+                first = after
+                continue
             # A row of weight zero adds nothing to the sums, so it could hide an infinity.
             screened = wary > 0 or source.rows.w.d > 0
             _sum_beside(source, longest, screened, _Work(sums, block, pack, reader))
