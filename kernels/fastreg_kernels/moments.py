@@ -159,15 +159,23 @@ def _move_origin(moments: Floats) -> bool:
 
 @inline
 def _measure(
-    rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats, other: bool | None
+    rows: Rows,
+    intercept: bool,
+    alpha: float,
+    moments: Floats,
+    scratch: Floats,
+    other: bool | None,
+    products: bool | None,
 ) -> bool:
-    """With None for `other`, the compiler leaves out the passes for other shapes than tall ones."""
+    """None leaves out of the compiled code the passes for `other` than tall rows, or `products`."""
     shape = sums_shape(len(moments) - HEAD, moments.shape[1])
     sums, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
     _place_origin(rows, intercept, moments)
     again = False
     while True:
-        if other is None:
+        if products is None:
+            column_sums(rows, moments, sums, scratch)
+        elif other is None:
             tall_gram(rows, moments, sums, scratch)
         elif len(moments) > HEAD:
             gram(rows, moments, sums, scratch)
@@ -184,7 +192,7 @@ def measure_in_units(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> bool:
     """Measure in the units that `moments` already holds, and tell whether those sufficed."""
-    return _measure(rows, intercept, alpha, moments, scratch, True)
+    return _measure(rows, intercept, alpha, moments, scratch, True, True)
 
 
 @inline
@@ -192,7 +200,13 @@ def measure_tall(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> bool:
     """Like `measure_in_units`, for rows that are neither wide nor broad. It compiles sooner."""
-    return _measure(rows, intercept, alpha, moments, scratch, None)
+    return _measure(rows, intercept, alpha, moments, scratch, None, True)
+
+
+@inline
+def measure_wide(rows: Rows, moments: Floats, scratch: Floats) -> bool:
+    """Like `measure_tall` with an intercept, for moments that have no cross-products."""
+    return _measure(rows, True, 0.0, moments, scratch, True, None)
 
 
 @driver

@@ -9,7 +9,7 @@ from numba.core import types
 
 from fastreg_kernels.jit import entry, inline, kernel
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import measure_in_units, measure_space, use_plain_units
+from fastreg_kernels.moments import measure_in_units, measure_space, measure_wide, use_plain_units
 from fastreg_kernels.pls.components import Calibration, coefficients
 from fastreg_kernels.pls.extraction import (
     Extraction,
@@ -22,12 +22,6 @@ from fastreg_kernels.scratch import LINE, Floats, misalignment
 from fastreg_kernels.unboxing import ANY_ROWS
 
 UNMEASURED = Extraction(-1, False, 0.0)
-
-
-@inline
-def _measured(rows: Rows, moments: Floats, scratch: Floats) -> bool:
-    use_plain_units(moments)
-    return measure_in_units(rows, True, 0.0, moments, scratch)
 
 
 @inline
@@ -49,7 +43,8 @@ def _tall(
 ) -> Extraction:
     rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     calibration = Calibration(moments, units, components)
-    if not _measured(rows, moments, scratch):
+    use_plain_units(moments)
+    if not measure_in_units(rows, True, 0.0, moments, scratch):
         return UNMEASURED
     return _concluded(from_products(calibration, scale, scratch), calibration, path)
 
@@ -67,7 +62,8 @@ def _wide(
 ) -> Extraction:
     rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     calibration = Calibration(moments, units, components)
-    if not _measured(rows, moments, scratch):
+    use_plain_units(moments)
+    if not measure_wide(rows, moments, scratch):
         return UNMEASURED
     return _concluded(from_rows(Rows(*swept), calibration, scale, True, scratch), calibration, path)
 
