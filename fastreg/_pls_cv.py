@@ -22,6 +22,8 @@ from fastreg._pls import check_setting
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.pls.driver import Setting, most_components
 from fastreg_kernels.scratch import Floats, check_memory, new_scratch
+from fastreg_kernels.strips import has_dense_rows
+from fastreg_kernels.threads import LONGEST_PART_NS
 from fastreg_kernels.validation.pls_folds import FoldRun, fold_squares, fold_squares_space
 
 _DEFAULT_MOST = 30
@@ -31,8 +33,9 @@ _TIE = 1e-12
 
 def _errors(validation: Validation, setting: Setting) -> tuple[Floats, int]:
     """Return the errors of 1, 2, … components, and the most that any fold supported."""
-    shape = setting.n_components, validation.rows.y.d, 1 + validation.rows.X.d
-    check_memory(4 * shape[0] * shape[1] * shape[2])
+    (n, d), t, k = validation.rows.X[:2], validation.rows.y.d, setting.n_components
+    shape, count = (k, t, 1 + d), len(validation.folds.bounds) - 1
+    check_memory(4 * k * t * (1 + d))
     supported = {1}
 
     def from_moments(moments: Floats) -> Floats:
@@ -50,13 +53,16 @@ def _errors(validation: Validation, setting: Setting) -> tuple[Floats, int]:
         return path
 
     def at_once(run: FoldRun) -> Floats | None:
-        squares, scratch = np.empty(shape[0]), new_scratch(fold_squares_space(run, shape[0]))
+        m = len(run.order)  # The call has room for a copy of these rows, and cannot hear Ctrl-C.
+        if (run.swept and not may_copy(m, d)) or sweeps_nanoseconds(m, d, t, k) > LONGEST_PART_NS:
+            return None
+        squares, scratch = np.empty(k), new_scratch(fold_squares_space(run, k))
         supported.add(most := fold_squares(run, setting, squares, scratch))
         return squares if most >= 0 else None
 
-    (k, t, _), (n, d), count = shape, validation.rows.X[:2], len(validation.folds.bounds) - 1
     merging = products_nanoseconds(n, d, t, k) + count * products_nanoseconds(0, d, t, k)
     afresh = count * sweeps_nanoseconds(n, d, t, k) < merging
+    afresh &= may_copy(n, d) or has_dense_rows(validation.rows.X)
     candidates = Candidates(True, from_moments, from_rows, at_once, afresh)
     squares = validation.squares(validation.folds, candidates)
     errors = validation.mean_squares(squares)

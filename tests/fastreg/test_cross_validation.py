@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -91,6 +92,19 @@ def test_folds_of_many_columns_equal_refits(rng, n, d, order):
         model = fr.PLSRegressionCV(1, cv=2).fit(np.asarray(X, order=order), y)
     assert_allclose(model.cv_errors_, refits(textbook_pls, [1], ms.KFold(2), X, y), rtol=1e-10)
     assert_allclose(model.predict(X), textbook_pls(X, y, 1, None)(X), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.filterwarnings("ignore:the least error")
+def test_folds_of_tall_data_do_not_copy_it(rng, order):
+    X, y = problem(rng, 20_000, 250)
+    X, model = np.asarray(X, np.float32, order), fr.PLSRegressionCV(1, cv=2)
+    model.fit(X, y)
+    tracemalloc.start()
+    model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2
 
 
 def test_leave_one_out_on_integers(rng):
