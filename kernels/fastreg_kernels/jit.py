@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba.core import types
+from numba.core.caching import NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
 from fastreg_kernels.cache import KernelCache
-from fastreg_kernels.linking import Link
+from fastreg_kernels.linking import ForLinking, Link
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -81,6 +82,22 @@ class _Driver(_Twofold, _Linked):
     pass
 
 
+class _Inner(_Twofold):
+    """Code that exists only within its callers, which optimise and cache it."""
+
+    def __init__(self, function: Callable[..., Any], python: Callable[..., Any], **flags: bool):
+        super().__init__(function, python, **flags)
+        self._compiler.pipeline_class, self._cache = ForLinking, NullCache()
+
+    def add_overload(self, result: Any) -> None:
+        self.overloads[tuple(result.signature.args)] = result
+        self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
+
+    def get_overload(self, arguments: Any) -> Any:
+        """Return the key under which Numba finds how to lower a call."""
+        return self.overloads[tuple(arguments)].fndesc
+
+
 def kernel(function: F) -> F:
     """Compile a function that Python calls. Compiled callers share its one copy."""
     is_global = function.__qualname__ == function.__name__
@@ -97,7 +114,7 @@ def jitable(function: F) -> F:
 
     This suits inner steps, which need no Python wrapper.
     """
-    return cast(F, _Twofold(function, function))
+    return cast(F, _Inner(function, function))
 
 
 def driver(function: F) -> F:
@@ -110,14 +127,14 @@ def driver(function: F) -> F:
 
 def inline(function: F) -> F:
     """Like `jitable`, for a few lines that must melt into a hot loop."""
-    return cast(F, _Twofold(function, function, forceinline=True))
+    return cast(F, _Inner(function, function, forceinline=True))
 
 
 def in_python(python: Callable[..., Any]) -> Callable[[F], F]:
     """Like `jitable`, but Python callers run `python` instead, for example to use threads."""
 
     def decorate(function: F) -> F:
-        return cast(F, _Twofold(function, python))
+        return cast(F, _Inner(function, python))
 
     return decorate
 
