@@ -164,23 +164,26 @@ def _measure(
     alpha: float,
     moments: Floats,
     scratch: Floats,
-    other: bool | None,
-    products: bool | None,
+    tall: bool | None,
+    broad: bool | None,
+    wide: bool | None,
 ) -> bool:
-    """None leaves out of the compiled code the passes for `other` than tall rows, or `products`."""
+    """None for a kind of rows leaves its pass out of the compiled code, which saves seconds."""
     shape = sums_shape(len(moments) - HEAD, moments.shape[1])
     sums, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
     _place_origin(rows, intercept, moments)
     again = False
     while True:
-        if products is None:
+        if tall is None:
             column_sums(rows, moments, sums, scratch)
-        elif other is None:
+        elif broad is None:
             tall_gram(rows, moments, sums, scratch)
-        elif len(moments) > HEAD:
+        elif wide is None:
             gram(rows, moments, sums, scratch)
-        else:
+        elif len(moments) == HEAD:
             column_sums(rows, moments, sums, scratch)
+        else:
+            gram(rows, moments, sums, scratch)
         in_range = _centre(sums, rows.X.d, intercept, alpha, moments)
         if again or not _move_origin(moments):
             return in_range
@@ -192,7 +195,13 @@ def measure_in_units(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> bool:
     """Measure in the units that `moments` already holds, and tell whether those sufficed."""
-    return _measure(rows, intercept, alpha, moments, scratch, True, True)
+    return _measure(rows, intercept, alpha, moments, scratch, True, True, True)
+
+
+@inline
+def measure_products(rows: Rows, intercept: bool, moments: Floats, scratch: Floats) -> bool:
+    """Like `measure_in_units`, for moments that have cross-products."""
+    return _measure(rows, intercept, 0.0, moments, scratch, True, True, None)
 
 
 @inline
@@ -200,13 +209,13 @@ def measure_tall(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> bool:
     """Like `measure_in_units`, for rows that are neither wide nor broad. It compiles sooner."""
-    return _measure(rows, intercept, alpha, moments, scratch, None, True)
+    return _measure(rows, intercept, alpha, moments, scratch, True, None, None)
 
 
 @inline
 def measure_wide(rows: Rows, moments: Floats, scratch: Floats) -> bool:
     """Like `measure_tall` with an intercept, for moments that have no cross-products."""
-    return _measure(rows, True, 0.0, moments, scratch, True, None)
+    return _measure(rows, True, 0.0, moments, scratch, None, None, True)
 
 
 @driver

@@ -26,7 +26,7 @@ from fastreg_kernels.lad.span import find_span, lift, pick_columns, span_space
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
 from fastreg_kernels.least_squares.ladder import moments_shape
 from fastreg_kernels.matrix import Rows, columns_between
-from fastreg_kernels.moments import HEAD, measure, measure_in_units, measure_space, use_plain_units
+from fastreg_kernels.moments import HEAD, measure, measure_products, measure_space, use_plain_units
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
@@ -102,7 +102,7 @@ def fit_ordinary(
     moments, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
     use_plain_units(moments)
     return (
-        measure_in_units(rows, problem.intercept, 0.0, moments, scratch)
+        measure_products(rows, problem.intercept, moments, scratch)
         and start_by_cholesky(moments, coef, scratch)
         and solve_targets(rows, problem, moments, record[0, :0], coef, record, scratch) == Status.OK
     )
