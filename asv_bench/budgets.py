@@ -88,9 +88,10 @@ def extra_memory(run: Callable[[], Any]) -> int:
     return peak - kept
 
 
-def first_fit_script(model: str) -> str:
+def first_fit_script(model: str, n: int = 100, d: int = 5) -> str:
     return (
-        "import numpy, fastreg; rows = numpy.random.default_rng(0).standard_normal((100, 6))\n"
+        "import numpy, fastreg\n"
+        f"rows = numpy.random.default_rng(0).standard_normal(({n}, {d + 1}))\n"
         f"fastreg.{model}().fit(rows[:, 1:].copy(), rows[:, 0].copy())\n"
     )
 
@@ -117,8 +118,11 @@ BUDGETS = {
     **{f"memory of {work.name}": partial(_memory, work) for work in MEMORY},
     "allocations in 1,000 compiled RLS updates": _allocations,
     **{
-        f"empty cache: first {model}": partial(_cold, limit, ["-c", first_fit_script(model)])
+        f"empty cache: first {model} {n}x{d}": partial(
+            _cold, limit, ["-c", first_fit_script(model, n, d)]
+        )
         for model, limit in FIRST_FIT_SECONDS.items()
+        for n, d in ((100, 5), (3000, 20))
     },
     "empty cache: warmup": partial(_cold, 120, ["-c", "import fastreg; fastreg.warmup()"]),
 }

@@ -9,7 +9,7 @@ from numba.core import types
 
 from fastreg_kernels.jit import entry, inline, kernel
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import measure_in_units, measure_space, measure_wide, use_plain_units
+from fastreg_kernels.moments import measure_products, measure_space, measure_wide, use_plain_units
 from fastreg_kernels.pls.components import Calibration, coefficients
 from fastreg_kernels.pls.extraction import (
     Extraction,
@@ -44,7 +44,7 @@ def _tall(
     rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     calibration = Calibration(moments, units, components)
     use_plain_units(moments)
-    if not measure_in_units(rows, True, 0.0, moments, scratch):
+    if not measure_products(rows, True, moments, scratch):
         return UNMEASURED
     return _concluded(from_products(calibration, scale, scratch), calibration, path)
 
