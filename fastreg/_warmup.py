@@ -65,6 +65,9 @@ def _least_squares() -> None:
         fr.LinearRegression().fit(X[:, [0, 0, 1]], y)
     for _ in range(CHUNKS_IN_PYTHON + 1):
         fr.LinearRegression().partial_fit(X, y)
+    X, y = _problem(20_000, 80)  # Too large to climb in one call, so Python splits each pass.
+    for further in (X[:, 0], 100 * X[:, 0], X[:, 0] + 1e-8 * y * y):
+        fr.LinearRegression().fit(np.c_[X, further], y)
     for X, y in (_problem(60, 4), _problem(60_000, 6)):
         for cov_type in ("classical", "HC3", "HAC"):
             summary = fr.LinearRegression().fit(X, y).summary(X, y, cov_type=cov_type)

@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,3 +18,10 @@ def reference_data():
     if not folder:
         pytest.skip("FASTREG_REFERENCE_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _own_variables():
+    """Dask's cluster sets OMP_NUM_THREADS=1 in this process, which would unthread later tests."""
+    with mock.patch.dict(os.environ):
+        yield
