@@ -14,7 +14,7 @@ from fastreg_kernels.matrix import DTYPES, KINDS, Column, Matrix, length_of, mat
 # Up to this many rows, a library copies a table whole sooner than Python visits its columns.
 _SHORT_COLUMN = 1024
 # Polars first wakes its threads for that, which takes as long as visiting this many columns.
-_FEW_COLUMNS = 10
+_FEW_COLUMNS = 6
 # Likewise, a column in shorter pieces than this is copied.
 _LONG_PIECE = 2048
 
@@ -30,6 +30,10 @@ class Columns:
     def __init__(self, stored: Sequence[Column]) -> None:
         self._stored = stored
         self.shape = length_of(stored[0]), len(stored)
+        self.size = self.shape[0] * len(stored)
+
+    def __len__(self) -> int:
+        return self.shape[0]
 
     @functools.cached_property
     def matrix(self) -> Matrix:

@@ -86,19 +86,16 @@ class Model:
             If both it and the training data have column names, they must match, in order.
         """
         coef, names = getattr(self, "coef_", None), None
-        if not (
-            type(X) is type(coef) is np.ndarray
-            and X.dtype is FLOAT64
-            and X.ndim == 2
-            and X.shape[1] == coef.shape[-1]
-        ):
+        plain = type(X) is type(coef) is np.ndarray and X.dtype is FLOAT64 and X.ndim == 2
+        if not plain:
             X, names = self._check_features(X)
-        n, d = X.shape
         single = type(coef) is np.ndarray and coef.dtype is FLOAT64 and coef.ndim == 1
-        if single and n * d <= _FEW_VALUES:
-            out = np.empty(n)
+        if single and X.size <= _FEW_VALUES:
+            out = np.empty(len(X))
             if predict_few()(X, coef, self.intercept_, out):
                 return out
+        if plain:
+            self._check_features(X)
         return linear_map(X, names, np.asarray(coef), self.intercept_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

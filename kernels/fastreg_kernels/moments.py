@@ -33,10 +33,10 @@ from fastreg_kernels.gram import (
 )
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT16, FLOAT32, Matrix, Rows
-from fastreg_kernels.reading import cell, column
+from fastreg_kernels.reading import BLOCK, cell, column, read_column
 from fastreg_kernels.scales import LARGEST, SMALLEST, choose_scales, choose_scales_space
-from fastreg_kernels.scratch import Floats, carve, fill, reserve, space
-from fastreg_kernels.simd import LANES, first_lanes, fma, load, select, store
+from fastreg_kernels.scratch import Floats, carve, fill, reserve, space, stack_room, view
+from fastreg_kernels.simd import LANES, first_lanes, fma, load, select, splat, store, total
 from fastreg_kernels.status import Status
 
 WEIGHT, COUNT, FORM = (2, 1), (3, 0), (3, 1)
@@ -125,10 +125,24 @@ def use_plain_units(moments: Floats) -> None:
     moments[WEIGHT_SCALE] = 1.0
 
 
+@inline
+def _is_zero(rows: Rows, j: int, values: Floats) -> bool:
+    """Tell whether column j of [X y] holds only zeros, and not values whose squares underflow."""
+    M, k = (rows.X, j) if j < rows.X.d else (rows.y, j - rows.X.d)
+    size = splat(0.0)
+    for start in range(0, M.n, BLOCK):
+        count = min(BLOCK, M.n - start)
+        read_column(M, k, start, count, values)
+        for i in range(0, count, LANES):
+            size += abs(load(values, i))
+    return total(size) == 0.0
+
+
 @kernel
-def _centre(sums: Floats, d: int, intercept: bool, alpha: float, moments: Floats) -> bool:
+def _centre(rows: Rows, sums: Floats, intercept: bool, alpha: float, moments: Floats) -> bool:
     """Fill the moments from the Gram routine's sums, and tell whether they are safely in range."""
-    columns, weight = moments.shape[1], sums[SUM_OF_WEIGHTS, 0]
+    values = view(0.0, stack_room(BLOCK), (BLOCK,))
+    d, columns, weight = rows.X.d, moments.shape[1], sums[SUM_OF_WEIGHTS, 0]
     moments[WEIGHT] = weight
     in_range = SMALLEST < weight * weight < LARGEST
     for j in range(columns):
@@ -137,7 +151,8 @@ def _centre(sums: Floats, d: int, intercept: bool, alpha: float, moments: Floats
         squares = max(shifted - offset * sums[SUMS, j], 0.0)
         moments[OFFSET, j], moments[SQUARES, j] = offset, squares
         size = shifted + weight * origin * origin + (penalty(moments, alpha, j) if j < d else 0.0)
-        in_range &= SMALLEST < size < LARGEST
+        if in_range and not SMALLEST < size < LARGEST:
+            in_range = size == 0.0 and _is_zero(rows, j, values)
     for i in range(len(moments) - HEAD):
         for j in range(0, columns, LANES):
             offsets = load(moments, (OFFSET, j), columns - j)
@@ -184,7 +199,7 @@ def _measure(
             column_sums(rows, moments, sums, scratch)
         else:
             gram(rows, moments, sums, scratch)
-        in_range = _centre(sums, rows.X.d, intercept, alpha, moments)
+        in_range = _centre(rows, sums, intercept, alpha, moments)
         if again or not _move_origin(moments):
             return in_range
         again = True
@@ -223,8 +238,7 @@ def remeasure(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> Status:
     """After plain units failed, find the bad value, or measure in better units."""
-    scratch = reserve(scratch, choose_scales_space())
-    status, changed = choose_scales(rows, alpha, moments[SQUARES], moments, scratch)
+    status, changed = choose_scales(rows, alpha, moments, reserve(scratch, choose_scales_space()))
     if changed:
         measure_in_units(rows, intercept, alpha, moments, scratch)
     return status

@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, read_root_weights
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, read_root_weights
 from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows, absent
 from fastreg_kernels.reading import BLOCK, read_column
@@ -57,21 +57,13 @@ def _scale_for(size: float, ceiling: float) -> float:
 
 
 @kernel
-def choose_scales(
-    rows: Rows, alpha: float, squares: Floats, frame: Floats, scratch: Floats
-) -> tuple[Status, bool]:
-    """Set the frame's scales from a scan of the rows. Return a status, and whether any is not 1.
-
-    The columns' centred `squares` in plain units spare the scan of those that are surely in range.
-    """
+def choose_scales(rows: Rows, alpha: float, frame: Floats, scratch: Floats) -> tuple[Status, bool]:
+    """Set the frame's scales from a scan of the rows. Return a status, and whether any is not 1."""
     X, y, w = rows
     heaviest = _extent(w, 0, absent(w.n), 1.0, scratch)[0] if w.d else 1.0
     weight_scale = frame[WEIGHT_SCALE] = _scale_for(heaviest, heaviest)
     changed, norm = weight_scale != 1.0, 1.0 / max(heaviest * weight_scale, 1.0)
     for j in range(X.d + y.d):
-        most = squares[j] + heaviest * X.n * frame[ORIGIN, j] ** 2 + alpha
-        if weight_scale == 1.0 and squares[j] > SMALLEST and most < LARGEST:
-            continue
         M, k = (X, j) if j < X.d else (y, j - X.d)
         size, ceiling = _extent(M, k, w, weight_scale * norm, scratch)
         if not math.isfinite(size + heaviest * 0.0):

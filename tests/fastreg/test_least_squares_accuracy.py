@@ -201,3 +201,11 @@ def test_a_column_that_differs_in_one_cell_is_not_taken_for_a_copy(rng, gap, row
     model = fr.LinearRegression().fit(X, y)
     assert model.rank_ == 2
     assert scaled_error(model, solve_exactly(X, y), X) < 1e-10
+
+
+@pytest.mark.parametrize("kind", [fr.LinearRegression, fr.PLSRegression, fr.LADRegression])
+def test_a_column_whose_squares_underflow_is_not_taken_for_zeros(rng, kind):
+    X = np.zeros((400, 3))
+    X[:, 0], X[-2:, 1] = rng.standard_normal(400), [1e-200, -1e-200]
+    model = kind().fit(X, X @ [2, 1e200, 0])
+    assert_allclose(model.coef_, [2, 1e200, 0], rtol=1e-10)

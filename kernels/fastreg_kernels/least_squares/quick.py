@@ -8,19 +8,16 @@ from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import (
-    measure,
     measure_space,
     measure_tall,
-    remeasure,
     use_plain_units,
 )
 from fastreg_kernels.scratch import LINE, Floats, carve, misalignment
-from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
 from fastreg_kernels.unboxing import ANY_ROWS
 
-UNMEASURED, OUT_OF_RANGE, MEASURED, SOLVED = range(4)
-"""How far the first rung came: plain units have failed, the moments hold, or coef does too."""
+UNMEASURED, MEASURED, SOLVED = range(3)
+"""How far the first rung came: the moments hold from the second on, and coef in the third."""
 
 
 @kernel
@@ -30,7 +27,7 @@ def _first_rung(
     rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     use_plain_units(moments)
     if not measure_tall(rows, intercept, alpha, moments, scratch):
-        return OUT_OF_RANGE
+        return UNMEASURED
     R, scratch = carve(scratch, factor_shape(rows.X.d, rows.y.d))
     return SOLVED if solve_by_cholesky(moments, alpha, R, coef, scratch).accurate else MEASURED
 
@@ -45,13 +42,8 @@ def climb(
     rows: Rows, problem: Problem, reached: int, moments: Floats, coef: Floats, scratch: Floats
 ) -> ladder.Outcome:
     """Run the ladder from where the first rung stopped."""
-    status = Status.OK
     if reached == UNMEASURED:
-        status = measure(rows, problem.intercept, problem.alpha, moments, scratch)
-    elif reached == OUT_OF_RANGE:
-        status = remeasure(rows, problem.intercept, problem.alpha, moments, scratch)
-    if status != Status.OK:
-        return ladder.Outcome(status, 0, False)
+        return ladder.fit(rows, problem, moments, coef, scratch)
     return ladder.fit_measured(rows, problem, moments, coef, scratch)
 
 
