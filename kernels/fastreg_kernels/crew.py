@@ -35,7 +35,7 @@ from fastreg_kernels.board import (
     wake,
     write,
 )
-from fastreg_kernels.jit import brief_kernel, inline, jitable, kernel
+from fastreg_kernels.jit import brief_kernel, inline, jitable, subroutine
 from fastreg_kernels.simd import I32, I64, primitive
 from fastreg_kernels.threads import thread_count
 
@@ -132,7 +132,7 @@ def crew_size() -> int:
     return read(SEATS) if read(OWNER) == this_thread() and not read(BUSY) else 1
 
 
-@kernel
+@subroutine
 def _share(function: int, arguments: int, count: int, seats: int) -> None:
     seats, failed = min(seats, count, crew_size()), 0
     if seats > 1 and replace(BUSY, 0, 1):

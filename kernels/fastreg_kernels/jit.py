@@ -5,6 +5,7 @@ they cannot allocate, and so they spend nothing on reference counts. Callers bri
 """
 
 import functools
+import gc
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -30,6 +31,8 @@ _FLAGS = {
     "no_cpython_wrapper": False,
 }
 
+_SELDOM = 1 << 30
+
 # A child forked while another thread compiles would wait for ever for that thread's lock.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -45,6 +48,16 @@ class Kernel(CPUDispatcher):
     def __init__(self, function: Callable[..., Any], **flags: bool) -> None:
         super().__init__(function, targetoptions=_FLAGS | flags)
         self._cache = KernelCache(function, _FLAGS | flags)
+
+    def compile(self, signature: Any) -> Any:
+        """Compile or load one signature, without the full collections that take a tenth of that."""
+        with global_compiler_lock:
+            young, middle, old = gc.get_threshold()
+            gc.set_threshold(young, middle, _SELDOM)
+            try:
+                return super().compile(signature)
+            finally:
+                gc.set_threshold(young, middle, old)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Type a compiled call, without a further copy for each constant argument."""
@@ -102,6 +115,14 @@ def kernel(function: F) -> F:
     """Compile a function that Python calls. Compiled callers share its one copy."""
     is_global = function.__qualname__ == function.__name__
     return cast(F, _Linked(function) if is_global else Kernel(function))
+
+
+def subroutine(function: F) -> F:
+    """Like `kernel`, for a global function that only compiled code calls.
+
+    It has no wrapper for Python, which can take as long to compile as the function.
+    """
+    return cast(F, _Driver(function, function))
 
 
 def brief_kernel(function: F) -> F:

@@ -7,7 +7,7 @@ import numpy as np
 from numba.core import types
 
 from fastreg_kernels.crew import borrowed, shared
-from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly
+from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly, subroutine
 from fastreg_kernels.matrix import FLOAT32, FLOAT64, INT64, Matrix, between
 from fastreg_kernels.reading import (
     BLOCK,
@@ -143,7 +143,7 @@ def _all_finite(values: Floats) -> bool:
     return total((a + b) + (c + d)) == 0.0
 
 
-@kernel
+@subroutine
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
     """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
     square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
@@ -154,7 +154,7 @@ def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scrat
     return _all_finite(out)
 
 
-@kernel
+@subroutine
 def predict_targets(X: Matrix, B: Floats, out: Floats, scratch: Floats) -> bool:
     """out = [1 X] B, where B is (1 + d, padded(t)) and out is (n, t)."""
     t, width = out.shape[1], B.shape[1]

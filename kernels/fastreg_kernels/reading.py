@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.matrix import COLUMNS, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT64, PIECES, Matrix
 from fastreg_kernels.scratch import Floats, padded, stack_room, view
 from fastreg_kernels.simd import (
@@ -156,7 +156,7 @@ def cell(M: Matrix, i: int, j: int) -> float:
     return read(at + row * step, kind)
 
 
-@kernel
+@subroutine
 def _read_any_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
     (at, step, kind), first, whole = column(M, j), M.first + start, count - count % LANES
     if M.order and step != PIECES:

@@ -7,7 +7,7 @@ A panel of reflections is found one by one, and reaches the columns to its right
 import math
 from typing import Any
 
-from fastreg_kernels.jit import inline, kernel
+from fastreg_kernels.jit import inline, kernel, subroutine
 from fastreg_kernels.scratch import Floats, fill, padded, stack_room, view
 from fastreg_kernels.simd import LANES, address, fma, load, store
 from fastreg_kernels.tile import (
@@ -70,7 +70,7 @@ def _products(block: Floats, first: int, start: int, stop: int, count: int, out:
             )
 
 
-@kernel
+@subroutine
 def _apply_panel(
     R: Floats, first: int, edge: int, terms: Floats, block: Floats, count: int
 ) -> None:

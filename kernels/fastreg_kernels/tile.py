@@ -9,7 +9,7 @@ from typing import Any
 
 from numba.core import cgutils, types
 
-from fastreg_kernels.jit import kernel
+from fastreg_kernels.jit import subroutine
 from fastreg_kernels.simd import (
     DOUBLE,
     I64,
@@ -98,7 +98,7 @@ def _tile(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return context.get_dummy_value()
 
 
-@kernel
+@subroutine
 def tile(
     rows: int,
     vectors: int,

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg_kernels.crew import crew_size, shared
 from fastreg_kernels.gram import pitch
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.scratch import Floats, flat, padded, space
 from fastreg_kernels.simd import LANES, address, first_lanes, fma, load, select, splat, store, total
 from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
@@ -50,7 +50,7 @@ def _finish_row(R: Floats, first: int, i: int, least: float) -> bool:
     return pivot > least
 
 
-@kernel
+@subroutine
 def _subtract(R: Floats, B: Floats, i: int, rows: int, top: int, depth: int, left: int) -> None:
     """B[i + r, left:] −= Σₖ R[top + k, i + r] B[top + k, left:], for r < min(rows, LANES)."""
     step, a = B.strides[0], (address(R, (top, i)), R.strides[0])

@@ -12,7 +12,7 @@ from fastreg_kernels.gram.layout import (
     WEIGHT_SCALE,
     read_root_weights,
 )
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows
 from fastreg_kernels.reading import BLOCK, dense_run, is_dense, read_block, read_vector
 from fastreg_kernels.scratch import LINE, Floats, carve, fill, space
@@ -65,7 +65,7 @@ def _pack(
         _shift(source, first + j, roots, frame, z, sums)
 
 
-@kernel
+@subroutine
 def add_by_columns(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
     """Fill the `sums`, which must be zero."""
     X, y, w = rows

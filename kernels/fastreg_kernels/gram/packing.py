@@ -12,7 +12,7 @@ from fastreg_kernels.gram.layout import (
     SUMS,
     SUMS_OF_SQUARES,
 )
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between
 from fastreg_kernels.reading import column, is_dense, read_column, read_vector, stored_row
 from fastreg_kernels.scratch import Floats, Integers, padded, stack_room, view
@@ -161,7 +161,7 @@ def _squares_of(sliver: Floats, count: int) -> Vector:
     return (a + b) + (c + d)
 
 
-@kernel
+@subroutine
 def pack(
     rows: Rows,
     corner: tuple[int, int, int],

@@ -8,7 +8,7 @@ from fastreg_kernels.gram.layout import (
     read_root_weights,
 )
 from fastreg_kernels.gram.packing import pack
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.reading import BLOCK, column, is_dense
 from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space
@@ -80,7 +80,7 @@ def panel_space(n: int, d: int, t: int) -> int:
     return space(slivers * height * LANES) + (LANES + 1) * BLOCK + space(LANES * padded(d))
 
 
-@kernel
+@subroutine
 def add_by_panels(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
     """Fill the `sums`, which must be zero."""
     X = rows.X

@@ -10,7 +10,7 @@ from fastreg_kernels.gram.layout import (
     WEIGHT_SCALE,
     read_root_weights,
 )
-from fastreg_kernels.jit import in_python, inline, jitable, kernel
+from fastreg_kernels.jit import in_python, inline, jitable, kernel, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between, matrix
 from fastreg_kernels.reading import read_column, read_vector
 from fastreg_kernels.scratch import Floats, fill, stack_room, view
@@ -80,7 +80,7 @@ def _add_by_rows(X: Matrix, w: Matrix, frame: Floats, sums: Floats, at: int) -> 
             _add_group(staged, 0, roots, frame, sums, at + j)
 
 
-@kernel
+@subroutine
 def _add_by_columns(M: Matrix, w: Matrix, frame: Floats, sums: Floats, at: int) -> float:
     """Add M's columns to those of the sums from `at` on, and return Σ w."""
     values = view(0.0, stack_room(_HEIGHT), (_HEIGHT,))

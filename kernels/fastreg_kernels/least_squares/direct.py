@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.householder import absorb_triangle
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import jitable, kernel, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE, scaled_squares, set_coefficients
 from fastreg_kernels.moments import (
     COUNT,
@@ -45,7 +45,7 @@ class Estimate(NamedTuple):
     """The factor by which a step of refinement with this factor shrinks the error."""
 
 
-@kernel
+@subroutine
 def probe(R: Floats, norms: Floats, probes: Floats) -> tuple[float, float]:
     """Estimate ‖Â⁻¹‖ in the Frobenius norm, where Â is RᵀR scaled by `norms` to a unit diagonal.
 
@@ -68,7 +68,7 @@ def probe(R: Floats, norms: Floats, probes: Floats) -> tuple[float, float]:
     return math.sqrt(2.0 * squares / last), math.sqrt(given)
 
 
-@kernel
+@subroutine
 def solve_with_factor(
     moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
 ) -> Estimate:

@@ -5,7 +5,7 @@ anything may stand. Where there is no factor, it has NaN. An infinite diagonal e
 column out of the system.
 """
 
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.many.lane_tile import DIAGONAL, SIDE, lane_tile
 from fastreg_kernels.many.sums import get, put
 from fastreg_kernels.scratch import Floats, stack_room, view
@@ -93,7 +93,7 @@ def bound_variances(R: Floats, d: int, out: Floats, row: int) -> None:
         put(out, row, i, get(out, row, i) * get(out, row, i))
 
 
-@kernel
+@subroutine
 def find_variances(R: Floats, d: int, spare: int, out: Floats, row: int) -> None:
     """Fill out[row] with the diagonal of A⁻¹. R⁻ᵀ is formed in the columns from `spare` on."""
     for top in range(0, d, SIDE):

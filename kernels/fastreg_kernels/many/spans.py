@@ -7,7 +7,7 @@ Short members of like lengths are summed side by side, one to a lane. Others are
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.jit import inline, kernel
+from fastreg_kernels.jit import inline, subroutine
 from fastreg_kernels.many.alone import (
     alone_space,
     fetch_ordered,
@@ -127,7 +127,7 @@ def _draw(
     return first, count
 
 
-@kernel
+@subroutine
 def fit_spans(
     source: Source,
     task: Task,

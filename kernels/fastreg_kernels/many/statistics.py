@@ -3,7 +3,7 @@
 import math
 
 from fastreg_kernels.inference import covariance_root, invert_factor, subtract
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import jitable, kernel, subroutine
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR
 from fastreg_kernels.matrix import Rows, between
 from fastreg_kernels.reading import BLOCK, cell, read_column
@@ -36,7 +36,7 @@ def _weight(rows: Rows, i: int) -> float:
     return cell(rows.w, i, 0) if rows.w.d else 1.0
 
 
-@kernel
+@subroutine
 def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
     """Fill one target's `R2` and `RMSE`, and scale any `unit_errors` by the noise.
 

@@ -11,7 +11,7 @@ and its flaw as a `_mark`. Every sum is then that of a product of two columns.
 import math
 from typing import Any, NamedTuple
 
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.many.estimate import carve_notes, notes_shape
 from fastreg_kernels.many.interleaving import Reader, carve_reader, read_beside, reader_space
 from fastreg_kernels.many.lanes import Task, solve_lanes
@@ -239,7 +239,7 @@ def _list_step(source: Source, packs: Integers, step: int, table: Integers) -> i
     return LANES
 
 
-@kernel
+@subroutine
 def fit_strands(
     source: Source,
     task: Task,

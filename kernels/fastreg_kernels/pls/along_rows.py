@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fastreg_kernels.jit import inline, kernel
+from fastreg_kernels.jit import inline, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix
 from fastreg_kernels.pls.vectors import inner
 from fastreg_kernels.reading import read_vector
@@ -99,7 +99,7 @@ def _sweep(Z: Design, kind: int, span: tuple[int, int], r: Floats, U: Floats, ou
             _gather(Z, kind, rows, roots, U[k, i:end], len(r) > 0, out[k])
 
 
-@kernel
+@subroutine
 def sweep_rows(Z: Design, span: tuple[int, int], r: Floats, U: Floats, out: Floats) -> None:
     """For a span of rows: U[0] = Z r unless r is empty, then out += U Z.
 

@@ -1,7 +1,7 @@
 """The products of `along_rows`, for an X that is stored by columns."""
 
 from fastreg_kernels.crew import shared
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix, columns_between
 from fastreg_kernels.pls.along_rows import NO_SHARES, Design, zeros
 from fastreg_kernels.pls.vectors import add_multiple
@@ -60,7 +60,7 @@ def _add_scores(lines: tuple, means: tuple, shares: tuple, i: int, count: int, u
     store(u, i, sums, count)
 
 
-@kernel
+@subroutine
 def score_columns(Z: Design, r: Floats, u: Floats) -> None:
     """u = Z r."""
     staging, n = view(0.0, stack_room(_STAGED), (GROUP, _HEIGHT)), Z.X.n
@@ -89,7 +89,7 @@ def _add_products(
     return sums
 
 
-@kernel
+@subroutine
 def gather_columns(Z: Design, U: Floats, out: Floats, first: int) -> None:
     """out[:, first : first + d] = U Z."""
     staging, n = view(0.0, stack_room(_STAGED), (GROUP, _HEIGHT)), Z.X.n
