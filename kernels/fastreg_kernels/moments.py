@@ -179,26 +179,22 @@ def _measure(
     alpha: float,
     moments: Floats,
     scratch: Floats,
-    tall: bool | None,
-    broad: bool | None,
     wide: bool | None,
+    products: bool | None,
+    tall: bool | None,
 ) -> bool:
-    """None for a kind of rows leaves its pass out of the compiled code, which saves seconds."""
+    """None leaves a pass out of the compiled code, which saves seconds. `tall` goes alone."""
     shape = sums_shape(len(moments) - HEAD, moments.shape[1])
     sums, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
     _place_origin(rows, intercept, moments)
     again = False
     while True:
-        if tall is None:
+        if wide is not None and len(moments) == HEAD:
             column_sums(rows, moments, sums, scratch)
-        elif broad is None:
+        if products is not None and len(moments) > HEAD:
+            gram(rows, moments, sums, scratch)
+        if tall is not None:
             tall_gram(rows, moments, sums, scratch)
-        elif wide is None:
-            gram(rows, moments, sums, scratch)
-        elif len(moments) == HEAD:
-            column_sums(rows, moments, sums, scratch)
-        else:
-            gram(rows, moments, sums, scratch)
         in_range = _centre(rows, sums, intercept, alpha, moments)
         if again or not _move_origin(moments):
             return in_range
@@ -210,13 +206,13 @@ def measure_in_units(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> bool:
     """Measure in the units that `moments` already holds, and tell whether those sufficed."""
-    return _measure(rows, intercept, alpha, moments, scratch, True, True, True)
+    return _measure(rows, intercept, alpha, moments, scratch, True, True, None)
 
 
 @inline
 def measure_products(rows: Rows, intercept: bool, moments: Floats, scratch: Floats) -> bool:
     """Like `measure_in_units`, for moments that have cross-products."""
-    return _measure(rows, intercept, 0.0, moments, scratch, True, True, None)
+    return _measure(rows, intercept, 0.0, moments, scratch, None, True, None)
 
 
 @inline
@@ -224,13 +220,13 @@ def measure_tall(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> bool:
     """Like `measure_in_units`, for rows that are neither wide nor broad. It compiles sooner."""
-    return _measure(rows, intercept, alpha, moments, scratch, True, None, None)
+    return _measure(rows, intercept, alpha, moments, scratch, None, None, True)
 
 
 @inline
 def measure_wide(rows: Rows, moments: Floats, scratch: Floats) -> bool:
     """Like `measure_tall` with an intercept, for moments that have no cross-products."""
-    return _measure(rows, True, 0.0, moments, scratch, None, None, True)
+    return _measure(rows, True, 0.0, moments, scratch, True, None, None)
 
 
 @driver
