@@ -3,7 +3,7 @@
 import math
 
 from fastreg_kernels.compensated import add_product, two_sum
-from fastreg_kernels.jit import inline, jitable, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.problem import Progress
 from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, WEIGHT, Tableau
 from fastreg_kernels.lad.tables import residuals_at
@@ -89,7 +89,7 @@ def _refine_pulls(tableau: Tableau, quantile: float, vertex: Integers, left: Flo
             by_slot[PULL, j] = min(max(refined, low), high)
 
 
-@subroutine
+@kernel
 def certify(
     table: Floats, quantile: float, tableau: Tableau, progress: Progress, scratch: Floats
 ) -> float:

@@ -8,7 +8,7 @@ new edge gets, and the residuals.
 import math
 
 from fastreg_kernels.crew import crew_size, shared
-from fastreg_kernels.jit import inline, jitable, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.tableau import (
     LOOSE_WEIGHT,
     RESIDUAL,
@@ -96,7 +96,7 @@ def _transform(
 _transform_parts = shared(_transform)
 
 
-@subroutine
+@kernel
 def enter_rows(
     tableau: Tableau, quantile: float, rows: Integers, vertex: Integers, scratch: Floats
 ) -> None:

@@ -3,7 +3,7 @@
 import math
 
 from fastreg_kernels.gram import ORIGIN, SCALE, gram_parts, gram_space
-from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.pace import in_one_call_if_brief
 from fastreg_kernels.lad.problem import (
     NO_ROW,
@@ -65,7 +65,7 @@ _MOST_ROUNDS = 100
 _START_SLACK = 0.05
 
 
-@subroutine
+@kernel
 def _level_out(r: Floats, w: Floats, problem: Problem, keys: Floats) -> tuple[float, float]:
     """Subtract about the best intercept from residuals. Return it, and their loss."""
     quantile, height = problem.quantile, 0.0
@@ -93,7 +93,7 @@ def _level_out(r: Floats, w: Floats, problem: Problem, keys: Floats) -> tuple[fl
     return height, total(loss)
 
 
-@subroutine
+@kernel
 def _choose_start(
     y: Matrix, frame: Floats, problem: Problem, survey: Floats, plane: Floats
 ) -> None:
@@ -114,7 +114,7 @@ def _choose_start(
     fill(level, 0.0)
 
 
-@subroutine
+@kernel
 def _list_nearest(keys: Floats, vertex: Integers) -> None:
     """Fill the vertex with the rows of the smallest keys."""
     p, found = len(vertex), 0
@@ -127,7 +127,7 @@ def _list_nearest(keys: Floats, vertex: Integers) -> None:
         vertex[j] = NO_ROW
 
 
-@subroutine
+@kernel
 def _list_sizes(survey: Floats) -> None:
     for i in range(0, survey.shape[1], LANES):
         r = load(survey, (RESIDUAL, i))

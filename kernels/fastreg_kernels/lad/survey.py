@@ -3,7 +3,7 @@
 import math
 
 from fastreg_kernels.crew import shared
-from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.noise import noises
 from fastreg_kernels.lad.problem import CENTRE, SPREAD, TIGHTNESS
 from fastreg_kernels.lad.selection import weighted_quantile
@@ -40,7 +40,7 @@ _JITTER = 2.0**-32
 _SLACK = 0.08
 
 
-@subroutine
+@kernel
 def magnitude(frame: Floats, plane: Floats) -> float:
     """Return the size of the terms of a typical fitted value."""
     size = abs(plane[0])

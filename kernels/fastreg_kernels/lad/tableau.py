@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.crew import crew_size, shared
 from fastreg_kernels.gram import pitch
-from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.lad.noise import noises
 from fastreg_kernels.lad.problem import Problem
 from fastreg_kernels.lad.tables import residuals_at
@@ -170,7 +170,7 @@ def measure_edges(tableau: Tableau) -> None:
     _eliminate_on_crew(tableau, _NONE, 0)
 
 
-@subroutine
+@kernel
 def load_tableau(table: Floats, problem: Problem, plane: Floats, tableau: Tableau) -> None:
     """Fill the tableau from a table's rows at a plane, with every slot free and unmeasured."""
     edges, by_row, by_slot = tableau

@@ -5,7 +5,7 @@ Both have a row of their own for each column of [X y w].
 
 from fastreg_kernels.crew import crew_size, shared
 from fastreg_kernels.gram import ORIGIN, SCALE, pitch
-from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Rows, columns_between, matrix, take
 from fastreg_kernels.reading import BLOCK, is_dense, read_block, read_column, stored_row
 from fastreg_kernels.scratch import (
@@ -45,7 +45,7 @@ def block_space(d: int) -> int:
     return space((d + 2) * (BLOCK + LANES))
 
 
-@subroutine
+@kernel
 def read_working(rows: Rows, frame: Floats, start: int, count: int, block: Floats) -> None:
     """block[j, :count] = column j of [X y w][start:] in working units.
 
