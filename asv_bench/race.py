@@ -62,7 +62,7 @@ def _try_rivals(data: Data, judges: Any, out: dict[str, Standing]) -> dict[str, 
             standing = _verified(entry, judges(rival.intercept), truth.peer_tolerance(data.work))
         except ImportError:
             standing = Standing(note="missing")
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             raise
         except BaseException as error:  # A panic in Rust is no Exception.
             standing = Standing(note=f"failed: {type(error).__name__}: {str(error)[:80]!r}")

@@ -52,14 +52,14 @@ class Workload(NamedTuple):
         )
         return " ".join([self.call, self.model, "x".join(map(str, shape)), *filter(None, details)])
 
-    def shrunk(self, factor: float) -> "Workload":
+    def shrunk(self, factor: float) -> Workload:
         """Return the same work on fewer members or rows, staying tall if it is tall."""
         if self.members > 1:
             return self._replace(members=max(int(self.members / factor), min(self.members, 4)))
         fewest = max(60, 2 * self.window, 4 * self.d if self.n > self.d else 0)
         return self._replace(n=max(int(self.n / factor), min(self.n, fewest)))
 
-    def smallest(self) -> "Workload":
+    def smallest(self) -> Workload:
         """Return the same call at a size that only shows that it runs."""
         d = min(self.d, 4)
         return self._replace(

@@ -52,7 +52,7 @@ def _from_pairs(pairs: Iterable[Any], n: int) -> Folds:
     for i, pair in enumerate(pairs):
         try:
             train, test = pair
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ValueError(f"fold {i} of cv must be a (train, test) pair") from None
         train = _row_numbers(train, n, f"the training set of fold {i} of cv")
         test = _row_numbers(test, n, f"the test set of fold {i} of cv")

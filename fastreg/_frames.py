@@ -44,7 +44,7 @@ class Columns:
         """Leave out the addresses, which are not those of a copy."""
         return Columns, (self.columns,), {"names": self.names}
 
-    def __getitem__(self, rows: Any) -> "Columns":
+    def __getitem__(self, rows: Any) -> Columns:
         return Columns([column[rows] for column in self.columns])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -122,7 +122,7 @@ def _read_arrow(arrow: Any, value: Any) -> Read | None:
     if not kinds or not kinds <= _plain_in_arrow(arrow):
         return None
     if len(kinds) == 1 and 0 < len(value) <= _LONG_PIECE:
-        with suppress(AttributeError, TypeError):  # PyArrow before 16, or nulls.
+        with suppress(TypeError):  # A tensor has no nulls.
             (batch,) = value.combine_chunks().to_batches()
             return batch.to_tensor(row_major=False).to_numpy(), value.schema.names
     return Columns(list(map(_arrow_column, value.columns))), value.schema.names

@@ -60,7 +60,7 @@ def check_same_columns(owner: str, expected: int, known: Names, count: int, name
 
 
 @functools.cache
-def _summariser() -> Callable[..., "Summary"]:
+def _summariser() -> Callable[..., Summary]:
     """Import late, since summaries are built on the models, and once, since that takes time."""
     from fastreg._summary.methods import summarise
 
@@ -114,7 +114,7 @@ class Model:
         sample_weight: Any = None,
         cov_type: str = "classical",
         lags: int | None = None,
-    ) -> "Summary":
+    ) -> "Summary":  # noqa: UP037  (Unquoted, `inspect.signature` would fail to find it.)
         """Return the estimates and errors on these rows, with inference if they are the fit's.
 
         Parameters

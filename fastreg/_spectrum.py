@@ -158,7 +158,7 @@ def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float) -> Du
     with borrowed():
         read_wide(rows, moments, roots, A)
     # Columns that share one unit stay as they are, so that the final fit can use their products.
-    unit = frame.units.max()
+    unit = float(frame.units.max())
     plain = ((frame.units == unit) | (moments[SQUARES, :d] == 0.0)).all()
     if not plain:
         A[:d] *= frame.units[:, None]

@@ -4,7 +4,7 @@ import math
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -28,10 +28,8 @@ from fastreg_kernels.rls.stream import (
 )
 from fastreg_kernels.scratch import Floats, check_memory, new_scratch
 
-T = TypeVar("T")
-
 # A single row is learnt under the GIL, which is all the lock that it needs, if there is one.
-_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+_HAS_GIL = sys._is_gil_enabled()
 _RANGE = f"values must be below {LARGEST_VALUE:g}, and a column's first above {1 / LARGEST_VALUE:g}"
 
 
@@ -89,7 +87,7 @@ class Stream(Model):
         if self._state is not None:  # The array may have come back read-only, or unaligned.
             self._adopt(list(np.atleast_2d(self._state)), self._state.ndim == 1)
 
-    def _exclusively(self, action: Callable[[], T]) -> T:
+    def _exclusively[T](self, action: Callable[[], T]) -> T:
         """Keep other threads off the state. Finding it busy, a single row waits for the lock.
 
         This is no context manager, since Ctrl-C within one's own code would leave the state busy.

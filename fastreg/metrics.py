@@ -49,7 +49,7 @@ class Scaled(NamedTuple):
     def mean_square(self) -> Floats:
         return self.mean(self.values, np.square)
 
-    def share_of(self, target: "Scaled", rounding: Floats | float = 0.0) -> Floats:
+    def share_of(self, target: Scaled, rounding: Floats | float = 0.0) -> Floats:
         """Return 1 − R², if these are the target's errors.
 
         For a constant target that is 1, or 0 if their root mean square is within `rounding`.

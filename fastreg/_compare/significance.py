@@ -37,7 +37,7 @@ def paired_test(gaps: Floats, units: Integers, refit_variance: float) -> float:
     sums, spread = np.bincount(units, centred)[counts > 0], centred.var()
     inflation = 1.0 + (min(1.0, refit_variance / spread) if spread else 0.0)
     df = len(sums) - 1
-    return _two_sided(gaps.sum(), inflation * (sums @ sums) * len(sums) / max(df, 1), df)
+    return _two_sided(gaps.sum(), inflation * float(sums @ sums) * len(sums) / max(df, 1), df)
 
 
 def _falls(persistence: Any, count: int, n: int) -> Floats:

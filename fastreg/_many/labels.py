@@ -16,7 +16,7 @@ class Labels(NamedTuple):
     values: Any
     """A 1-D array, or a narwhals series."""
 
-    def take(self, rows: Any) -> "Labels":
+    def take(self, rows: Any) -> Labels:
         return Labels(self.name, self.values[rows])
 
     def to_numpy(self) -> Array:

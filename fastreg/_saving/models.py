@@ -110,7 +110,7 @@ def _stream_states(fit: Fields, shape: Shape) -> list[Floats]:
     )
     pairs = d * (d - 1) // 2
     uppers = fit.floats("upper", t * pairs).reshape(t, pairs)
-    targets = list(map(packing.Parts, heads, vectors, uppers))
+    targets = list(map(packing.Parts, heads, vectors, uppers, strict=True))
     if not all(map(packing.is_sound, targets)):
         raise damaged("the stream holds values that no rows can give")
     return list(map(packing.pack, targets))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _HEADS = ["estimate", "std err", "t", "p", "2.5%", "97.5%"]
 
 
-def _target(summary: "Summary", k: int) -> Document:
+def _target(summary: Summary, k: int) -> Document:
     def figure(name: str, digits: int = 5) -> str:
         return number(np.ravel(getattr(summary, name))[k], digits)
 
@@ -41,7 +41,7 @@ def _target(summary: "Summary", k: int) -> Document:
     return parts
 
 
-def describe(summary: "Summary") -> Document:
+def describe(summary: Summary) -> Document:
     """Return the heading, each target's table and figures, and the notes."""
     plural = "s" * (summary.n_rows != 1)
     parts: Document = [f"{summary._model!r} on {summary.n_rows:,} row{plural}"]

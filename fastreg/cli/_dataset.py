@@ -37,11 +37,11 @@ class Rows(NamedTuple):
     y: pl.Series
     sample_weight: pl.Series | None
 
-    def filter(self, keep: pl.Series) -> "Rows":
+    def filter(self, keep: pl.Series) -> Rows:
         weight = None if self.sample_weight is None else self.sample_weight.filter(keep)
         return Rows(self.X.filter(keep), self.y.filter(keep), weight)
 
-    def weighty(self) -> "Rows":
+    def weighty(self) -> Rows:
         """Return the rows of positive weight."""
         return self if self.sample_weight is None else self.filter(self.sample_weight > 0)
 

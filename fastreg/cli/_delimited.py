@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 from charset_normalizer import from_bytes
@@ -21,8 +21,6 @@ from fastreg.cli._options import Reading
 from fastreg.cli._short_rows import ShortRows
 from fastreg.cli._table import TOP_ROWS, Hints, Table, find_header, holds_any, numbered
 from fastreg.cli._terminal import notice
-
-T = TypeVar("T")
 
 MAX_LINE_BYTES = 1_000_000
 BLOCK_BYTES = 8_000_000
@@ -205,7 +203,7 @@ def _read(block: bytes, **options: Any) -> pl.DataFrame:
     return pl.read_csv(block, quote_char='"' if b'"' in block else None, **options)
 
 
-def _ahead(parse: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:
+def _ahead[T](parse: Callable[[bytes], T], blocks: Iterable[bytes]) -> Iterator[tuple[bytes, T]]:
     """Yield each block with its result, while other threads parse the next ones."""
     with ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
         pending: deque[Future[tuple[bytes, T]]] = deque()

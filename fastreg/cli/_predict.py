@@ -39,7 +39,7 @@ def _load_model(path: Path) -> tuple[Any, Design, list[str]]:
     try:
         design = Design([Feature(**feature) for feature in extra["features"]])
         na = [value.strip() for value in extra["na"]]
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         design = None
     if design is None or design.terms != terms:
         raise ValueError(f"{path} is damaged: its list of columns does not match its coefficients")

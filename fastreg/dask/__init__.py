@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 
@@ -16,13 +16,12 @@ from fastreg_kernels.rls.state import WEIGHT
 
 __all__ = ["fit"]
 
-M = TypeVar("M", bound=Model)
 
 # A stream consumes partitions in order, so only this many are let into memory ahead of it.
 _STREAM_WINDOW = 8
 
 
-def fit(model: M, X: Any, y: Any, sample_weight: Any = None) -> M:
+def fit[M: Model](model: M, X: Any, y: Any, sample_weight: Any = None) -> M:
     """Return a copy of `model`, fitted on data that need not fit in memory.
 
     The work runs on Dask's present scheduler or client. Only summaries leave the workers.

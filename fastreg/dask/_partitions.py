@@ -62,7 +62,7 @@ def _frame_as_array(frame: Any, argument: str) -> Any:
     blocks = [dask.delayed(_floats)(block, argument) for block in _blocks(frame)]
     shapes = [(length, *width) for length in _lengths(frame)]
     return da.concatenate(
-        list(map(functools.partial(da.from_delayed, dtype=float), blocks, shapes))
+        list(map(functools.partial(da.from_delayed, dtype=float), blocks, shapes, strict=True))
     )
 
 

@@ -10,7 +10,6 @@ from numba.core import types
 
 from fastreg_kernels import embedded
 from fastreg_kernels.embedded import BAD_ARGUMENT, can_stream, ridge_space
-from fastreg_kernels.jit import F
 from fastreg_kernels.rls.state import start, state_space
 from fastreg_kernels.scratch import view
 from fastreg_kernels.status import Status
@@ -22,7 +21,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str, str]] = {}
 _MOST_COLUMNS, _MOST_VALUES = 2**24, 2**48
 
 
-def _exported(result: str, parameters: str) -> Callable[[F], F]:
+def _exported[F: Callable[..., Any]](result: str, parameters: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         _FUNCTIONS[function.__name__] = function, result, parameters
         return function

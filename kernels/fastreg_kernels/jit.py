@@ -8,7 +8,7 @@ import functools
 import gc
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from numba.core import types
 from numba.core.caching import NullCache
@@ -18,8 +18,6 @@ from numba.core.registry import CPUDispatcher
 from fastreg_kernels.cache import KernelCache
 from fastreg_kernels.linking import Link
 from fastreg_kernels.pipeline import ForKernels, ForLinking
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _FLAGS = {
     "nopython": True,
@@ -114,13 +112,13 @@ class _Inner(_Twofold):
         return self.overloads[tuple(arguments)].fndesc
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls. Compiled callers share its one copy."""
     is_global = function.__qualname__ == function.__name__
     return cast(F, _Linked(function) if is_global else Kernel(function))
 
 
-def subroutine(function: F) -> F:
+def subroutine[F: Callable[..., Any]](function: F) -> F:
     """Like `kernel`, for a global function that only compiled code calls.
 
     It has no wrapper for Python, which can take as long to compile as the function.
@@ -132,12 +130,12 @@ def subroutine(function: F) -> F:
     return cast(F, _Driver(function, refuse))
 
 
-def brief_kernel(function: F) -> F:
+def brief_kernel[F: Callable[..., Any]](function: F) -> F:
     """Like `kernel`, for calls of microseconds, which keep the GIL rather than queue for it."""
     return cast(F, Kernel(function, nogil=False))
 
 
-def jitable(function: F) -> F:
+def jitable[F: Callable[..., Any]](function: F) -> F:
     """Compile a function only into compiled callers. Called from Python, it runs as Python.
 
     This suits inner steps, which need no Python wrapper.
@@ -145,7 +143,7 @@ def jitable(function: F) -> F:
     return cast(F, _Inner(function, function))
 
 
-def driver(function: F) -> F:
+def driver[F: Callable[..., Any]](function: F) -> F:
     """Like `jitable`, for a global function that calls kernels; compiled callers share one copy.
 
     Run as Python, it compiles only the kernels that the data calls for, and hears Ctrl-C.
@@ -153,12 +151,12 @@ def driver(function: F) -> F:
     return cast(F, _Driver(function, function))
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """Like `jitable`, for a few lines that must melt into a hot loop."""
     return cast(F, _Inner(function, function, forceinline=True))
 
 
-def in_python(python: Callable[..., Any]) -> Callable[[F], F]:
+def in_python[F: Callable[..., Any]](python: Callable[..., Any]) -> Callable[[F], F]:
     """Like `jitable`, but Python callers run `python` instead, for example to use threads."""
 
     def decorate(function: F) -> F:

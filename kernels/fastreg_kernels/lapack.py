@@ -8,7 +8,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import get_cython_function_address
 
-from fastreg_kernels.jit import F, Kernel, in_python
+from fastreg_kernels.jit import Kernel, in_python
 from fastreg_kernels.linking import run_before_loading
 from fastreg_kernels.simd import I8, I32, call_llvm, primitive
 from fastreg_kernels.threads import one_blas_thread
@@ -52,7 +52,7 @@ def _routine(name: str) -> Callable[..., int]:
 dgeqp3, dgesvd, dtrtri, dtrsm = map(_routine, _HOMES)
 
 
-def lapack_kernel(function: F) -> F:
+def lapack_kernel[F: Callable[..., Any]](function: F) -> F:
     """Like `kernel`, for one that calls LAPACK: Python runs it with BLAS held to one thread."""
     compiled = Kernel(function)
 

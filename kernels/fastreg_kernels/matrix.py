@@ -51,7 +51,7 @@ class Matrix(_Layout):
 
     owner: object
 
-    def owning(self, *owner: object) -> "Matrix":
+    def owning(self, *owner: object) -> Matrix:
         """Keep `owner` alive as long as this."""
         self.owner = owner
         return self

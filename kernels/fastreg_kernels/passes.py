@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastreg_kernels.crew import borrowed, crew_size, shared
-from fastreg_kernels.jit import F, in_python, inline, jitable, kernel
+from fastreg_kernels.jit import in_python, inline, jitable, kernel
 from fastreg_kernels.matrix import Rows, rows_between
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import LINE, Floats, carve, flat, reserve, space
@@ -69,7 +69,7 @@ def row_pass(
     and uses as many threads of a borrowed crew as the scratch has room for.
     """
 
-    def named(function: F) -> F:
+    def named[F: Callable[..., Any]](function: F) -> F:
         # The name keys the disk cache and the linker's symbols, so each pass needs its own.
         function.__qualname__ = f"{body.__module__}.{body.__name__}.{function.__name__}"
         return function

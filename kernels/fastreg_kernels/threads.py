@@ -75,9 +75,9 @@ def thread_count() -> int:
     """Return how many threads a call from this thread may use."""
     if getattr(_this_thread, "alone", False):
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = os.process_cpu_count() or 1
     asked = _cap or _asked("NUMBA_NUM_THREADS") or _asked("OMP_NUM_THREADS")
-    return min(asked or cores or 1, cores or 1)
+    return min(asked or cores, cores)
 
 
 @contextmanager

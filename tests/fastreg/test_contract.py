@@ -1,5 +1,6 @@
 """What every model promises, run over every model."""
 
+import inspect
 import pickle
 
 import numpy as np
@@ -200,3 +201,9 @@ def test_every_float16_is_read_exactly():
     for bad in (np.inf, -np.inf, np.nan):
         with pytest.raises(ValueError, match="row 0"):
             model.predict(np.full((9, 1), bad, "f2"))
+
+
+def test_every_public_method_has_a_signature_that_tools_can_read(model):
+    methods = inspect.getmembers(type(model), inspect.isfunction)
+    signatures = {name: inspect.signature(f) for name, f in methods if not name.startswith("_")}
+    assert list(signatures["summary"].parameters)[:3] == ["self", "X", "y"]
