@@ -126,7 +126,8 @@ def race(work: Workload, budget: float) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"), Data(work) as data:
         judges, entry = truth.judges(data), ours.enter(data)
         us = _verified(entry, judges(True), truth.our_tolerance(work))
-        us.times = [seconds_per_run(entry)]  # The first run may have compiled.
+        # With an empty cache, the first two runs may compile.
+        us.times = [min(seconds_per_run(entry) for _ in range(2 if budget else 1))]
         standings = _try_rivals(data, judges, _heats(work))
         if budget:
             for standing in standings.values():

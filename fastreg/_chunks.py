@@ -1,7 +1,6 @@
 """Fits in chunks: `partial_fit` and `merge`, for the models that depend only on moments."""
 
 import functools
-import itertools
 from abc import abstractmethod
 from typing import Any, NamedTuple, Self
 
@@ -28,10 +27,6 @@ from fastreg_kernels.threads import one_blas_thread
 WORKING_COPIES = 6
 """About how many matrices of cross-products a fit holds at once."""
 
-# Measuring in one call saves some tens of microseconds and takes seconds to compile, so a process's
-# first few chunks run the driver in Python, with the same result.
-CHUNKS_IN_PYTHON = 8
-_chunks = itertools.count()
 _merge_space = functools.lru_cache(maxsize=64)(merge_space)
 
 
@@ -64,8 +59,7 @@ def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chu
         return None
     check_memory(WORKING_COPIES * d * (d + t))
     moments = np.empty((HEAD + d, d + t))
-    many = next(_chunks) >= CHUNKS_IN_PYTHON
-    measured = many and one_pass.measure_briefly((X, y, w), n, problem.intercept, moments)
+    measured = one_pass.measure_briefly((X, y, w), n, problem.intercept, moments)
     if not (measured and moments[FORM] == FACTOR):
         status = one_pass.summarise(rows_of(X, y, w), problem.intercept, measured, moments)
         if status == Status.NON_FINITE:

@@ -1,7 +1,6 @@
 """Least squares and ridge regression."""
 
 import functools
-import itertools
 from contextlib import nullcontext
 from typing import Any, Self
 
@@ -29,11 +28,6 @@ from fastreg_kernels.threads import LONGEST_PART_NS
 
 _FITTED = Status.OK, Status.RANK_DEFICIENT
 
-
-# The whole ladder takes seconds to compile, so a process's first few small fits that need more than
-# rung 1 run the driver in Python, which compiles only the rungs that they reach.
-CLIMBS_IN_PYTHON = 8
-_climbs = itertools.count()
 # In multiplications: enough to gain from threads, and the most for one call, which hears no Ctrl-C.
 _THREADED_CLIMB, _SMALL_CLIMB = 100_000, 100_000_000
 # That call takes the scratch of every rung at once. Larger fits hardly notice a driver in Python.
@@ -65,15 +59,13 @@ def _climb(
     """Run the rest of the ladder, and return the fields of its outcome."""
     (n, d), t = given[0].shape, len(coef)
     work, (length, each) = n * d * (min(n, d) + t), _climb_lengths(n, d, t)
-    if work > _SMALL_CLIMB or length > _MOST_SCRATCH or next(_climbs) < CLIMBS_IN_PYTHON:
+    if work > _SMALL_CLIMB or length > _MOST_SCRATCH or not (all_rungs := quick.all_rungs()):
         climb = ladder.fit if reached == quick.UNMEASURED else ladder.fit_measured
         with borrowed():
             return climb(rows_of(*given), problem, moments, coef, NO_SCRATCH)
     with borrowed() if work > _THREADED_CLIMB else nullcontext(1) as threads:
         scratch = np.empty(length + crew_space(threads, each))
-        status, rank, resumable = quick.all_rungs()(
-            given, *problem, moments, coef, scratch, reached
-        )
+        status, rank, resumable = all_rungs(given, *problem, moments, coef, scratch, reached)
         if rank != ladder.NEEDS_BASIS:
             return status, rank, resumable
         return ladder.finish(rows_of(*given), problem, moments, (rank, resumable), coef, NO_SCRATCH)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 import fastreg as fr
-from fastreg._chunks import CHUNKS_IN_PYTHON
 from fastreg._frames import Columns
-from fastreg._least_squares import CLIMBS_IN_PYTHON
-from fastreg_kernels.scratch import Floats
+from fastreg._inputs import check_training, rows_of
+from fastreg_kernels.least_squares import ladder
+from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.scratch import NO_SCRATCH, Floats
 from fastreg_kernels.simd import LANES
 
 
@@ -38,6 +39,7 @@ def _problems() -> Iterator[tuple[Any, Floats]]:
     yield _problem(40, 20_000)
     yield _problem(300, 200)
     yield _problem(3000, 6)
+    yield _problem(3000, 20)
     X, y = _problem(60_000, 6)  # Enough to be split between threads, and for LAD to sample.
     yield X, y
     yield np.asfortranarray(X), y
@@ -61,11 +63,11 @@ def _single(*models: Any) -> None:
 
 def _least_squares() -> None:
     _single(fr.LinearRegression(), fr.Ridge())
-    X, y = _problem(20, 2)
-    for _ in range(CLIMBS_IN_PYTHON + 1):
-        fr.LinearRegression().fit(X[:, [0, 0, 1]], y)
-    for _ in range(CHUNKS_IN_PYTHON + 1):
-        fr.LinearRegression().partial_fit(X, y)
+    for X, y in _problems():  # Larger fits climb each of these ways in Python.
+        rows = rows_of(*check_training(X, y, None)[:3])
+        n, d, t = rows.X.n, rows.X.d, rows.y.d
+        moments = np.empty(ladder.moments_shape(n, d, t))
+        ladder.fit(rows, Problem(0.0, True), moments, np.empty((t, 1 + d)), NO_SCRATCH)
     X, y = _problem(20_000, 80)  # Too large to climb in one call, so Python splits each pass.
     for further in (X[:, 0], 100 * X[:, 0], X[:, 0] + 1e-8 * y * y):
         fr.LinearRegression().fit(np.c_[X, further], y)

@@ -6,6 +6,7 @@ they cannot allocate, and so they spend nothing on reference counts. Callers bri
 
 import functools
 import gc
+import itertools
 import os
 from collections.abc import Callable
 from typing import Any, cast
@@ -174,10 +175,18 @@ def entry(function: Callable[..., Any], *arguments: types.Type) -> Callable[[], 
     return functools.cache(lambda: cast(Kernel, function).compile(arguments))
 
 
-def is_cached(function: Callable[..., Any], *arguments: types.Type) -> bool:
-    """Tell whether the disk cache holds a kernel for that signature."""
-    dispatcher = cast(Kernel, function)
-    return dispatcher._cache.holds(arguments, dispatcher.targetctx)
+def shortcut(
+    function: Callable[..., Any], *arguments: types.Type
+) -> Callable[[], Callable[..., Any] | None]:
+    """Like `entry`, for a kernel that gives the bits of a driver run in Python, only sooner.
+
+    With an empty cache, the getter's first answer is None. The driver then compiles only the steps
+    that the data reaches, which spares a script of one fit some seconds.
+    """
+    compiled, calls, target = entry(function, *arguments), itertools.count(), cast(Kernel, function)
+    return lambda: (
+        compiled() if next(calls) or target._cache.holds(arguments, target.targetctx) else None
+    )
 
 
 def readonly(ndim: int) -> types.Array:

@@ -151,8 +151,8 @@ def test_a_fit_that_lost_a_tiny_columns_squares_cannot_carry_on(rng, closeness, 
 
 @pytest.mark.parametrize("n", [20, 300, 30_000])
 def test_the_first_chunks_give_the_bits_of_later_ones(rng, monkeypatch, n):
-    X, y, fits = rng.standard_normal((n, 5)), rng.standard_normal(n), []
-    for count in (0, np.inf):
-        monkeypatch.setattr("fastreg._chunks.CHUNKS_IN_PYTHON", count)
-        fits.append(fr.Ridge().partial_fit(X, y).coef_)
+    X, y = rng.standard_normal((n, 5)), rng.standard_normal(n)
+    fits = [fr.Ridge().partial_fit(X, y).coef_ for _ in range(2)][1:]
+    monkeypatch.setattr("fastreg_kernels.least_squares.one_pass._plainly", lambda: None)
+    fits.append(fr.Ridge().partial_fit(X, y).coef_)
     assert_array_equal(*fits)

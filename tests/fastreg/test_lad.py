@@ -1,4 +1,3 @@
-import itertools
 import json
 
 import numpy as np
@@ -156,9 +155,9 @@ def test_a_first_fit_with_an_empty_cache_has_the_bits_of_later_ones(rng, monkeyp
     X, w = rng.standard_normal((n, d)), rng.uniform(0.5, 2, n)
     y = X.sum(1) + rng.standard_t(2, n)
     rows = (X.round(), y.round()) if tied else (X, y, w)
-    monkeypatch.setattr(quick, "_medium_fits", itertools.count())
-    monkeypatch.setattr(quick, "is_cached", lambda *_: False)
+    answers = [None, quick._starter() or quick._starter()]
+    monkeypatch.setattr(quick, "_starter", lambda: answers.pop(0))
     first, later = (LAD(0.3).fit(*rows) for _ in range(2))
-    assert next(quick._medium_fits) == 2
+    assert not answers
     assert (first.intercept_, *first.coef_) == (later.intercept_, *later.coef_)
     assert first.n_iter_ == later.n_iter_

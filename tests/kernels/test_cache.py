@@ -8,9 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numba.core import types
 
 import fastreg_kernels
+from fastreg_kernels.cache import KernelCache
+from fastreg_kernels.jit import shortcut
+from fastreg_kernels.moments import HEAD, keep_factor
 
 CALLEE = """
 from fastreg_kernels.jit import inline, kernel
@@ -182,3 +187,13 @@ if os.fork():
 signal.alarm(200)
 """
     assert empty.run(script + REPORT) == COMPILED
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_shortcut_is_passed_over_once_and_only_if_it_would_compile(monkeypatch, cached):
+    monkeypatch.setattr(KernelCache, "holds", lambda *_: cached)
+    table = types.float64[:, ::1]
+    getter, moments = shortcut(keep_factor, table, table), np.zeros((HEAD + 1, 2))
+    assert (getter() is not None) == cached
+    getter()(np.array([[3.0, 4.0]]), moments)
+    assert moments[HEAD].tolist() == [3, 4]

@@ -4,12 +4,11 @@ Each fills coef from a cold start, and returns the most iterations of a target, 
 if the driver must take over. A small fit needs neither moments nor IRLS, and so compiles sooner.
 """
 
-import itertools
 from typing import Any
 
 from numba.core import types
 
-from fastreg_kernels.jit import brief_kernel, entry, inline, is_cached, kernel
+from fastreg_kernels.jit import brief_kernel, entry, inline, kernel, shortcut
 from fastreg_kernels.lad.driver import (
     carve_moments,
     solve_targets,
@@ -95,18 +94,13 @@ _REST = (
     types.float64[:, ::1],
     types.float64[::1],
 )
-small, _starter, _finisher = (entry(f, ANY_ROWS, *_REST) for f in (_fit_small, _start, _finish))
+small, _finisher = entry(_fit_small, ANY_ROWS, *_REST), entry(_finish, ANY_ROWS, *_REST)
+_starter = shortcut(_start, ANY_ROWS, *_REST)
 sum_weights = entry(_sum_weights, ANY_MATRIX)
 """NumPy would take a quarter as long as a small fit."""
-_medium_fits = itertools.count()
 
 
 def medium(*arguments: Any) -> int:
-    """Like `small()`, in two calls, so that an X that lacks rank does not compile the second.
-
-    With an empty cache, a process's first such fit is left to the driver, which gives the same bits
-    and compiles only the steps that it reaches. That saves a script of one fit a fifth of its wait.
-    """
-    if not next(_medium_fits) and not is_cached(_finish, ANY_ROWS, *_REST):
-        return 0
-    return int(_starter()(*arguments) and _finisher()(*arguments))
+    """Like `small()`, in two calls, so that an X that lacks rank does not compile the second."""
+    start = _starter()
+    return int(start(*arguments) and _finisher()(*arguments)) if start else 0

@@ -19,7 +19,7 @@ from fastreg_kernels.gram import (
     gram_parts,
     gram_space,
 )
-from fastreg_kernels.jit import entry, inline, kernel
+from fastreg_kernels.jit import entry, inline, kernel, shortcut
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
 from fastreg_kernels.least_squares.problem import Problem, set_intercept, to_user_units
@@ -69,7 +69,7 @@ def _measure_plainly(given: Rows, intercept: bool, moments: Floats, scratch: Flo
     return in_range
 
 
-_plainly = entry(_measure_plainly, ANY_ROWS, types.boolean, _TABLE, _FLAT)
+_plainly = shortcut(_measure_plainly, ANY_ROWS, types.boolean, _TABLE, _FLAT)
 
 
 @functools.lru_cache(maxsize=64)
@@ -85,10 +85,12 @@ def measure_briefly(given: tuple[object, ...], n: int, intercept: bool, moments:
     """Try to measure n rows, as `ANY_ROWS` takes them, in one call. It often leaves a `FACTOR`."""
     d = len(moments) - HEAD
     length, each = _plan(n, d, moments.shape[1] - d)
+    if not (length and (run := _plainly())):
+        return False
     if not each:
-        return bool(length) and _plainly()(given, intercept, moments, np.empty(length))
+        return run(given, intercept, moments, np.empty(length))
     with borrowed() as threads:
-        return _plainly()(given, intercept, moments, np.empty(length + crew_space(threads, each)))
+        return run(given, intercept, moments, np.empty(length + crew_space(threads, each)))
 
 
 def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> Status:

@@ -2,7 +2,7 @@
 
 from numba.core import types
 
-from fastreg_kernels.jit import entry, jitable, kernel
+from fastreg_kernels.jit import entry, jitable, kernel, shortcut
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
 from fastreg_kernels.least_squares.problem import Problem
@@ -67,5 +67,5 @@ def _all_rungs(
 _TABLE = types.float64[:, ::1]
 _ARGUMENTS = ANY_ROWS, types.float64, types.boolean, _TABLE, _TABLE, types.float64[::1]
 first_rung = entry(_first_rung, *_ARGUMENTS)
-all_rungs = entry(_all_rungs, *_ARGUMENTS, types.int64)
+all_rungs = shortcut(_all_rungs, *_ARGUMENTS, types.int64)
 """Like `ladder.fit` with `LINE` more scratch, but the rank may be `NEEDS_BASIS`."""
