@@ -16,8 +16,8 @@ from fastreg_kernels.matrix import FLOAT32, FLOAT64, INT64, Matrix, between
 from fastreg_kernels.reading import (
     BLOCK,
     dense_run,
-    is_dense,
     read_block,
+    read_some,
     read_vector,
     stored_row,
 )
@@ -45,6 +45,7 @@ from fastreg_kernels.simd import (
     store,
     total,
 )
+from fastreg_kernels.strips import has_dense_rows, lies_by_rows
 from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count
 from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile, transposed
 from fastreg_kernels.unboxing import ANY_MATRIX
@@ -61,18 +62,17 @@ _COLUMN_RUN = 8 * BLOCK
 
 
 @inline
-def _some_rows(X: Matrix, kind: int, at: int, coef: Floats, square: Floats) -> Vector:
+def _some_rows(X: Matrix, kind: int, step: int, at: int, coef: Floats, square: Floats) -> Vector:
     """Return the products with coef of the `LANES` rows from the address `at` on."""
     ahead = max(_AHEAD_BYTES, LANES * X.row_step)
     fill(square, 0.0)
     for j in range(0, X.d, LANES):
         slopes = load(coef, j, X.d - j)
         for k in range(LANES):
-            here = at + k * X.row_step + j * X.column_step
+            here = at + k * X.row_step + j * step
             prefetch(here + ahead)
-            store(
-                square, (k, 0), fma(read_vector(here, kind, X.d - j), slopes, load(square, (k, 0)))
-            )
+            x = read_some(here, kind, step, X.d - j)
+            store(square, (k, 0), fma(x, slopes, load(square, (k, 0))))
     sums = splat(0.0)
     for terms in transposed(address(square), VECTOR_BYTES):
         sums += terms
@@ -84,16 +84,18 @@ def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats, square: Flo
     whole = 0 if X.order else X.n // LANES * LANES
     for i in range(0, whole, LANES):
         at = X.address + (X.first + i) * X.row_step
-        if X.kind == FLOAT64:  # A constant kind spares a branch for each vector.
-            store(out, i, _some_rows(X, FLOAT64, at, coef, square) + intercept)
-        elif X.kind == FLOAT32:
-            store(out, i, _some_rows(X, FLOAT32, at, coef, square) + intercept)
+        if X.kind == FLOAT64 and X.column_step == 8:  # Constants spare a branch for each vector.
+            store(out, i, _some_rows(X, FLOAT64, 8, at, coef, square) + intercept)
+        elif X.kind == FLOAT32 and X.column_step == 4:
+            store(out, i, _some_rows(X, FLOAT32, 4, at, coef, square) + intercept)
+        elif X.kind == INT64 and X.column_step == 8:
+            store(out, i, _some_rows(X, INT64, 8, at, coef, square) + intercept)
         else:
-            store(out, i, _some_rows(X, INT64, at, coef, square) + intercept)
+            store(out, i, _some_rows(X, X.kind, X.column_step, at, coef, square) + intercept)
     for i in range(whole, X.n):
         at, sums = X.address + stored_row(X, i) * X.row_step, splat(0.0)
         for j in range(0, X.d, LANES):
-            x = read_vector(at + j * X.column_step, X.kind, X.d - j)
+            x = read_some(at + j * X.column_step, X.kind, X.column_step, X.d - j)
             sums = fma(x, load(coef, j, X.d - j), sums)
         result = 0.0
         for k in range(LANES):  # In the order above, so that a row's place changes no bit.
@@ -157,7 +159,7 @@ def _all_finite(values: Floats) -> bool:
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
     """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
     square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
-    if X.d > 1 and is_dense(X.kind, X.column_step):
+    if X.d > 1 and (has_dense_rows(X) or (X.d >= 2 * LANES and lies_by_rows(X))):
         _by_rows(X, coef, intercept, out, square)
     else:
         _by_columns(X, coef, intercept, out, scratch)

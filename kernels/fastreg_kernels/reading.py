@@ -15,6 +15,7 @@ from fastreg_kernels.simd import (
     I64,
     LANES,
     VECTOR,
+    Vector,
     address,
     lanes_below,
     masked_load,
@@ -49,6 +50,18 @@ def _widen_half(builder: Any, bits: Any, result: Any) -> Any:
     return builder.select(builder.icmp_unsigned("==", size, bits), value, builder.fneg(value))
 
 
+def _widen_long(builder: Any, values: Any, result: Any) -> Any:
+    """Emit a vector of int64s as float64s, which before AVX-512 LLVM would do one by one.
+
+    Each half goes into the fraction of a power of two. Only the last sum rounds.
+    """
+    whole = values.type
+    low = builder.or_(builder.and_(values, whole(0xFFFFFFFF)), whole(0x433 << 52))
+    high = builder.xor(builder.lshr(values, whole(32)), whole(0x453 << 52 | 1 << 31))
+    upper = builder.fsub(builder.bitcast(high, result), result(2.0**84 + 2.0**63 + 2.0**52))
+    return builder.fadd(upper, builder.bitcast(low, result))
+
+
 def _emit_by_kind(builder: Any, kind: Any, dtypes: list[Any], result: Any, read: Any) -> Any:
     """Emit a switch that reads a value of the stored type and widens it to float64."""
     value = cgutils.alloca_once(builder, result)
@@ -62,6 +75,8 @@ def _emit_by_kind(builder: Any, kind: Any, dtypes: list[Any], result: Any, read:
         stored = floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
         widen = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[dtype.kind]
         widen = partial(_widen_half, builder) if code == FLOAT16 else widen
+        if code == INT64 and result == VECTOR and LANES == 4:
+            widen = partial(_widen_long, builder)
         builder.store(widen(read(stored), result), value)
         builder.branch(done)
     builder.position_at_end(done)
@@ -100,19 +115,25 @@ def read_vector(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 
 @primitive(vector)
 def _read_spaced(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    """``_read_spaced(address, kind, step)``: `LANES` values of any kind, `step` bytes apart."""
-    at, _, step = args
+    """``_read_spaced(address, kind, step, count)``: values of any kind, `step` bytes apart.
+
+    If `count` is less than `LANES`, the last value fills the other lanes.
+    """
+    at, _, step, count = args
+    last = builder.sub(count, I64(1))
 
     def lanes(stored: Any) -> Any:
         kind = ir.VectorType(stored, LANES)
         result, values = cgutils.alloca_once(builder, kind), kind(None)
         adjacent = builder.icmp_signed("==", step, I64(context.get_abi_sizeof(stored)))
+        adjacent = builder.and_(adjacent, builder.icmp_signed(">=", count, I64(LANES)))
         with builder.if_else(adjacent) as (together, apart):
             with together:
                 builder.store(builder.load(builder.inttoptr(at, result.type), align=1), result)
             with apart:
                 for k in range(LANES):
-                    place = builder.add(at, builder.mul(step, I64(k)))
+                    index = builder.select(builder.icmp_signed("<", last, I64(k)), last, I64(k))
+                    place = builder.add(at, builder.mul(step, index))
                     value = builder.load(builder.inttoptr(place, stored.as_pointer()), align=1)
                     values = builder.insert_element(values, value, I32(k))
                 builder.store(values, result)
@@ -155,6 +176,16 @@ def _deal(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 def is_dense(kind: int, step: int) -> bool:
     """Tell whether values `step` bytes apart can be read a vector at a time."""
     return (kind >= FLOAT64) & (kind <= INT64) & (step == (4 if kind == FLOAT32 else 8))
+
+
+@inline
+def read_some(at: int, kind: int, step: int, count: int) -> Vector:
+    """Return up to `count` values that lie in any way. The caller gives other lanes no weight."""
+    return (
+        read_vector(at, kind, count)
+        if is_dense(kind, step)
+        else _read_spaced(at, kind, step, count)
+    )
 
 
 @inline
@@ -212,7 +243,7 @@ def _read_any_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> 
         prefetch(here + 2 * BLOCK * step)
         for k in range(1, LANES if abs(step) > 8 else 1):
             prefetch(here + (2 * BLOCK + k) * step)
-        store(out, i, _read_spaced(here, kind, step))
+        store(out, i, _read_spaced(here, kind, step, LANES))
     for i in range(whole, padded(count)):
         out[i] = cell(M, start + i, j) if i < count else 0.0
 

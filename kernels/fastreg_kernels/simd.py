@@ -260,9 +260,15 @@ def store(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     pointer = _locate(context, builder, sig, args, whole=len(args) == 3)
     if len(args) == 3:
         builder.store(args[2], pointer, align=8)
-    else:
-        name, wanted = f"llvm.masked.store.{suffix(VECTOR)}.p0", lanes_below(builder, args[3])
-        call_llvm(builder, name, ir.VoidType(), args[2], pointer, I32(1), wanted)
+        return context.get_dummy_value()
+    # Before AVX-512, AMD's masked stores take many cycles, so a whole vector does without.
+    is_whole = builder.icmp_signed(">=", args[3], I64(LANES)) if LANES < 8 else cgutils.false_bit
+    with builder.if_else(is_whole) as (whole, part):
+        with whole:
+            builder.store(args[2], pointer, align=8)
+        with part:
+            name, wanted = f"llvm.masked.store.{suffix(VECTOR)}.p0", lanes_below(builder, args[3])
+            call_llvm(builder, name, ir.VoidType(), args[2], pointer, I32(1), wanted)
     return context.get_dummy_value()
 
 

@@ -13,6 +13,7 @@ from fastreg_kernels.jit import inline, subroutine
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.simd import (
     DOUBLE,
+    I8,
     I64,
     LANES,
     VECTOR,
@@ -190,10 +191,10 @@ def add_dots(Z: Floats, d: int, gap: int, length: int, C: Floats) -> None:
 @primitive(types.UniTuple(vector, LANES))
 def transposed(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     """``transposed(address, step)``: the columns of `LANES` vectors that lie `step` bytes apart."""
-    start, step = args
-    rows = [
-        builder.load(_pointer(builder, VECTOR, start, (i, step)), align=8) for i in range(LANES)
-    ]
+    # Offsets from a pointer, unlike sums of integers, let a square on the stack stay in registers.
+    start = builder.inttoptr(args[0], I8.as_pointer())
+    places = [builder.gep(start, [builder.mul(args[1], I64(i))]) for i in range(LANES)]
+    rows = [builder.load(builder.bitcast(at, VECTOR.as_pointer()), align=8) for at in places]
     half = 1
     while half < LANES:
         low = [k - half + LANES if k & half else k for k in range(LANES)]

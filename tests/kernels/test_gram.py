@@ -66,6 +66,16 @@ def test_gram_is_exact_for_every_remainder_of_the_vector_width(rng, layout):
         check_gram(X, layout(rng.integers(-9, 9, (n, t))), w)
 
 
+def test_large_integers_are_read_as_the_nearest_floats(rng):
+    edges = [2**k + step for k in (31, 32, 53, 54, 62) for step in (-1, 0, 1, 2, 3, 513)]
+    random = rng.integers(-(2**63), 2**63, 194) >> rng.integers(64, size=194)
+    X = np.r_[edges, np.negative(edges), -(2**63), 2**63 - 1, random].reshape(-1, 8)
+    for layout in LAYOUTS.values():
+        block = np.empty(X.T.shape)
+        read_block(matrix(layout(X)), 0, len(X), block)
+        assert block.T.tolist() == [[float(value) for value in row] for row in X.tolist()]
+
+
 def test_gram_is_exact_when_split_over_threads(rng):
     X = rng.integers(-9, 9, (150_001, 11)).astype(float)
     check_gram(X[:, :10], X[:, 10:], rng.integers(0, 3, len(X)) ** 2.0)

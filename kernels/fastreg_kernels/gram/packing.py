@@ -9,8 +9,8 @@ import numpy as np
 from fastreg_kernels.gram.layout import ORIGIN, SCALE, SUMS, SUMS_OF_SQUARES
 from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between, place_of
-from fastreg_kernels.reading import column, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.scratch import Floats, Integers, padded, stack_room, view
+from fastreg_kernels.reading import column, is_dense, read_column, read_some, read_vector
+from fastreg_kernels.scratch import Floats, Integers, fill, padded, stack_room, view
 from fastreg_kernels.simd import (
     LANES,
     Vector,
@@ -24,6 +24,7 @@ from fastreg_kernels.simd import (
     store,
     total,
 )
+from fastreg_kernels.strips import has_dense_rows, lies_by_rows, row_address
 from fastreg_kernels.tile import VECTOR_BYTES, transposed
 
 
@@ -56,18 +57,21 @@ def _pack_plain_rows(
 def _pack_by_rows(
     M: Matrix, start: int, j: int, weighted: bool, roots: Floats, frame: Floats, sliver: Floats
 ) -> Vector:
-    """Pack M's first columns, which are columns j … of [X y] and adjacent. Return their Σ √w·z."""
+    """Pack M's first columns, which are columns j … of [X y]. Return their Σ √w·z."""
     scale, origin = load(frame, (SCALE, j), M.d), load(frame, (ORIGIN, j), M.d)
     a = b = c = d = splat(0.0)
     done = 0
-    if not (weighted or M.order or bits(first_lanes(M.d) & ~(scale == 1.0))):
+    plain = has_dense_rows(M) and not (weighted or M.order)
+    if plain and not bits(first_lanes(M.d) & ~(scale == 1.0)):
         at, done = M.address + (M.first + start) * M.row_step, len(roots) // 4 * 4
         if M.d >= LANES and M.kind == FLOAT64:  # Constants spare the mask and the choice.
             a = _pack_plain_rows(at, M.row_step, FLOAT64, done, LANES, origin, sliver)
+        elif M.d >= LANES:
+            a = _pack_plain_rows(at, M.row_step, M.kind, done, LANES, origin, sliver)
         else:
             a = _pack_plain_rows(at, M.row_step, M.kind, done, M.d, origin, sliver)
     for i in range(done, len(roots)):
-        x = read_vector(M.address + stored_row(M, start + i) * M.row_step, M.kind, M.d)
+        x = read_some(row_address(M, start + i), M.kind, M.column_step, M.d)
         root = roots[np.uint64(i)]  # Unsigned, so that nothing checks for a negative index.
         z = fma(x, scale, -origin) * root
         store(sliver, (i, 0), z)
@@ -79,7 +83,7 @@ def _pack_by_rows(
 def _pack_target(
     values: Floats, j: int, roots: Floats, frame: Floats, sliver: Floats, sums: Floats
 ) -> None:
-    """Pack the `values` of column j, a target that shares a sliver with X, and add its sums."""
+    """Pack the `values` of column j, a target, and add its sums."""
     scale, origin, count = frame[SCALE, j], frame[ORIGIN, j], len(roots)
     linear = squares = splat(0.0)
     for i in range(0, count, LANES):
@@ -174,17 +178,22 @@ def pack(
     """
     (X, y, w), (start, left, top) = rows, corner
     for v in range(len(panel)):
-        j, sliver = left + v * LANES, panel[v][top:]
+        # With a width that the compiler knows, the loops need fewer registers.
+        sliver = view(0.0, address(panel, (v, top, 0)), (panel.shape[1] - top, LANES))
+        j = left + v * LANES
         M, first = place_of(rows, j)
-        by_rows = M.d > 1 and is_dense(M.kind, M.column_step)
-        if by_rows:
-            some = columns_between(M, first, M.d)
-            linear = _pack_by_rows(some, start, j, w.d > 0, roots, frame, sliver)
+        by_rows, lone = M.d > 1 and lies_by_rows(M), j == X.d and y.d == 1
+        if lone:  # A transpose would move zeros, for the most part.
+            fill(sliver[: len(roots)], 0.0)
         else:
-            linear = _pack_by_columns(rows, start, j, roots, frame, sliver, staging)
-        _add_to(sums, SUMS, j, linear)
-        if j + (0 if by_rows else LANES - 1) >= X.d:
-            _add_to(sums, SUMS_OF_SQUARES, j, _squares_of(sliver, len(roots)))
-        for k in range(X.d, min(j + LANES, X.d + y.d) if by_rows and j < X.d else 0):
+            if by_rows:
+                some = columns_between(M, first, M.d)
+                linear = _pack_by_rows(some, start, j, w.d > 0, roots, frame, sliver)
+            else:
+                linear = _pack_by_columns(rows, start, j, roots, frame, sliver, staging)
+            _add_to(sums, SUMS, j, linear)
+            if j + (0 if by_rows else LANES - 1) >= X.d:
+                _add_to(sums, SUMS_OF_SQUARES, j, _squares_of(sliver, len(roots)))
+        for k in range(X.d, min(j + LANES, X.d + y.d) if lone or (by_rows and j < X.d) else 0):
             read_column(y, k - X.d, start, len(roots), staging[0])
             _pack_target(staging[0], k, roots, frame, sliver, sums)

@@ -47,7 +47,8 @@ def factor(R: Floats, d: int, columns: int) -> None:
         for j in range(SIDE):
             for i in range(j):
                 put(R, top + i, top + j, _remainder(R, top, i, top + j) * get(R, top + i, top + i))
-            put(R, top + j, top + j, sqrt(1.0 / _remainder(R, top, j, top + j)))
+            if top + j < d:
+                put(R, top + j, top + j, sqrt(1.0 / _remainder(R, top, j, top + j)))
         _finish_columns(R, top, top + SIDE, columns)
 
 
