@@ -86,6 +86,9 @@ def _read_polars(polars: Any, value: Any) -> Read | None:
     if not isinstance(value, polars.DataFrame):
         is_plain = isinstance(value, polars.Series) and type(value.dtype) in plain
         return (value.to_numpy(), None) if is_plain else None
+    with suppress(RuntimeError):  # A frame made from one array still lies as that did.
+        if (whole := value.to_numpy(allow_copy=False)).dtype in KINDS and whole.size:
+            return whole, value.columns
     kinds = list(map(type, value.dtypes))
     if not kinds or not plain.keys() >= (distinct := set(kinds)):
         return None

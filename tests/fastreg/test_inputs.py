@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 from fastreg._inputs import as_numbers
 from fastreg_kernels.matrix import DTYPES, PIECES
+from tests.designs import LAYOUTS
 
 DAYS = np.array(["2020-01-01", "2020-01-02"], "M8[D]")
 
@@ -78,11 +79,13 @@ def test_a_missing_value_in_a_later_chunk_is_named(library, missing, n):
         fr.LinearRegression().fit(in_chunks(library, {"a": values}, 2), np.ones(n))
 
 
-@pytest.mark.parametrize("order", "CF")
-def test_a_prediction_does_not_depend_on_the_rows_around_it(rng, order):
-    X = np.asarray(rng.standard_normal((3001, 21)), order=order)
-    model = fr.Ridge().fit(X, X[:, 0] ** 2)
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f8", "i4"])
+def test_a_prediction_does_not_depend_on_the_rows_around_it(rng, layout, dtype):
+    X = layout(rng.uniform(0, 99, (3001, 21)).astype(dtype))
+    model = fr.Ridge().fit(X, X[:, 0] ** 2 + 2000)
     assert model.predict(X[5:]).tolist() == model.predict(X)[5:].tolist()
+    assert_allclose(model.predict(X), X @ model.coef_ + model.intercept_, atol=1e-10)
 
 
 @pytest.mark.parametrize("dtype", ["Int64", "Float32", "boolean", "category", "f2", "O"])
@@ -105,9 +108,10 @@ def test_few_rows_of_any_dtype_are_predicted_with_a_strided_coef_too(rng, dtype)
         assert_allclose(model.predict(X), X @ model.coef_ + model.intercept_, rtol=1e-12)
 
 
-def test_a_summary_keeps_the_rows_of_a_polars_frame_that_is_edited_later(rng):
+@pytest.mark.parametrize("source", [np.ndarray.tolist, np.asfortranarray])
+def test_a_summary_keeps_the_rows_of_a_polars_frame_that_is_edited_later(rng, source):
     X, y = rng.standard_normal((50, 2)), rng.standard_normal(50)
-    table = pl.DataFrame({"a": X[:, 0].tolist(), "b": X[:, 1].tolist()})
+    table = pl.DataFrame(source(X), schema=["a", "b"], orient="row")
     summary = fr.LinearRegression().fit(table, y).summary(table, y)
     table[0, "a"] = 99.0
     table.drop_in_place("b")
