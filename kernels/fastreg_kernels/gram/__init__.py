@@ -25,6 +25,7 @@ from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
 from fastreg_kernels.reading import is_dense
 from fastreg_kernels.scratch import Floats, fill, space
+from fastreg_kernels.simd import LANES
 
 __all__ = [
     "ORIGIN",
@@ -46,7 +47,7 @@ __all__ = [
 ]
 
 # Up to this many columns, dot products win; up to fewer, if they need a transpose.
-_FEW_COLUMNS, _FEW_BY_ROWS = 14, 8
+_FEW_COLUMNS, _FEW_BY_ROWS = 14, LANES
 # From this many columns and this many products on, threads may share out the products.
 _BROAD_COLUMNS, _BROAD_WORK = 96, 1e7
 

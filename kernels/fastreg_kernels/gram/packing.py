@@ -7,7 +7,7 @@ vector a row, so every stream that a tile reads is contiguous.
 import numpy as np
 
 from fastreg_kernels.gram.layout import ORIGIN, SCALE, SUMS, SUMS_OF_SQUARES
-from fastreg_kernels.jit import inline, jitable, subroutine
+from fastreg_kernels.jit import inline, jitable
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between, place_of
 from fastreg_kernels.reading import column, is_dense, read_column, read_some, read_vector
 from fastreg_kernels.scratch import Floats, Integers, fill, padded, stack_room, view
@@ -41,15 +41,17 @@ def _add_to(sums: Floats, row: int, j: int, terms: Vector) -> None:
 
 @inline
 def _pack_plain_rows(
-    at: int, step: int, kind: int, count: int, width: int, origin: Vector, sliver: Floats
+    at: int, step: int, form: tuple[int, int, bool], origin: Vector, roots: Floats, sliver: Floats
 ) -> Vector:
-    """Pack `count` rows, a multiple of four, that need neither weights nor scales."""
+    """Pack rows that need no scales, four at a time. `form` is (kind, width, whether weighted)."""
+    kind, width, weighted = form
     a = b = c = d = splat(0.0)  # Four sums in turn hide the latency of each.
-    for first in range(0, count, 4):
+    for first in range(0, len(roots) // 4 * 4, 4):
         for i in range(4):
-            z = read_vector(at, kind, width) - origin
+            root = roots[np.uint64(first + i)] if weighted else 1.0
+            z = (read_vector(at, kind, width) - origin) * root
             store(sliver, (first + i, 0), z)
-            a, b, c, d, at = b, c, d, a + z, at + step
+            a, b, c, d, at = b, c, d, fma(z, root, a), at + step
     return (a + b) + (c + d)
 
 
@@ -61,15 +63,18 @@ def _pack_by_rows(
     scale, origin = load(frame, (SCALE, j), M.d), load(frame, (ORIGIN, j), M.d)
     a = b = c = d = splat(0.0)
     done = 0
-    plain = has_dense_rows(M) and not (weighted or M.order)
-    if plain and not bits(first_lanes(M.d) & ~(scale == 1.0)):
-        at, done = M.address + (M.first + start) * M.row_step, len(roots) // 4 * 4
-        if M.d >= LANES and M.kind == FLOAT64:  # Constants spare the mask and the choice.
-            a = _pack_plain_rows(at, M.row_step, FLOAT64, done, LANES, origin, sliver)
-        elif M.d >= LANES:
-            a = _pack_plain_rows(at, M.row_step, M.kind, done, LANES, origin, sliver)
+    if has_dense_rows(M) and not (M.order or bits(first_lanes(M.d) & ~(scale == 1.0))):
+        at, step, done = row_address(M, start), M.row_step, len(roots) // 4 * 4
+        if M.d < LANES and not weighted:  # Each constant spares a mask or a choice.
+            a = _pack_plain_rows(at, step, (M.kind, M.d, False), origin, roots, sliver)
+        elif M.d < LANES:
+            a = _pack_plain_rows(at, step, (M.kind, M.d, True), origin, roots, sliver)
+        elif M.kind != FLOAT64:
+            a = _pack_plain_rows(at, step, (M.kind, LANES, weighted), origin, roots, sliver)
+        elif weighted:
+            a = _pack_plain_rows(at, step, (FLOAT64, LANES, True), origin, roots, sliver)
         else:
-            a = _pack_plain_rows(at, M.row_step, M.kind, done, M.d, origin, sliver)
+            a = _pack_plain_rows(at, step, (FLOAT64, LANES, False), origin, roots, sliver)
     for i in range(done, len(roots)):
         x = read_some(row_address(M, start + i), M.kind, M.column_step, M.d)
         root = roots[np.uint64(i)]  # Unsigned, so that nothing checks for a negative index.
@@ -160,7 +165,7 @@ def _squares_of(sliver: Floats, count: int) -> Vector:
     return (a + b) + (c + d)
 
 
-@subroutine
+@inline
 def pack(
     rows: Rows,
     corner: tuple[int, int, int],
