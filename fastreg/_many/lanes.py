@@ -32,8 +32,7 @@ from fastreg_kernels.many.spans import LONGEST_BESIDE, spans_space
 from fastreg_kernels.many.strands import strands_space
 from fastreg_kernels.many.updates import updates_space
 from fastreg_kernels.many.woodbury import strip_length
-from fastreg_kernels.matrix import KINDS, Rows, columns_between
-from fastreg_kernels.reading import is_dense
+from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.scratch import LINE, Floats, new_scratch, padded
 from fastreg_kernels.simd import LANES
 from fastreg_kernels.threads import crew_part_count, run_parts, this_thread_only
@@ -112,7 +111,7 @@ def _fit_spans(spans: Spans, task: Task, t: int, wanted: int, results: Results) 
     plan = _plan_spans(size, rows, results.coef.shape[2] - 1, t, not len(layout[1]))
     (cost, length, limits, routes, more), X = plan, given[0]
     by_rows = more and (
-        X.shape[1] == 1 or (type(X) is np.ndarray and is_dense(KINDS[X.dtype], X.strides[1]))
+        X.shape[1] == 1 or (type(X) is np.ndarray and abs(X.strides[1]) <= abs(X.strides[0]))
     )
     work = given, layout, task, (t, wanted, *limits)
     for route in more if by_rows and wanted == PENDING else routes:

@@ -157,6 +157,17 @@ def test_layouts_and_dtypes_give_the_same_fits(rng, layout, dtype):
     np.testing.assert_array_equal(fr.fit_groups(OLS, laid, y.ravel(), groups).coef, truth)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f8", "i8", "i2"])
+@pytest.mark.parametrize(("n", "d"), [(131, 2), (131, 3), (131, 4), (45, 9)])
+def test_the_lanes_solve_members_of_any_layout_and_dtype(rng, monkeypatch, layout, dtype, n, d):
+    monkeypatch.setattr(schedule, "_one_by_one", None)
+    X, y = rng.integers(-99, 99, (11, n, d)), rng.standard_normal((11, n))
+    laid = LAYOUTS[layout](X.reshape(-1, d).astype(dtype)).reshape(X.shape)
+    truth = [np.linalg.lstsq(np.c_[np.ones(n), a], b)[0][1:] for a, b in zip(X, y, strict=True)]
+    np.testing.assert_allclose(fr.fit_batch(OLS, laid, y).coef, truth, atol=1e-15)
+
+
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 @pytest.mark.parametrize("collinear", [False, True])
 def test_targets_of_one_design_drop_their_own_rows(rng, model, collinear):

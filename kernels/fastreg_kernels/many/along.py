@@ -27,8 +27,8 @@ from fastreg_kernels.many.sums import (
     get,
     put,
 )
-from fastreg_kernels.matrix import FLOAT32, FLOAT64, Rows
-from fastreg_kernels.reading import BLOCK, cell, dense_run, read_vector
+from fastreg_kernels.matrix import FLOAT32, FLOAT64, Matrix, Rows
+from fastreg_kernels.reading import BLOCK, cell, dense_run, read_some, read_vector
 from fastreg_kernels.scratch import Floats, Integers, fill, stack_room, view
 from fastreg_kernels.simd import (
     LANES,
@@ -45,7 +45,7 @@ from fastreg_kernels.simd import (
     store,
     vector,
 )
-from fastreg_kernels.strips import row_address
+from fastreg_kernels.strips import has_dense_rows, row_address
 from fastreg_kernels.tile import transposed
 
 _TURNS = LANES // 2 + 1
@@ -81,6 +81,14 @@ def _read(at: int, kind: int, count: int) -> Vector:
     keep_rolled()
     prefetch(at + _AHEAD_BYTES)
     return read_vector(at, kind) if count >= LANES else read_vector(at, kind, count)
+
+
+@inline
+def _row(X: Matrix, i: int) -> Vector:
+    at = row_address(X, i)
+    return (
+        _read(at, X.kind, X.d) if has_dense_rows(X) else read_some(at, X.kind, X.column_step, X.d)
+    )
 
 
 @inline
@@ -157,13 +165,13 @@ def _add_run(rows: Rows, start: int, count: int, origin: Any, block: Floats, par
     _add_columns((xs, ys, ws), (done, count), origin, block, parts)
     if not w.d:
         store(parts, (_KEPT, 0), load(parts, (_W, 0)))
-    if X.d > 1 and X.kind == FLOAT64 and not X.order:
+    if X.d > 1 and X.kind == FLOAT64 and has_dense_rows(X) and not X.order:
         for i in range(count):
             at = X.address + (X.first + start + i) * X.row_step
             _add_row(_read(at, FLOAT64, X.d) - origin[0], block[1, i], block[0, i], _TURNS, parts)
     elif X.d > 1:
         for i in range(count):
-            z = _read(row_address(X, start + i), X.kind, X.d) - origin[0]
+            z = _row(X, start + i) - origin[0]
             _add_row(z, block[1, i], block[0, i], _TURNS, parts)
 
 
@@ -171,7 +179,7 @@ def _add_run(rows: Rows, start: int, count: int, origin: Any, block: Floats, par
 def _sum_member(whole: Rows, rows: Rows, block: Floats, totals: Floats) -> float:
     """Fill the member's parts, about its first row. Return the target's origin."""
     parts, X = view(0.0, stack_room(_X_ORIGIN * LANES), (_X_ORIGIN, LANES)), rows.X
-    first = read_vector(row_address(X, 0), X.kind, X.d) if X.d > 1 else splat(cell(X, 0, 0))
+    first = _row(X, 0) if X.d > 1 else splat(cell(X, 0, 0))
     origin, most = (first, cell(rows.y, 0, 0)), _RUN if X.d > 1 else _LINE_RUN
     store(totals, (_X_ORIGIN, 0), first)
     for start in range(0, X.n, most):

@@ -11,7 +11,7 @@ from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.many.members import SLOT, START, STOP, Source, moved
 from fastreg_kernels.many.screening import WEIGHTS
 from fastreg_kernels.many.sums import get, put
-from fastreg_kernels.matrix import COLUMNS, FLOAT32, FLOAT64, INT64, Matrix
+from fastreg_kernels.matrix import COLUMNS, FLOAT32, FLOAT64, INT64, Matrix, between
 from fastreg_kernels.reading import column, is_dense, read_column, read_vector
 from fastreg_kernels.scratch import (
     Floats,
@@ -30,12 +30,14 @@ _ADDRESS, _LENGTH = 0, 1
 
 
 class Reader(NamedTuple):
+    depth: int
+    """The rows of each member that a block holds."""
     runs: Integers
     """(2, LANES): each lane's values, as an address and a length."""
     places: Integers
     """Where in a block the values of one column go, and then those of C-ordered features."""
     staging: Floats
-    """(LANES, rows): for a column that cannot be read a vector at a time."""
+    """(LANES, depth · d): for values that cannot be read a vector at a time."""
 
 
 @jitable
@@ -43,23 +45,22 @@ def carve_reader(d: int, block: Floats, scratch: Floats) -> tuple[Reader, Floats
     depth = block.shape[1] // LANES - 1
     runs, scratch = carve_integers(scratch, (2, LANES))
     places, scratch = carve_integers(scratch, (depth * (1 + d),))
-    staging, scratch = carve(scratch, (LANES, depth))
+    staging, scratch = carve(scratch, (LANES, depth * d))
     for r in range(depth):
         places[r] = r * LANES
         for j in range(d):
             places[depth + r * d + j] = j * block.shape[1] + r * LANES
-    return Reader(runs, places, staging), scratch
+    return Reader(depth, runs, places, staging), scratch
 
 
 def reader_space(d: int, block_length: int) -> int:
-    return space(2 * LANES) + space(block_length // LANES * (1 + d)) + space(block_length)
+    return space(2 * LANES) + space(block_length // LANES * (1 + d)) + space(block_length * d)
 
 
 @inline
 def is_one_stream(M: Matrix) -> bool:
-    """Tell whether the values lie row after row, and can be read a vector at a time."""
-    step = M.column_step if M.d > 1 else M.row_step
-    return M.kind != COLUMNS and not M.order and is_dense(M.kind, step) and M.row_step == M.d * step
+    """Tell whether the values lie row after row, evenly spaced."""
+    return M.kind != COLUMNS and not M.order and (M.d == 1 or M.row_step == M.d * M.column_step)
 
 
 @jitable
@@ -92,19 +93,21 @@ def read_pack(
 
     What lies past a member's end is left undefined.
     """
-    (runs, places, staging), depth = reader, reader.staging.shape[1]
+    depth, runs, places, staging = reader
     d, length = len(places) // depth - 1, pack[STOP, -1] - pack[START, 0]
     together = M.d == d and d > 1 and is_one_stream(M)
     for j in range(1 if together else M.d):
         base, step, kind = column(M, j)
-        direct = together or (is_dense(kind, step) and not M.order)
+        direct = is_dense(kind, M.column_step if together else step) and not M.order
         for m in range(LANES):
             start, shift = pack[START, m] + first, pack[SLOT, m] * member_step
             count = max(0, min(depth, pack[STOP, m] - start))
             runs[_LENGTH, m] = count * d if together else count
             runs[_ADDRESS, m] = base + shift + (M.first + start) * step
             if not direct:
-                read_column(moved(M, shift), j, start, count, staging[m])
+                stream = Matrix(count * d, 1, runs[_ADDRESS, m], M.column_step, 0, kind, 0, 0)
+                some = stream if together else between(moved(M, shift), start, start + count)
+                read_column(some, j, 0, some.n, staging[m])
                 runs[_ADDRESS, m] = address(staging, (m, 0))
         ahead = 2 * ((pack[SLOT, -1] + 1 - pack[SLOT, 0]) * member_step or length * step) * direct
         out = flat(block)[j * block.shape[1] :]
