@@ -99,9 +99,11 @@ def _plan_spans(size: int, rows: int, d: int, t: int, stack: bool) -> Any:
     """Return the cost, a seat's scratch, the end of `Spans`, and the routes of any or of C rows."""
     row = (d + t) * (0.4 + 0.015 * d)
     set_up = int((40.0 + _solve_nanoseconds(d, t)) / row) + 1
-    routes = (ALONE,) if stack and rows * (d + t) > LONGEST_BESIDE * size else (BESIDE, ALONE)
+    long = rows * (d + t) > LONGEST_BESIDE * size
+    routes = (ALONE,) if stack and long else (BESIDE, ALONE)
     values = rows * (d - _IDLE_LANES) if d > 1 else rows
     along = t == 1 < size and d <= LANES and values >= _ALONG_VALUES * size
+    along &= not (long and 1 < d <= LANES // 2)  # Columns then leave no lane idle.
     limits, cost = (int(LARGE_NS / row), set_up), row * (rows + size * set_up)
     return cost, spans_space(d, t), limits, routes, (ALONG, *routes) if along else None
 

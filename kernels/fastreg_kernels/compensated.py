@@ -3,6 +3,8 @@
 from fastreg_kernels.jit import inline
 from fastreg_kernels.simd import Vector, fma
 
+type Pair = tuple[Vector, Vector]
+
 
 @inline
 def two_sum(a: Vector, b: Vector) -> tuple[Vector, Vector]:
@@ -20,3 +22,10 @@ def add_product(
     product = a * b
     high, lost = two_sum(high, product)
     return high, low + (lost + fma(a, b_low, fma(a, b, -product)))
+
+
+@inline
+def times(a: Pair, b: Pair) -> Pair:
+    """Return a · b, to about twice the working precision."""
+    high = a[0] * b[0]
+    return high, fma(a[1], b[0], fma(a[0], b[1], fma(a[0], b[0], -high)))

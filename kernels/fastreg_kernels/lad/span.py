@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE
-from fastreg_kernels.jit import jitable, kernel, subroutine
+from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.least_squares.basis import Basis
 from fastreg_kernels.least_squares.dual import read_wide
 from fastreg_kernels.least_squares.problem import to_user_units
@@ -30,6 +30,7 @@ from fastreg_kernels.scratch import (
 )
 from fastreg_kernels.simd import address
 from fastreg_kernels.triangular import factor_shape, factor_space, solve_lower, solve_upper
+from fastreg_kernels.vectors import add_multiple
 
 
 class Span(NamedTuple):
@@ -89,12 +90,6 @@ def pick_columns(M: Matrix, columns: Integers, table: Integers) -> Matrix:
     return Matrix(M.n, len(columns), address(table), 0, 0, COLUMNS, M.first, M.order)
 
 
-@subroutine
-def _add_multiple(target: Floats, factor: float, source: Floats) -> None:
-    for i in range(len(target)):
-        target[i] += factor * source[i]
-
-
 @kernel
 def _replace_targets(moments: Floats, A: Floats, basic: Integers, coef: Floats) -> None:
     """Make the targets in the moments and in A the fitted values of the basic columns' coef."""
@@ -105,7 +100,7 @@ def _replace_targets(moments: Floats, A: Floats, basic: Integers, coef: Floats) 
         for place, j in enumerate(basic):
             slope = coef[k, 1 + place] * (moments[SCALE, d + k] / moments[SCALE, j])
             level += slope * mean(moments, j)
-            _add_multiple(A[d + k], slope, A[j])
+            add_multiple(A[d + k], slope, A[j])
         moments[ORIGIN, d + k], moments[OFFSET, d + k] = level, 0.0
 
 
@@ -120,7 +115,7 @@ def _restore_fit(moments: Floats, span: Span, coef: Floats, scratch: Floats) -> 
     fill(change, 0.0)
     for k in range(len(coef)):
         for j in range(d):
-            _add_multiple(A[d + k], -coef[k, 1 + j], A[j])
+            add_multiple(A[d + k], -coef[k, 1 + j], A[j])
         for place, j in enumerate(basic):
             for i in range(A.shape[1]):
                 change[place, k] += A[j, i] * A[d + k, i]

@@ -8,13 +8,13 @@ z = [1 x y], for one target: its high parts, and then its low parts.
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.compensated import add_product, two_sum
+from fastreg_kernels.compensated import Pair, add_product, times, two_sum
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.many.estimate import carve_notes, notes_shape
 from fastreg_kernels.many.lane_tile import keep_rolled
 from fastreg_kernels.many.lanes import Task
 from fastreg_kernels.many.members import START, STOP, Results, Source
-from fastreg_kernels.many.precise_lanes import Pair, half, solve_precisely, system_shape, times
+from fastreg_kernels.many.precise_lanes import half, solve_precisely, system_shape
 from fastreg_kernels.many.screening import FLAWS, TINY, WEIGHTS
 from fastreg_kernels.many.shelves import NEW, OLD, Shelves, carve_shelves, place_of, shelves_space
 from fastreg_kernels.many.windows import fade

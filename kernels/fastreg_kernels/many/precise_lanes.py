@@ -7,7 +7,7 @@ earlier ones determine, as in a full set of dummies. Those are *spare*, and left
 
 import math
 
-from fastreg_kernels.compensated import add_product, two_sum
+from fastreg_kernels.compensated import Pair, add_product, times, two_sum
 from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE, Problem
 from fastreg_kernels.many import estimate
@@ -22,8 +22,6 @@ from fastreg_kernels.scales import LARGEST, SMALLEST
 from fastreg_kernels.scratch import Floats, Integers, padded
 from fastreg_kernels.simd import LANES, Vector, bits, first_lanes, fma, select, splat, sqrt
 from fastreg_kernels.status import Status
-
-Pair = tuple[Vector, Vector]
 
 # The notes' row for the squares that the earlier columns leave of a spare one; −1 for any other.
 _LEFT_OVER = estimate.PULL
@@ -43,12 +41,6 @@ def system_shape(d: int) -> tuple[int, int]:
 @inline
 def half(A: Floats) -> int:
     return A.shape[1] // LANES // 2
-
-
-@inline
-def times(a: Pair, b: Pair) -> Pair:
-    high = a[0] * b[0]
-    return high, fma(a[1], b[0], fma(a[0], b[1], fma(a[0], b[0], -high)))
 
 
 @inline

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix
-from fastreg_kernels.pls.vectors import add_multiple, inner
 from fastreg_kernels.reading import read_vector
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.simd import LANES, Vector, fma, load, splat, store, total
 from fastreg_kernels.strips import GROUP, group_of_rows, pushed, turned
+from fastreg_kernels.vectors import add_multiple, inner
 
 NO_SHARES = (0.0,) * GROUP
 

@@ -18,9 +18,9 @@ from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.moments import EPSILON, FLOAT64_ROUNDING, OFFSET, SQUARES, floor, mean
 from fastreg_kernels.pls.direction import direction_space, dominant_direction
-from fastreg_kernels.pls.vectors import add_multiple, inner, largest_at, set_multiple, set_product
 from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, space
 from fastreg_kernels.simd import LANES, bits, load
+from fastreg_kernels.vectors import add_multiple, inner, largest_at, set_multiple, set_product
 
 # Cross-products lose the digits of Σ rⱼ²‖xⱼ‖² / tᵀt. Up to this ratio, ten are left.
 _MOST_AMPLIFICATION = 1e5

@@ -1,9 +1,9 @@
 """The direction of greatest covariance with several targets: a dominant singular vector."""
 
 from fastreg_kernels.jit import jitable
-from fastreg_kernels.pls.vectors import add_multiple, inner, set_multiple
 from fastreg_kernels.product import multiply
 from fastreg_kernels.scratch import Floats, carve, fill, flat, padded, space
+from fastreg_kernels.vectors import add_multiple, inner, set_multiple
 
 # Enough to part eigenvalues that differ in their last bit. Of equal ones, any will do.
 _MOST_SQUARINGS = 60

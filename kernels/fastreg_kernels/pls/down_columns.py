@@ -6,11 +6,11 @@ from fastreg_kernels.crew import shared
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix, columns_between
 from fastreg_kernels.pls.along_rows import NO_SHARES, Design, zeros
-from fastreg_kernels.pls.vectors import add_multiple
 from fastreg_kernels.reading import column, read_column, read_vector
 from fastreg_kernels.scratch import Floats, carve, fill, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, fma, load, store, total
 from fastreg_kernels.strips import GROUP, NOWHERE, bounds, pushed, strip_count, turned
+from fastreg_kernels.vectors import add_multiple
 
 # Rows at a time. Columns that are not plain float64 are converted into the first-level cache.
 _HEIGHT = 512

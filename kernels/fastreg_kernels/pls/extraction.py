@@ -21,7 +21,6 @@ from fastreg_kernels.pls.components import (
 from fastreg_kernels.pls.lookahead import Ahead, room_for_columns, start_ahead, sweep_ahead
 from fastreg_kernels.pls.survey import survey_residuals, survey_space
 from fastreg_kernels.pls.sweep import copy_rows, sweep, sweep_space
-from fastreg_kernels.pls.vectors import add_multiple, inner, set_multiple, set_product
 from fastreg_kernels.reading import cell
 from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, padded, reserve, space
 from fastreg_kernels.simd import LANES, fma, total
@@ -33,6 +32,7 @@ from fastreg_kernels.strips import (
     pushed,
     turned,
 )
+from fastreg_kernels.vectors import add_multiple, inner, set_multiple, set_product
 
 # A deflated YᵀX keeps the rounding of its first value, which matters to weak components. It is
 # formed afresh from the residuals when the scores have shrunk by the first factor, or it has itself

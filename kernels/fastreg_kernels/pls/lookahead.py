@@ -15,9 +15,9 @@ from fastreg_kernels.jit import in_python, kernel
 from fastreg_kernels.pls.along_rows import Design
 from fastreg_kernels.pls.components import Calibration, Work, orthogonalise_score, parts
 from fastreg_kernels.pls.down_columns import Deflation, sweep_columns
-from fastreg_kernels.pls.vectors import add_multiple, inner, set_multiple
 from fastreg_kernels.scratch import Floats, copy, new_scratch, space
 from fastreg_kernels.strips import has_dense_rows, strip_count
+from fastreg_kernels.vectors import add_multiple, inner, set_multiple
 
 # How far rounding may take the rotation of g from the proposed one. Beyond that, X is read again.
 _DRIFT = 1e-13

@@ -6,7 +6,6 @@ from fastreg_kernels.matrix import PIECES, Matrix, columns_between, matrix
 from fastreg_kernels.moments import WEIGHT
 from fastreg_kernels.pls.along_rows import Design, zeros
 from fastreg_kernels.pls.components import Calibration
-from fastreg_kernels.pls.vectors import add_multiple
 from fastreg_kernels.reading import cell, column, read, read_vector
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, stack_room, view
 from fastreg_kernels.simd import LANES, fma, load, prefetch, store, total
@@ -20,6 +19,7 @@ from fastreg_kernels.strips import (
     row_address,
     turned,
 )
+from fastreg_kernels.vectors import add_multiple
 
 # Enough rows for the spread to about an eighth, at little cost.
 _MOST_ROWS = 32

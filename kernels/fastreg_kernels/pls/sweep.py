@@ -4,12 +4,12 @@ from fastreg_kernels.crew import shared
 from fastreg_kernels.jit import jitable, kernel
 from fastreg_kernels.matrix import Matrix, columns_between
 from fastreg_kernels.pls.along_rows import Design, sweep_rows
-from fastreg_kernels.pls.vectors import add_multiple
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import Floats, carve, fill, flat, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, store
 from fastreg_kernels.strips import bounds, lies_by_rows, part_count, read_row
 from fastreg_kernels.tile import transposed
+from fastreg_kernels.vectors import add_multiple
 
 _STAGED = LANES * BLOCK
 

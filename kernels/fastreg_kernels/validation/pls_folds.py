@@ -16,9 +16,9 @@ from fastreg_kernels.pls.driver import (
 )
 from fastreg_kernels.pls.extraction import UNMEASURED, from_products, measure_and_sweep
 from fastreg_kernels.pls.quick import quick_space
-from fastreg_kernels.pls.vectors import add_multiple
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, fill, space
 from fastreg_kernels.validation.held_out import held_out_space, held_out_squares
+from fastreg_kernels.vectors import add_multiple
 
 
 class FoldRun(NamedTuple):
