@@ -50,6 +50,9 @@ __all__ = [
 _FEW_COLUMNS, _FEW_BY_ROWS = 14, LANES
 # From this many columns and this many products on, threads may share out the products.
 _BROAD_COLUMNS, _BROAD_WORK = 96, 1e7
+# Narrower vectors take long enough over a shallow panel to hide the fetching of large sums. Threads
+# then gain from sharing no memory, above all if their cores share no cache.
+_BROAD_DIVISOR = 16_000 if LANES == 8 else 1_000_000
 
 
 @kernel
@@ -72,7 +75,7 @@ def _part_space(n: int, d: int, t: int) -> int:
 @inline
 def is_broad(n: int, d: int) -> bool:
     """Tell whether the rows are too few to split well, or the sums too large for the cache."""
-    return d >= _BROAD_COLUMNS and _BROAD_WORK / (d * d) < n < 1200 + d * d * d / 16_000
+    return d >= _BROAD_COLUMNS and _BROAD_WORK / (d * d) < n < 1200 + d * d * d / _BROAD_DIVISOR
 
 
 def gram_parts(n: int, d: int, t: int) -> int:
