@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 from fastreg import RecursiveLeastSquares as RLS
 from tests.designs import NIST, nist, nist_digits
 from tests.fastreg.rls.checks import coefficients
-from tests.naive.normal_equations import solve_exactly
 from tests.naive.rls import discounted_fit
 
 
@@ -95,13 +94,11 @@ def test_is_about_as_accurate_as_qr(rng, condition):
 
 
 @pytest.mark.parametrize("name", NIST)
-def test_solves_the_nist_sets_about_as_well_as_qr(reference_data, name):
-    X, y, intercept, _ = nist(reference_data, name)
-    # On Filip, QR can come nearer the certified values than the rounded input allows, by luck.
-    exact = solve_exactly(X, y, intercept=intercept)[1 - intercept :]
+def test_matches_certified_values_about_as_well_as_qr(reference_data, name):
+    X, y, intercept, certified = nist(reference_data, name)
     Q, R = np.linalg.qr(np.c_[np.ones(len(y)), X] if intercept else X)
-    qr_error = abs(np.linalg.solve(R, Q.T @ y) / exact - 1).max()
-    digits = nist_digits(RLS(fit_intercept=intercept).fit(X, y), exact)
+    qr_error = abs(np.linalg.solve(R, Q.T @ y) / certified - 1).max()
+    digits = nist_digits(RLS(fit_intercept=intercept).fit(X, y), certified)
     assert digits >= min(10, -np.log10(qr_error + 1e-16) - 1)
 
 
