@@ -76,7 +76,7 @@ def _invert_transposed(R: Floats, L: Floats) -> None:
             if i > j:
                 c, a = (address(L, (i, j)), L.strides[0]), (address(R, (j, i)), R.strides[0])
                 b = address(L, (j, j)), L.strides[0], VECTOR_BYTES
-                tile(d - i, vectors, c, a, b, i - j, -1.0, c[0])
+                tile(d - i, vectors, c, a, b, i - j, -1.0, a)
             for row in range(i, min(i + LANES, d)):
                 for column in range(j, min(j + TILE_COLUMNS, row + 1), LANES):
                     rest = load(L, (row, column))

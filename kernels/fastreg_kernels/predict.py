@@ -185,7 +185,7 @@ def predict_targets(X: Matrix, B: Floats, out: Floats, scratch: Floats) -> bool:
                 )
                 b = address(B, (1, k)), 8 * width, VECTOR_BYTES
                 # A short tile would sum in another order, so a row's place would change its bits.
-                tile(LANES, min(TILE_VECTORS, (width - k) // LANES), c, a, b, X.d, 1.0, c[0])
+                tile(LANES, min(TILE_VECTORS, (width - k) // LANES), c, a, b, X.d, 1.0, a)
             for row in range(min(LANES, count - i)):
                 for k in range(0, t, LANES):
                     store(out, (start + i + row, k), load(sums, (row, k)) + load(B, (0, k)), t - k)

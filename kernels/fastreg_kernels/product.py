@@ -18,4 +18,4 @@ def multiply(A: Floats, B: Floats, columns: int, C: Floats) -> None:
         b = address(B, (0, j)), B.strides[0], VECTOR_BYTES
         for i in range(0, len(C), LANES):
             c, a = (address(C, (i, j)), C.strides[0]), (address(A, (0, i)), A.strides[0])
-            tile(len(C) - i, vectors, c, a, b, len(A), 1.0, c[0])
+            tile(len(C) - i, vectors, c, a, b, len(A), 1.0, a)

@@ -95,9 +95,7 @@ def _apply_panel(
             for i in range(0, length, TILE_COLUMNS):
                 c, a = (address(block, (start + j, i)), step), (address(shares, (0, j)), 8 * _STRIP)
                 b = address(block, (first, i)), step, VECTOR_BYTES
-                tile(
-                    width - j, min(TILE_VECTORS, (length - i) // LANES), c, a, b, _PANEL, 1.0, b[0]
-                )
+                tile(width - j, min(TILE_VECTORS, (length - i) // LANES), c, a, b, _PANEL, 1.0, a)
 
 
 @kernel

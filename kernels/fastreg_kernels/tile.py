@@ -49,8 +49,8 @@ def _pointer(builder: Any, kind: Any, base: Any, *terms: tuple[Any, Any]) -> Any
 
 def _emit_step(builder: Any, k: Any, sums: list[list[Any]], args: Any) -> None:
     """Emit sums[i][j] += A[k, i] · B[k, vector j]."""
-    _, _, a, a_step, b, b_step, b_jump, _, _, ahead = args
-    emit_prefetch(builder, builder.add(ahead, builder.mul(k, I64(CACHE_LINE))))
+    _, _, a, a_step, b, b_step, b_jump, _, _, ahead, pace = args
+    emit_prefetch(builder, builder.add(ahead, builder.mul(k, pace)))
     right = [
         builder.load(_pointer(builder, VECTOR, b, (k, b_step), (j, b_jump)), align=8)
         for j in range(len(sums[0]))
@@ -63,7 +63,7 @@ def _emit_step(builder: Any, k: Any, sums: list[list[Any]], args: Any) -> None:
 
 
 def _emit_tile(builder: Any, rows: int, vectors: int, args: Any) -> None:
-    c, c_step, *_, depth, sign, _ = args
+    c, c_step, *_, depth, sign, _, _ = args
     ways = max(1, _SUMS_IN_FLIGHT // max(2, rows * vectors))
     sums = [
         [
@@ -110,16 +110,16 @@ def tile(
     b: tuple[int, int, int],
     depth: int,
     sign: float,
-    ahead: int,
+    ahead: tuple[int, int],
 ) -> None:
     """C[i, j] += sign · Σₖ A[k, i] B[k, j], for k < depth and j < vectors · LANES.
 
     Each operand is (address, bytes from one row to the next); B's third entry is the bytes from
     one vector to the next within a row. `vectors` is at most `TILE_VECTORS`. The first
     min(rows, LANES) rows of C are updated, and there is at least one.
-    Meanwhile `depth` cache lines are prefetched from `ahead` on.
+    Meanwhile row k of `ahead` is prefetched; pass `a` to fetch nothing new.
     """
-    _tile(min(rows, LANES), vectors, c[0], c[1], a[0], a[1], b[0], b[1], b[2], depth, sign, ahead)
+    _tile(min(rows, LANES), vectors, *c, *a, *b, depth, sign, *ahead)
 
 
 def _emit_totals(builder: Any, vectors: list[Any]) -> list[Any]:

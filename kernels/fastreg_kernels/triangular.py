@@ -56,7 +56,7 @@ def _subtract(R: Floats, B: Floats, i: int, rows: int, top: int, depth: int, lef
     step, a = B.strides[0], (address(R, (top, i)), R.strides[0])
     for j in range(left, B.shape[1], TILE_COLUMNS):
         c, b = (address(B, (i, j)), step), (address(B, (top, j)), step, VECTOR_BYTES)
-        tile(rows, min(TILE_VECTORS, (B.shape[1] - j) // LANES), c, a, b, depth, -1.0, c[0])
+        tile(rows, min(TILE_VECTORS, (B.shape[1] - j) // LANES), c, a, b, depth, -1.0, a)
 
 
 @jitable

@@ -42,7 +42,7 @@ def check_gram(X, y, w=None, described=None):
 @kernel
 def one_tile(rows, vectors, C, A, B):
     c, a = (address(C), C.strides[0]), (address(A), A.strides[0])
-    tile(rows, vectors, c, a, (address(B), B.strides[0], VECTOR_BYTES), len(A), -1.0, 0)
+    tile(rows, vectors, c, a, (address(B), B.strides[0], VECTOR_BYTES), len(A), -1.0, a)
 
 
 @pytest.mark.parametrize("vectors", range(1, TILE_VECTORS + 1))

@@ -73,7 +73,7 @@ def _multiply_part(part: int, seat: int, job: _Job, down: int) -> None:
                 for j in range(0, TILE_COLUMNS, LINE):
                     prefetch(c[0] + i * c[1] + 8 * j)
             a, b = (base + u * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
-            tile(X.d - u * LANES, stop - v, c, a, b, X.n, 1.0, a[0] + jump)
+            tile(X.d - u * LANES, stop - v, c, a, b, X.n, 1.0, (a[0] + jump, VECTOR_BYTES))
 
 
 _pack_parts, _multiply_parts = shared(_pack_part), shared(_multiply_part)

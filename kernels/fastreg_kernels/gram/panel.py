@@ -20,25 +20,24 @@ _HEIGHT = 96
 
 
 @inline
-def _ahead(X: Matrix, start: int, turn: int, otherwise: int) -> int:
-    """Return where the tile of this turn should prefetch `_HEIGHT` lines of rows from `start` on.
+def _ahead(X: Matrix, start: int, turn: int, turns: int, idle: tuple[int, int]) -> tuple[int, int]:
+    """Return what the tile of this turn should prefetch of the rows from `start` on.
 
-    Contiguous rows need only the next block. Contiguous columns take turns to fetch eight blocks.
+    All `turns` fetch at an even pace, since a tile waits if it asks faster than memory delivers.
+    Contiguous rows need only the next block. Contiguous columns take turns to fetch several.
     """
     if X.order:
-        return otherwise
+        return idle
     if is_dense(X.kind, X.column_step):
-        wanted = turn * CACHE_LINE < X.row_step
-        return (
-            X.address + (X.first + start) * X.row_step + turn * _HEIGHT * CACHE_LINE
-            if wanted
-            else otherwise
-        )
-    j = start // _HEIGHT % LINE + turn * LINE
+        pace = min(CACHE_LINE, X.row_step // turns + 1)
+        at = X.address + (X.first + start) * X.row_step + turn * _HEIGHT * pace
+        return (at, pace) if turn * pace < X.row_step else idle
+    blocks = min(LINE, X.d // turns + 1)
+    j = start // _HEIGHT % blocks + turn * blocks
     if j >= X.d:
-        return otherwise
+        return idle
     at, step, kind = column(X, j)
-    return at + (X.first + start) * step if is_dense(kind, step) else otherwise
+    return (at + (X.first + start) * step, blocks * step) if is_dense(kind, step) else idle
 
 
 @inline
@@ -51,17 +50,22 @@ def _add_products(
     """
     X, base, jump, turn = rows.X, address(panel), panel.strides[0], 0
     whole, needed = (X.d + rows.y.d) // LANES, (len(sums) + SUMS) // LANES
+    turns = 0
+    for stop in range(whole, 0, -TILE_VECTORS):
+        turns += min(stop, needed)
     for stop in range(whole, 0, -TILE_VECTORS):
         for u in range(min(stop, needed)):
             v = max(u, stop - TILE_VECTORS)
             c = address(sums, (u * LANES, v * LANES)), sums.strides[0]
             a, b = (base + u * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
-            tile(X.d - u * LANES, stop - v, c, a, b, count, 1.0, _ahead(X, following, turn, a[0]))
+            tile(
+                X.d - u * LANES, stop - v, c, a, b, count, 1.0, _ahead(X, following, turn, turns, a)
+            )
             turn += 1
     for v in range(0, needed if len(edge) else 0, TILE_VECTORS):
         c, vectors = (address(edge, (0, v * LANES)), edge.strides[0]), min(TILE_VECTORS, needed - v)
         a, b = (base + whole * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
-        tile(len(edge), vectors, c, a, b, count, 1.0, _ahead(X, following, turn, a[0]))
+        tile(len(edge), vectors, c, a, b, count, 1.0, _ahead(X, following, turn, turns, a))
         turn += 1
 
 

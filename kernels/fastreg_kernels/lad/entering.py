@@ -90,7 +90,7 @@ def _transform(
         for j in range(0, p, LANES):
             c = address(edges, (j, first)), edges.strides[0]
             a = address(panel, (0, j)), panel.strides[0]
-            tile(p - j, width // LANES, c, a, b, len(slots), 1.0, a[0])
+            tile(p - j, width // LANES, c, a, b, len(slots), 1.0, a)
 
 
 _transform_parts = shared(_transform)

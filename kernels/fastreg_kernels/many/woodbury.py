@@ -111,7 +111,7 @@ def whiten(work: Work, shape: tuple[int, int], count: int, unit: float) -> float
         for j in range(i, count, TILE_COLUMNS):
             c, a = (address(H, (i, j)), H.strides[0]), (address(ends, (0, i)), step)
             b, vectors = (address(ends, (0, j)), step, VECTOR_BYTES), padded(count - j) // LANES
-            tile(LANES, min(TILE_VECTORS, vectors), c, a, b, d + 1, 1.0, c[0])
+            tile(LANES, min(TILE_VECTORS, vectors), c, a, b, d + 1, 1.0, a)
     largest = 0.0
     for i in range(count):
         largest = max(largest, H[i, i])
