@@ -21,11 +21,11 @@ from fastreg_kernels.gram.layout import (
 from fastreg_kernels.gram.panel import add_by_panels, panel_space
 from fastreg_kernels.gram.streaming import column_sums
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.matrix import Rows
+from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
-from fastreg_kernels.reading import is_dense
 from fastreg_kernels.scratch import Floats, fill, space
 from fastreg_kernels.simd import LANES
+from fastreg_kernels.strips import has_dense_rows
 
 __all__ = [
     "ORIGIN",
@@ -46,8 +46,9 @@ __all__ = [
     "tall_gram",
 ]
 
-# Up to this many columns, dot products win; up to fewer, if they need a transpose.
-_FEW_COLUMNS, _FEW_BY_ROWS = 14, LANES
+# Dot products win up to this many columns, a target counting as three; or this many, if X would
+# leave most of a sliver empty; or this many features, if they need a transpose.
+_FEW_COLUMNS, _FEW_IF_NARROW, _FEW_BY_ROWS = 24, 14, 5 if LANES == 4 else LANES
 # From this many columns and this many products on, threads may share out the products.
 _BROAD_COLUMNS, _BROAD_WORK = 96, 1e7
 # Narrower vectors take long enough over a shallow panel to hide the fetching of large sums. Threads
@@ -55,13 +56,19 @@ _BROAD_COLUMNS, _BROAD_WORK = 96, 1e7
 _BROAD_DIVISOR = 16_000 if LANES == 8 else 1_000_000
 
 
+@inline
+def _suits_columns(X: Matrix, t: int) -> bool:
+    if X.d <= LANES // 2:
+        return X.d + t <= _FEW_IF_NARROW
+    if has_dense_rows(X):
+        return X.d <= _FEW_BY_ROWS and X.d + t < 2 * LANES
+    return X.d + 3 * t <= _FEW_COLUMNS
+
+
 @kernel
 def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
-    X = rows.X
     fill(sums, 0.0)
-    if X.d + rows.y.d <= _FEW_COLUMNS and (
-        X.d <= _FEW_BY_ROWS or not is_dense(X.kind, X.column_step)
-    ):
+    if _suits_columns(rows.X, rows.y.d):
         add_by_columns(rows, frame, sums, scratch)
     else:
         add_by_panels(rows, frame, sums, scratch)
