@@ -5,6 +5,7 @@ They work on raw byte addresses, so their callers answer for the bounds.
 
 import functools
 import itertools
+import math
 from typing import Any
 
 from numba.core import cgutils, types
@@ -64,7 +65,7 @@ def _emit_step(builder: Any, k: Any, sums: list[list[Any]], args: Any) -> None:
 
 def _emit_tile(builder: Any, rows: int, vectors: int, args: Any) -> None:
     c, c_step, *_, depth, sign, _, _ = args
-    ways = max(1, _SUMS_IN_FLIGHT // max(2, rows * vectors))
+    ways = math.ceil(_SUMS_IN_FLIGHT / max(2, rows * vectors))
     sums = [
         [
             [cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)]

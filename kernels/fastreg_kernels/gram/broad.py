@@ -14,7 +14,7 @@ from fastreg_kernels.gram.layout import (
     gram_nanoseconds,
     read_root_weights,
 )
-from fastreg_kernels.gram.packing import pack, panel_shape
+from fastreg_kernels.gram.packing import Shares, pack, panel_shape
 from fastreg_kernels.jit import in_python, jitable, kernel
 from fastreg_kernels.matrix import Rows, rows_between
 from fastreg_kernels.reading import BLOCK
@@ -57,7 +57,8 @@ def _pack_part(part: int, seat: int, job: _Job) -> None:
         fill(job.sums[first * LANES : min((first + _PACKED) * LANES, padded(rows.X.d))], 0.0)
     for top in range(0, rows.X.n, BLOCK):
         roots = job.roots[top : min(top + BLOCK, rows.X.n)]
-        pack(rows, (top, first * LANES, top), roots, job.frame, slivers, job.sums, staging)
+        shares = Shares(roots, roots[:0])
+        pack(rows, (top, first * LANES, top), shares, job.frame, slivers, job.sums, staging)
 
 
 @jitable

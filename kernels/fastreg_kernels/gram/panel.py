@@ -7,9 +7,9 @@ from fastreg_kernels.gram.layout import (
     WEIGHT_SCALE,
     read_root_weights,
 )
-from fastreg_kernels.gram.packing import pack, panel_shape
+from fastreg_kernels.gram.packing import Shares, pack, panel_shape, read_target
 from fastreg_kernels.jit import inline, jitable, subroutine
-from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK, column, is_dense
 from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, address
@@ -50,7 +50,7 @@ def _add_products(
     """
     X, base, jump, turn = rows.X, address(panel), panel.strides[0], 0
     whole, needed = (X.d + rows.y.d) // LANES, (len(sums) + SUMS) // LANES
-    turns = 0
+    turns = (needed + TILE_VECTORS - 1) // TILE_VECTORS if len(edge) else 0
     for stop in range(whole, 0, -TILE_VECTORS):
         turns += min(stop, needed)
     for stop in range(whole, 0, -TILE_VECTORS):
@@ -72,28 +72,34 @@ def _add_products(
 @jitable
 def panel_space(n: int, d: int, t: int) -> int:
     slivers, height, _ = panel_shape(min(n, _HEIGHT), d + t)
-    return space(slivers * height * LANES) + (LANES + 1) * BLOCK + space(LANES * padded(d))
+    return space(slivers * height * LANES) + (LANES + 2) * BLOCK + space(LANES * padded(d))
 
 
 @subroutine
 def add_by_panels(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
-    """Fill the `sums`, which must be zero."""
-    X = rows.X
-    columns = X.d + rows.y.d
+    """Fill the `sums`, which must be zero. A lone target stays aside, out of the panel."""
+    X, y, w = rows
+    packed = Rows(X, columns_between(y, 0, 0 if y.d == 1 else y.d), w)
+    columns = X.d + packed.y.d
     panel, scratch = carve(scratch, panel_shape(min(X.n, _HEIGHT), columns))
     staging, scratch = carve(scratch, (LANES, BLOCK))
     roots, scratch = carve(scratch, (BLOCK,))
+    aside, scratch = carve(scratch, (BLOCK if y.d == 1 else 0,))
     edge, scratch = carve(scratch, (columns % LANES, len(sums) + SUMS))
     fill(edge, 0.0)
     for start in range(0, X.n, _HEIGHT):
         count = min(_HEIGHT, X.n - start)
-        weight = float(count)
-        if rows.w.d or start == 0 or count < _HEIGHT:  # Otherwise the ones are still there.
-            weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], roots)
-        pack(rows, (start, 0, 0), roots[:count], frame, panel, sums, staging)
-        _add_products(panel, count, rows, start + count, sums, edge)
+        weight, shares = float(count), Shares(roots[:count], aside)
+        if w.d or start == 0 or count < _HEIGHT:  # Otherwise the ones are still there.
+            weight = read_root_weights(w, start, count, frame[WEIGHT_SCALE], roots)
+        if len(aside):
+            read_target(rows, start, columns, shares.roots, frame, aside, sums)
+        pack(packed, (start, 0, 0), shares, frame, panel, sums, staging)
+        _add_products(panel, count, packed, start + count, sums, edge)
         sums[SUM_OF_WEIGHTS, 0] += weight
     for j in range(X.d):
         for k in range(len(edge)):
             sums[j, columns - len(edge) + k] = edge[k, j]
+        if len(aside):
+            sums[j, columns] = sums[SUMS_OF_SQUARES, j]
         sums[SUMS_OF_SQUARES, j] = sums[j, j]
