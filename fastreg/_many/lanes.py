@@ -28,6 +28,7 @@ from fastreg_kernels.many.parts import (
 from fastreg_kernels.many.precise import plan_fronts, precise_space
 from fastreg_kernels.many.rolling import windows_space
 from fastreg_kernels.many.sliding import plan_sliding
+from fastreg_kernels.many.slivers import WIDEST_ALONG
 from fastreg_kernels.many.spans import LONGEST_BESIDE, spans_space
 from fastreg_kernels.many.strands import strands_space
 from fastreg_kernels.many.updates import updates_space
@@ -44,7 +45,7 @@ FEW_MEMBERS = 8
 
 # The lanes take this many targets at a time, which bounds their memory.
 _MOST_TARGETS = 128
-# A row in a vector pays if it fills more than this many lanes, by this many values in a member.
+# Rows in vectors pay if the last fills more than this many lanes, by this many values in a member.
 _IDLE_LANES, _ALONG_VALUES = 3 / 8 * LANES, 64
 # Each part of a rolling fit starts by summing a window, so parts are this many windows long.
 _WINDOWS_IN_PART = 2
@@ -101,9 +102,9 @@ def _plan_spans(size: int, rows: int, d: int, t: int, stack: bool) -> Any:
     set_up = int((40.0 + _solve_nanoseconds(d, t)) / row) + 1
     long = rows * (d + t) > LONGEST_BESIDE * size
     routes = (ALONE,) if stack and long else (BESIDE, ALONE)
-    values = rows * (d - _IDLE_LANES) if d > 1 else rows
-    along = t == 1 < size and d <= LANES and values >= _ALONG_VALUES * size
-    along &= not (long and 1 < d <= LANES // 2)  # Columns then leave no lane idle.
+    values = rows * ((d - 1) % LANES + 1 - _IDLE_LANES) if d > 1 else rows
+    along = t == 1 < size and d <= WIDEST_ALONG and values >= _ALONG_VALUES * size
+    along &= not long or d == 1 or LANES // 2 < d <= LANES  # Else the Gram routine wastes less.
     limits, cost = (int(LARGE_NS / row), set_up), row * (rows + size * set_up)
     return cost, spans_space(d, t), limits, routes, (ALONG, *routes) if along else None
 

@@ -22,7 +22,6 @@ from fastreg_kernels.simd import (
     first_lanes,
     fma,
     load,
-    select,
     splat,
     store,
     total,
@@ -129,7 +128,8 @@ def _locate(
 ) -> tuple[int, int]:
     """Set where `LANES` columns of [X y] from j on start, and return their one step and kind.
 
-    Unless all can be read by vectors as they lie, they are first read into `staging`.
+    Unless all can be read by vectors as they lie, they are first read into `staging`. The last
+    column stands in for any beyond it.
     """
     last, (M, place) = rows.X.d + rows.y.d - 1, place_of(rows, j)
     _, step, kind = column(M, place)
@@ -142,38 +142,46 @@ def _locate(
     if direct:
         return step, kind
     for k in range(LANES):
-        starts[k] = address(staging, (k, 0))
+        starts[k] = address(staging, (min(k, last - j), 0))
         if j + k <= last:
             M, place = place_of(rows, j + k)
             read_column(M, place, start, count, staging[k])
     return 8, FLOAT64
 
 
+@inline
+def _pack_squares(
+    starts: Integers, form: tuple[int, int, bool], units: tuple, shares: Shares, sliver: Floats
+) -> tuple:
+    """Transpose columns whose `form` is (step, kind, whether they need no weights or scales)."""
+    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
+    (step, kind, plain), (scale, origin), sums = form, units, _no_sums()
+    roots = view(0.0, address(shares.roots), (padded(len(shares.roots)),))
+    for i in range(0, len(roots), LANES):
+        for k in range(LANES):
+            store(square, (k, 0), read_vector(starts[k] + step * i, kind))
+        lines = transposed(address(square), VECTOR_BYTES)
+        for k in range(LANES):
+            root = 1.0 if plain else roots[np.uint64(i + k)]
+            z = lines[k] - origin if plain else fma(lines[k], scale, -origin) * root
+            sums = _put_row(z, root, i + k, shares, sliver, sums)
+    return sums
+
+
 @jitable
 def _pack_by_columns(
     rows: Rows, start: int, j: int, shares: Shares, frame: Floats, sliver: Floats, staging: Floats
 ) -> tuple:
-    """Pack columns j … of [X y] into their sliver, by way of a transpose, and return their sums."""
+    """Pack columns j … of [X y] by way of a transpose, and return their sums."""
     starts = view(0, stack_room(LANES), (LANES,))
-    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     count, width = len(shares.roots), min(LANES, rows.X.d + rows.y.d - j)
     step, kind = _locate(rows, start, count, j, starts, staging)
-    scale, origin = load(frame, (SCALE, j), width), load(frame, (ORIGIN, j), width)
-    used, roots = first_lanes(width), view(0.0, address(shares.roots), (padded(count),))
-    sums = _no_sums()
-    for i in range(0, count, LANES):
-        if kind == FLOAT64:  # A constant kind spares a branch for each vector.
-            for k in range(LANES):
-                store(square, (k, 0), read_vector(starts[k] + 8 * i, FLOAT64))
-        else:
-            for k in range(LANES):
-                store(square, (k, 0), read_vector(starts[k] + step * i, kind))
-        lines = transposed(address(square), VECTOR_BYTES)
-        for k in range(LANES):
-            root = roots[np.uint64(i + k)]
-            z = fma(select(used, lines[k], 0.0), scale, -origin) * root
-            sums = _put_row(z, root, i + k, shares, sliver, sums)
-    return sums
+    units = load(frame, (SCALE, j), width), load(frame, (ORIGIN, j), width)
+    if kind != FLOAT64:  # Each constant spares a choice or a product.
+        return _pack_squares(starts, (step, kind, False), units, shares, sliver)
+    if rows.w.d or count % LANES or bits(~(units[0] == 1.0)):
+        return _pack_squares(starts, (8, FLOAT64, False), units, shares, sliver)
+    return _pack_squares(starts, (8, FLOAT64, True), units, shares, sliver)
 
 
 @inline
@@ -188,8 +196,8 @@ def pack(
 ) -> None:
     """Pack a block of Z, of at most `BLOCK` rows, into the panel's slivers, and add its sums.
 
-    The `corner` is the first row, the first column, and the first row within a sliver. With a target
-    aside, its products with the columns take the place of their squares. `staging` is
+    The `corner` is the first row, the first column, and the first row within a sliver. With a
+    target aside, its products with the columns take the place of their squares. `staging` is
     (LANES, BLOCK).
     """
     (X, y, w), (start, left, top), roots = rows, corner, shares.roots
