@@ -8,8 +8,8 @@ column out of the system.
 from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.many.lane_tile import DIAGONAL, SIDE, lane_tile
 from fastreg_kernels.many.sums import get, put
-from fastreg_kernels.scratch import Floats
-from fastreg_kernels.simd import LANES, Vector, address, fma, splat, sqrt
+from fastreg_kernels.scratch import Floats, stack_room, view
+from fastreg_kernels.simd import LANES, address, fma, load, splat, sqrt, store
 from fastreg_kernels.tile import VECTOR_BYTES
 
 
@@ -23,44 +23,62 @@ def _subtract_rows(R: Floats, first: int, top: int, j: int, width: int) -> None:
 
 
 @inline
-def _remainder(R: Floats, top: int, i: int, j: int) -> Vector:
-    """Return R[top + i, j], less the share of the earlier rows of its tile."""
-    value = get(R, top + i, j)
-    for k in range(i):
-        value = fma(-get(R, top + k, top + i), get(R, top + k, j), value)
-    return value
+def _finish_column(R: Floats, top: int, j: int, count: int, tile: Floats, column: Floats) -> None:
+    """Finish `count` rows of R's column j, from `top` on, with the factor of their diagonal tile.
+
+    The `tile` holds that factor's columns as rows, and `column` receives this one. Both are small
+    enough to stay in registers, so that no step waits for memory.
+    """
+    for i in range(count):
+        value = get(R, top + i, j)
+        for k in range(i):
+            value = fma(-get(tile, i, k), load(column, k * LANES), value)
+        store(column, i * LANES, value * get(tile, i, i))
+        put(R, top + i, j, load(column, i * LANES))
 
 
 @inline
 def _finish_columns(R: Floats, top: int, first: int, stop: int) -> None:
+    tile = view(0.0, stack_room((SIDE + 1) * SIDE * LANES), (SIDE + 1, SIDE * LANES))
+    for j in range(SIDE):
+        for i in range(j + 1):
+            put(tile, j, i, get(R, top + i, top + j))
     for j in range(first, stop):
-        for i in range(SIDE):
-            put(R, top + i, j, _remainder(R, top, i, j) * get(R, top + i, top + i))
+        _finish_column(R, top, j, SIDE, tile, tile[SIDE])
 
 
 @inline
 def factor(R: Floats, d: int, columns: int) -> None:
     """Overwrite [A B], of d rows and that many columns, with [R R⁻ᵀB], where RᵀR = A."""
+    tile = view(0.0, stack_room((SIDE + 1) * SIDE * LANES), (SIDE + 1, SIDE * LANES))
     for top in range(0, d, SIDE):
         for j in range(top, columns if top else 0, SIDE):
             _subtract_rows(R, 0, top, j, DIAGONAL if j == top else columns - j)
         for j in range(SIDE):
-            for i in range(j):
-                put(R, top + i, top + j, _remainder(R, top, i, top + j) * get(R, top + i, top + i))
+            _finish_column(R, top, top + j, j, tile, tile[j])
+            pivot = get(R, top + j, top + j)
             if top + j < d:
-                put(R, top + j, top + j, sqrt(1.0 / _remainder(R, top, j, top + j)))
-        _finish_columns(R, top, top + SIDE, columns)
+                for k in range(j):
+                    pivot = fma(-get(tile, j, k), get(tile, j, k), pivot)
+                pivot = sqrt(1.0 / pivot)
+                put(R, top + j, top + j, pivot)
+            put(tile, j, j, pivot)
+        for j in range(top + SIDE, columns):
+            _finish_column(R, top, j, SIDE, tile, tile[SIDE])
 
 
 @inline
 def solve(R: Floats, d: int, column: int, out: Floats, at: tuple[int, int]) -> None:
     """Fill a row of `out`, from the entry `at` on, with R⁻¹ times a column that lies beside R."""
-    row, first = at
+    (row, first), last = at, splat(0.0)
     for i in range(d - 1, -1, -1):
         value = get(R, i, column)
-        for j in range(d - 1, i, -1):
+        for j in range(d - 1, i + 1, -1):
             value = fma(-get(R, i, j), get(out, row, first + j), value)
-        put(out, row, first + i, value * get(R, i, i))
+        if i + 1 < d:  # From a register, since each row waits for this term.
+            value = fma(-get(R, i, i + 1), last, value)
+        last = value * get(R, i, i)
+        put(out, row, first + i, last)
 
 
 @inline
@@ -69,11 +87,15 @@ def bound_variances(R: Floats, d: int, out: Floats, row: int) -> None:
 
     The rows of R⁻¹ have the largest sums if no terms cancel in the substitution.
     """
+    last = splat(0.0)
     for i in range(d - 1, -1, -1):
         value = splat(1.0)
-        for j in range(d - 1, i, -1):
+        for j in range(d - 1, i + 1, -1):
             value = fma(abs(get(R, i, j)), get(out, row, j), value)
-        put(out, row, i, value * get(R, i, i))
+        if i + 1 < d:
+            value = fma(abs(get(R, i, i + 1)), last, value)
+        last = value * get(R, i, i)
+        put(out, row, i, last)
     for i in range(d):
         put(out, row, i, get(out, row, i) * get(out, row, i))
 
