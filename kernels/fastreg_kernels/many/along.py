@@ -82,13 +82,15 @@ def _next(run: tuple[int, int, int], i: int, count: int) -> Vector:
 
 
 @inline
-def _add_plain_line(x: int, y: int, kind: int, count: int, origin: Any, parts: Floats) -> int:
+def _add_plain_line(
+    x: int, y: int, kinds: tuple[int, int], count: int, origin: Any, parts: Floats
+) -> int:
     """Add the whole vectors of a lone feature and target at those addresses. Return their rows."""
-    size = 4 if kind == FLOAT32 else 8
+    size = 4 if kinds[0] == FLOAT32 else 8
     for i in range(count // LANES):
-        z = _read(y + i * LANES * size, kind, LANES) - origin[1]
+        z = _read(y + i * LANES * size, kinds[1], LANES) - origin[1]
         add_target(z, splat(1.0), parts)
-        add_row(_read(x + i * LANES * size, kind, LANES) - origin[0], 1.0, z, 1, parts)
+        add_row(_read(x + i * LANES * size, kinds[0], LANES) - origin[0], 1.0, z, 1, parts)
     return count // LANES * LANES
 
 
@@ -126,11 +128,13 @@ def _add_target_run(
     ys = dense_run(y, 0, start, count, block[0])
     ws = dense_run(w, 0, start, count, block[1]) if w.d else none
     # With constant kinds, the loops have no branch.
-    kind, done = xs[2] if xs[0] and xs[2] == ys[2] and not w.d else -1, 0
-    if kind == FLOAT64:
-        done = _add_plain_line(xs[0], ys[0], FLOAT64, count, origin, parts)
-    elif kind == FLOAT32:
-        done = _add_plain_line(xs[0], ys[0], FLOAT32, count, origin, parts)
+    kinds, done = (xs[2] if xs[0] and not w.d else -1, ys[2]), 0
+    if kinds == (FLOAT64, FLOAT64):
+        done = _add_plain_line(xs[0], ys[0], (FLOAT64, FLOAT64), count, origin, parts)
+    elif kinds == (INT64, FLOAT64):
+        done = _add_plain_line(xs[0], ys[0], (INT64, FLOAT64), count, origin, parts)
+    elif kinds == (FLOAT32, FLOAT32):
+        done = _add_plain_line(xs[0], ys[0], (FLOAT32, FLOAT32), count, origin, parts)
     _add_columns((xs, ys, ws), (done, count), origin, block, parts)
     if not w.d:
         store(parts, (KEPT, 0), load(parts, (WEIGHTS, 0)))
