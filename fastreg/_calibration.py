@@ -34,6 +34,9 @@ _KEPT_MATRICES, _SPARE_VALUES = 4, 300_000
 _COPY_NS, _KEEPING_NS = 0.6, 30_000.0
 # Cross-products that are put off may be paid for after all, so the copy must be this much faster.
 _KEEPING_GAIN = 1.3
+# From this many columns on, and this many more for each component and target, sweeps gain enough to
+# give up further rows for. Users see this rule, so it is the same on every processor.
+_FEWEST_COLUMNS, _COLUMNS_A_SWEEP = 200, 25
 
 
 class Fitted(NamedTuple):
@@ -45,6 +48,14 @@ class Fitted(NamedTuple):
 
 def may_copy(n: int, d: int) -> bool:
     return n * pitch(d) <= _KEPT_MATRICES * d * d + _SPARE_VALUES or n < d
+
+
+def _does_without_products(n: int, d: int, t: int, k: int) -> bool:
+    """Tell whether tall rows that are too many to keep should be swept where they lie."""
+    if may_copy(n, d) or d < _FEWEST_COLUMNS + _COLUMNS_A_SWEEP * (k + t):
+        return False
+    vectors = k + t + 2 + strip_count(n, d)
+    return vectors * n <= driver.room_for_scores(n, d) + _KEPT_MATRICES * d * d
 
 
 def _shapes(n: int, d: int, t: int, setting: Setting, products: bool) -> tuple:
@@ -68,7 +79,8 @@ def _plan(n: int, d: int, t: int, setting: Setting, in_place: bool) -> _Plan:
     k = driver.most_components(n, d, setting)
     by_products, by_sweeps = products_nanoseconds(n, d, t, k), sweeps_nanoseconds(n, d, t, k)
     keeping = by_sweeps + n * d * _COPY_NS + _KEEPING_NS
-    products = not may_copy(n, d) or (n >= d and by_products < _KEEPING_GAIN * keeping)
+    worthwhile = n >= d and by_products < _KEEPING_GAIN * keeping
+    products = not in_place and (worthwhile or not may_copy(n, d))
     if products:
         nanoseconds, each = by_products, gram_space(n, d, t, d) if gram_parts(n, d, t) > 1 else None
     else:
@@ -97,14 +109,15 @@ def _copy_of(given: Given) -> Given:
 
 def calibrate(given: Given, setting: Setting, path: Floats) -> Fitted | None:
     """Fit rows, and fill their `path` of coefficients. Return None if they have no finite fit."""
-    (n, d), scale = given[0].shape, setting.scale
-    large = matrix_of(given[0]) if n < d and n * d > CACHED_VALUES else None
-    in_place = large is not None and suits_sweeps(large)
-    products, (moments, units, components), length, each = _plan(
-        n, d, path.shape[1], setting, in_place
+    (n, d), t, scale = given[0].shape, path.shape[1], setting.scale
+    unkept = n * d > CACHED_VALUES and (
+        n < d or _does_without_products(n, d, t, setting.n_components)
     )
+    large = matrix_of(given[0]) if unkept else None
+    in_place = large is not None and suits_sweeps(large)
+    products, (moments, units, components), length, each = _plan(n, d, t, setting, in_place)
     calibration = Calibration(np.empty(moments), np.empty(units), np.empty(components))
-    kept = None if products or n < d else _copy_of(given)
+    kept = None if products or in_place or n < d else _copy_of(given)
     swept, found = kept or given, UNMEASURED
     if length and not (large and suits_columns(large)):
         attempt = quick.tall() if products else quick.wide()

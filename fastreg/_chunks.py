@@ -168,8 +168,9 @@ class Chunked(Model):
         ):
             raise ValueError(
                 "this model cannot take further rows: fit keeps no summary of wide data, of large, "
-                "badly conditioned data, or of a column that is vanishingly small beside its "
-                "penalty. Give every chunk to partial_fit, the first one too"
+                "badly conditioned data, of hundreds of columns for a few PLS components, or of a "
+                "column that is vanishingly small beside its penalty. Give every chunk to "
+                "partial_fit, the first one too"
             )
         if self._centred != self._problem().intercept:
             raise ValueError("fit_intercept has changed since the earlier rows; start a new fit")

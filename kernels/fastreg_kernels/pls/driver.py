@@ -29,7 +29,7 @@ from fastreg_kernels.pls.sweep import sweep_space
 from fastreg_kernels.qr import factor_rows, factor_rows_space
 from fastreg_kernels.scratch import Floats, carve, copy, reserve, space
 from fastreg_kernels.status import Status
-from fastreg_kernels.strips import VALUE_NANOSECONDS
+from fastreg_kernels.strips import VALUE_NANOSECONDS, has_dense_rows
 
 # Up to this many multiplications QR costs little, and it lets the fit take further rows.
 _CHEAP_QR_WORK = 1e8
@@ -91,7 +91,7 @@ def solve(calibration: Calibration, scale: bool, scratch: Floats) -> Extraction:
 
 
 @inline
-def _room_for_scores(n: int, d: int) -> int:
+def room_for_scores(n: int, d: int) -> int:
     """Return the values that passes over tall rows may keep."""
     return int(_SCORES_SHARE * n * d) + _SPARE_VALUES if d >= _FEWEST_SWEPT_COLUMNS else 0
 
@@ -100,7 +100,7 @@ def _room_for_scores(n: int, d: int) -> int:
 def _prefers_sweeps(X: Matrix, t: int, k: int) -> bool:
     """Tell whether a fit that will take no further rows should do without cross-products."""
     n, d = X.n, X.d
-    able = (k + t + 1) * n <= _room_for_scores(n, d) and (n * d <= CACHED_VALUES or suits_sweeps(X))
+    able = (k + t + 1) * n <= room_for_scores(n, d) and (n * d <= CACHED_VALUES or suits_sweeps(X))
     return n < d or (able and sweeps_nanoseconds(n, d, t, k) < products_nanoseconds(n, d, t, k))
 
 
@@ -121,7 +121,8 @@ def fit_measured(
         return extraction
     X, passes = rows.X, len(calibration.components) + rows.y.d + 1
     cheaper = _COLUMNS_A_PASS * passes <= X.d and 1.0 * X.n * X.d * X.d > _CHEAP_QR_WORK
-    if cheaper and passes * X.n <= _room_for_scores(X.n, X.d) and reads_in_place(X, moments):
+    able = passes * X.n <= room_for_scores(X.n, X.d) and has_dense_rows(X)
+    if cheaper and able and reads_in_place(X, moments):
         count, _, variation = from_rows(rows, calibration, scale, survey, scratch[:0], scratch)
         return Extraction(count, False, variation)
     factor_rows(rows, moments, scratch)
@@ -155,7 +156,7 @@ def fit_coef(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> Sta
 @jitable
 def fit_coef_space(n: int, d: int, t: int, setting: Setting) -> int:
     """Return scratch that is enough for a compiled `fit_coef` of no more rows or components."""
-    k, room, side = most_components(n, d, setting), _room_for_scores(n, d), d if n >= d else 0
+    k, room, side = most_components(n, d, setting), room_for_scores(n, d), d if n >= d else 0
     tall = max(factor_rows_space(n, d, t), from_moments_space(d, t, k)) if side else 0
     copied = from_rows_space(min(n, max(d, min(room, CACHED_VALUES // d))), d, t, k, False)
     scores = min((k + t + 1) * n, room) + from_rows_space(1, d, t, k, True) + sweep_space(n, d, t)

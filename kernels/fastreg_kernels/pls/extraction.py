@@ -206,7 +206,7 @@ def _prepare(rows: Rows, calibration: Calibration, means: Floats, roots: Floats,
 
 def suits_columns(X: Matrix) -> bool:
     """Tell whether X is better swept by columns than copied."""
-    return X.n < X.d and X.n * X.d > _MANY_VALUES and not (X.order or lies_by_rows(X))
+    return X.n * X.d > _MANY_VALUES and not (X.order or lies_by_rows(X))
 
 
 @inline

@@ -76,3 +76,12 @@ def test_a_wide_fit_takes_no_further_rows(rng):
     X, y = spectra(rng, 10, 30)
     with pytest.raises(ValueError, match="wide"):
         fr.PLSRegression().fit(X, y).partial_fit(X, y)
+
+
+def test_further_rows_follow_many_tall_columns_only_from_partial_fit_or_with_more_components(rng):
+    X, y = spectra(rng, 4000, 275, 1)
+    head, tail = (X[:3000], y[:3000]), (X[3000:], y[3000:])
+    with pytest.raises(ValueError, match="few PLS components"):
+        fr.PLSRegression(2).fit(*head).partial_fit(*tail)
+    assert_is_textbook(fr.PLSRegression(2).partial_fit(*head).partial_fit(*tail), X, y)
+    assert_is_textbook(fr.PLSRegression(3).fit(*head).partial_fit(*tail), X, y)

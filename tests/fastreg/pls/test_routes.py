@@ -79,3 +79,18 @@ def test_a_tall_fit_keeps_to_its_memory_budget(rng, dtype, noise):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.05 * X.nbytes + 4e6
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, np.float32, mixed_columns])
+@pytest.mark.parametrize("t", [1, 3])
+def test_few_components_of_many_tall_columns_need_no_products_and_no_copy(rng, layout, t):
+    X = np.round(rng.uniform(5, 50, (6001, 1)) * rng.standard_normal((6001, 351))) + 1000
+    y, w = X[:, :t] + rng.standard_normal((6001, t)), np.arange(6001) % 4 if t > 1 else None
+    given, model = layout(X), fr.PLSRegression(3)
+    model.fit(given, y, w)
+    tracemalloc.start()
+    model.fit(given, y, w)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 351 * 351 * 8
+    assert_is_textbook(model, X, y, w)
