@@ -31,8 +31,8 @@ class _Process:
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fastreg")
         self.blas_lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limit: Any = None
+        self.blas_users: set[object] = set()
+        self.blas_before: Any = None
 
 
 _process = _Process()
@@ -42,8 +42,8 @@ _this_thread = threading.local()
 
 def _after_fork() -> None:
     global _process
-    if _process.blas_users:
-        _process.blas_limit.restore_original_limits()
+    if _process.blas_before:
+        _process.blas_before.restore_original_limits()
     _process = _Process()
 
 
@@ -163,15 +163,17 @@ def _blas() -> Any:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Hold BLAS to one thread, on whose count its rounding depends, until the last user leaves."""
-    process = _process
-    with process.blas_lock:
-        if not process.blas_users:
-            process.blas_limit = _blas().limit(limits=1)
-        process.blas_users += 1
-    try:
+    process, user = _process, object()
+    try:  # The old limits are noted before they change, since Ctrl-C may come at any step.
+        with process.blas_lock:
+            process.blas_before = process.blas_before or _blas().limit(limits=None)
+            if not process.blas_users:
+                _blas().limit(limits=1)
+            process.blas_users.add(user)
         yield
     finally:
         with process.blas_lock:
-            process.blas_users -= 1
-            if not process.blas_users:
-                process.blas_limit.restore_original_limits()
+            process.blas_users.discard(user)
+            if process.blas_before and not process.blas_users:
+                process.blas_before.restore_original_limits()
+                process.blas_before = None
