@@ -61,7 +61,7 @@ def test_each_member_equals_the_model_fitted_alone(rng, model):
 
 
 @pytest.mark.parametrize("model", MODELS[:4], ids=repr)
-@pytest.mark.parametrize(("d", "size"), [(4, 19), (7, 19), (100, 8)])
+@pytest.mark.parametrize(("d", "size"), [(4, 19), (7, 19), (11, 19), (100, 8)])
 def test_members_that_are_read_in_place_still_show_their_faults(rng, model, d, size):
     X, y = stack(rng, 19, 301, d)
     w, clean = rng.uniform(0.5, 2, y.shape), fr.fit_batch(model, X, y).coef
@@ -158,8 +158,8 @@ def test_layouts_and_dtypes_give_the_same_fits(rng, layout, dtype):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", ["f8", "i8", "i2"])
-@pytest.mark.parametrize(("n", "d"), [(131, 2), (131, 3), (131, 4), (45, 9)])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i2"])
+@pytest.mark.parametrize(("n", "d"), [(45, 9), *((131, d) for d in (1, 2, 3, 4, 7, 10, 15, 16))])
 def test_the_lanes_solve_members_of_any_layout_and_dtype(rng, monkeypatch, layout, dtype, n, d):
     monkeypatch.setattr(schedule, "_one_by_one", None)
     X, y = rng.integers(-99, 99, (11, n, d)), rng.standard_normal((11, n))

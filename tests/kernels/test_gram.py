@@ -28,15 +28,17 @@ from tests.designs import LAYOUTS, conditioned
 def check_gram(X, y, w=None, described=None):
     n, d = X.shape
     columns = d + y.shape[1]
-    frame = np.array([np.arange(columns), np.full(columns, 2), np.ones(columns)], float)
-    sums = np.full(g.sums_shape(d, columns), np.nan)
     rows = Rows(described or matrix(X), matrix(y), absent(n) if w is None else matrix(w))
-    g.gram(rows, frame, sums, NO_SCRATCH)
-    Z, w = np.c_[X.astype(float), y] * 2 - frame[g.ORIGIN], np.ones(n) if w is None else w
-    assert_array_equal(np.triu(sums[:d, :columns]), np.triu((Z.T * w)[:d] @ Z))
-    assert_array_equal(sums[g.SUMS, :columns], w @ Z)
-    assert_array_equal(sums[g.SUMS_OF_SQUARES, :columns], w @ Z**2)
-    assert sums[g.SUM_OF_WEIGHTS, 0] == w.sum()
+    w = np.ones(n) if w is None else w
+    for scale in 1, 2:  # Unscaled rows take loops of their own.
+        frame = np.array([np.arange(columns), np.full(columns, scale), np.ones(columns)], float)
+        sums = np.full(g.sums_shape(d, columns), np.nan)
+        g.gram(rows, frame, sums, NO_SCRATCH)
+        Z = np.c_[X.astype(float), y] * scale - frame[g.ORIGIN]
+        assert_array_equal(np.triu(sums[:d, :columns]), np.triu((Z.T * w)[:d] @ Z))
+        assert_array_equal(sums[g.SUMS, :columns], w @ Z)
+        assert_array_equal(sums[g.SUMS_OF_SQUARES, :columns], w @ Z**2)
+        assert sums[g.SUM_OF_WEIGHTS, 0] == w.sum()
 
 
 @kernel
@@ -64,6 +66,17 @@ def test_gram_is_exact_for_every_remainder_of_the_vector_width(rng, layout):
         X = layout(rng.integers(0, 99, (n, d)).astype(rng.choice(DTYPES[:3] + DTYPES)))
         w = rng.integers(0, 4, n) ** 2 if d % 2 else None
         check_gram(X, layout(rng.integers(-9, 9, (n, t))), w)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+@pytest.mark.parametrize("order", "CF")
+def test_gram_is_exact_for_features_and_targets_of_one_dtype(rng, dtype, order):
+    shapes = [(d, t) for d in (1, 2, 3, 5) for t in (*range(1, 2 * LANES + 2), 70)]
+    for d, t in [*shapes, *((d, 1) for d in range(4, 31))]:
+        n = rng.choice([3, 16, 130, 1000, 1536])
+        X, y = (rng.integers(-9, 99, (n, k)).astype(dtype, order) for k in (d, t))
+        check_gram(X, y)
+        check_gram(X, y, rng.integers(0, 4, n) ** 2)
 
 
 def test_large_integers_are_read_as_the_nearest_floats(rng):
@@ -162,7 +175,7 @@ def test_vector_loads_stop_at_a_protected_page(rng, dtype, order):
                 fenced(values.astype(dtype), order, at_end)
                 for values in (
                     rng.integers(9, size=(n, d)),
-                    rng.integers(9, size=(n, 2)),
+                    rng.integers(9, size=(n, 2 if d > 2 else LANES + 1)),
                     np.ones(n),
                 )
             )

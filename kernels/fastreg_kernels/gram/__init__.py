@@ -20,6 +20,7 @@ from fastreg_kernels.gram.layout import (
 )
 from fastreg_kernels.gram.panel import add_by_panels, panel_space
 from fastreg_kernels.gram.streaming import column_sums
+from fastreg_kernels.gram.targets import MOST_FEATURES, add_by_targets
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
@@ -57,6 +58,11 @@ _BROAD_DIVISOR = 16_000 if LANES == 8 else 1_000_000
 
 
 @inline
+def _suits_targets(X: Matrix, y: Matrix) -> bool:
+    return 0 < X.d <= MOST_FEATURES and y.d >= LANES and has_dense_rows(y) and not y.order
+
+
+@inline
 def _suits_columns(X: Matrix, t: int) -> bool:
     if X.d <= LANES // 2:
         return X.d + t <= _FEW_IF_NARROW
@@ -68,7 +74,9 @@ def _suits_columns(X: Matrix, t: int) -> bool:
 @kernel
 def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
     fill(sums, 0.0)
-    if _suits_columns(rows.X, rows.y.d):
+    if _suits_targets(rows.X, rows.y):
+        add_by_targets(rows, frame, sums)
+    elif _suits_columns(rows.X, rows.y.d):
         add_by_columns(rows, frame, sums, scratch)
     else:
         add_by_panels(rows, frame, sums, scratch)

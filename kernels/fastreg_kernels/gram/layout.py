@@ -7,10 +7,10 @@ A `frame` is (3, d + t) or taller: the rows `ORIGIN` and `SCALE`, and the weight
 """
 
 from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.matrix import Matrix
+from fastreg_kernels.matrix import Matrix, Rows, place_of
 from fastreg_kernels.reading import read_column
 from fastreg_kernels.scratch import Floats, padded
-from fastreg_kernels.simd import LANES, first_lanes, load, select, splat, sqrt, store, total
+from fastreg_kernels.simd import LANES, first_lanes, fma, load, select, splat, sqrt, store, total
 
 ORIGIN, SCALE, WEIGHT_SCALE = 0, 1, (2, 0)
 SUMS, SUMS_OF_SQUARES, SUM_OF_WEIGHTS = -3, -2, -1
@@ -45,3 +45,21 @@ def read_root_weights(w: Matrix, start: int, count: int, scale: float, roots: Fl
         weight += each
         store(roots, i, sqrt(each) if w.d else each)
     return total(weight)
+
+
+@jitable
+def read_shifted(
+    rows: Rows, start: int, j: int, roots: Floats, frame: Floats, values: Floats, sums: Floats
+) -> None:
+    """Fill `values` with the z of column j of [X y], and add its sums."""
+    scale, origin, count = frame[SCALE, j], frame[ORIGIN, j], len(roots)
+    M, k = place_of(rows, j)
+    read_column(M, k, start, count, values)
+    linear = squares = splat(0.0)
+    for i in range(0, count, LANES):
+        root = load(roots, i, count - i)
+        z = fma(load(values, i), scale, -origin) * root
+        store(values, i, z)
+        linear, squares = fma(z, root, linear), fma(z, z, squares)
+    sums[SUMS, j] += total(linear)
+    sums[SUMS_OF_SQUARES, j] += total(squares)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.gram.layout import ORIGIN, SCALE, SUMS, SUMS_OF_SQUARES
+from fastreg_kernels.gram.layout import ORIGIN, SCALE, SUMS, SUMS_OF_SQUARES, read_shifted
 from fastreg_kernels.jit import inline, jitable
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between, place_of
 from fastreg_kernels.reading import column, is_dense, read_column, read_some, read_vector
@@ -24,7 +24,6 @@ from fastreg_kernels.simd import (
     load,
     splat,
     store,
-    total,
 )
 from fastreg_kernels.strips import has_dense_rows, lies_by_rows, row_address
 from fastreg_kernels.tile import VECTOR_BYTES, transposed
@@ -103,23 +102,6 @@ def _pack_by_rows(
         root = shares.roots[np.uint64(i)]
         sums = _put_row(fma(x, scale, -origin) * root, root, i, shares, sliver, sums)
     return sums
-
-
-@inline
-def read_target(
-    rows: Rows, start: int, j: int, roots: Floats, frame: Floats, values: Floats, sums: Floats
-) -> None:
-    """Fill `values` with the z of column j, a target, and add its sums."""
-    scale, origin, count = frame[SCALE, j], frame[ORIGIN, j], len(roots)
-    read_column(rows.y, j - rows.X.d, start, count, values)
-    linear = squares = splat(0.0)
-    for i in range(0, count, LANES):
-        root = load(roots, i, count - i)
-        z = fma(load(values, i), scale, -origin) * root
-        store(values, i, z)
-        linear, squares = fma(z, root, linear), fma(z, z, squares)
-    sums[SUMS, j] += total(linear)
-    sums[SUMS_OF_SQUARES, j] += total(squares)
 
 
 @inline
@@ -215,6 +197,6 @@ def pack(
         _add_to(sums[SUMS], j, own[0] + own[1])
         _add_to(sums[SUMS_OF_SQUARES], j, own[2] + own[3])
         for k in range(X.d, min(j + LANES, X.d + y.d) if by_rows and j < X.d else 0):
-            read_target(rows, start, k, roots, frame, staging[0], sums)
+            read_shifted(rows, start, k, roots, frame, staging[0], sums)
             for i in range(np.uint64(len(roots))):
                 sliver[i, np.uint64(k - j)] = staging[0, i]

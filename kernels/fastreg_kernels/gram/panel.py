@@ -6,8 +6,9 @@ from fastreg_kernels.gram.layout import (
     SUMS_OF_SQUARES,
     WEIGHT_SCALE,
     read_root_weights,
+    read_shifted,
 )
-from fastreg_kernels.gram.packing import Shares, pack, panel_shape, read_target
+from fastreg_kernels.gram.packing import Shares, pack, panel_shape
 from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK, column, is_dense
@@ -93,7 +94,7 @@ def add_by_panels(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> N
         if w.d or start == 0 or count < _HEIGHT:  # Otherwise the ones are still there.
             weight = read_root_weights(w, start, count, frame[WEIGHT_SCALE], roots)
         if len(aside):
-            read_target(rows, start, columns, shares.roots, frame, aside, sums)
+            read_shifted(rows, start, columns, shares.roots, frame, aside, sums)
         pack(packed, (start, 0, 0), shares, frame, panel, sums, staging)
         _add_products(panel, count, packed, start + count, sums, edge)
         sums[SUM_OF_WEIGHTS, 0] += weight
