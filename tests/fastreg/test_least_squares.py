@@ -150,3 +150,20 @@ def test_a_prediction_has_the_same_bits_wherever_its_row_stands(rng, targets):
     whole = model.predict(X)
     for start, stop in (0, 1), (3, 964), (1915, 1918):
         assert np.array_equal(model.predict(X[start:stop]), whole[start:stop])
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "t"), [(9, 9, 1), (150, 150, 2), (31, 401, 7), (50, 2999, 13), (9, 11, 4)]
+)
+def test_square_and_wide_data_of_any_targets_gets_the_smallest_slopes(rng, n, d, t):
+    X, Y = 3 + rng.standard_normal((n, d)), rng.standard_normal((n, t))
+    model = fr.LinearRegression().fit(X, Y)
+    truth = np.linalg.lstsq(X - X.mean(0), Y - Y.mean(0), rcond=1e-10)[0].T
+    assert model.rank_ == n - 1
+    assert_allclose(model.coef_, truth, atol=1e-10 * abs(truth).max())
+
+
+def test_further_rows_follow_a_square_fit(rng):
+    X, y = 3 + rng.standard_normal((200, 150)), rng.standard_normal(200)
+    model = fr.LinearRegression().fit(X[:150], y[:150]).partial_fit(X[150:], y[150:])
+    assert_allclose(model.coef_, np.linalg.lstsq(np.c_[np.ones(200), X], y)[0][1:], atol=1e-11)

@@ -50,6 +50,7 @@ def _add_products(
     A last sliver that is not full would waste lanes, so its columns are rows of `edge` instead.
     """
     X, base, jump, turn = rows.X, address(panel), panel.strides[0], 0
+    wider = X if X.d >= rows.y.d else rows.y
     whole, needed = (X.d + rows.y.d) // LANES, (len(sums) + SUMS) // LANES
     turns = (needed + TILE_VECTORS - 1) // TILE_VECTORS if len(edge) else 0
     for stop in range(whole, 0, -TILE_VECTORS):
@@ -60,13 +61,20 @@ def _add_products(
             c = address(sums, (u * LANES, v * LANES)), sums.strides[0]
             a, b = (base + u * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
             tile(
-                X.d - u * LANES, stop - v, c, a, b, count, 1.0, _ahead(X, following, turn, turns, a)
+                X.d - u * LANES,
+                stop - v,
+                c,
+                a,
+                b,
+                count,
+                1.0,
+                _ahead(wider, following, turn, turns, a),
             )
             turn += 1
     for v in range(0, needed if len(edge) else 0, TILE_VECTORS):
         c, vectors = (address(edge, (0, v * LANES)), edge.strides[0]), min(TILE_VECTORS, needed - v)
         a, b = (base + whole * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
-        tile(len(edge), vectors, c, a, b, count, 1.0, _ahead(X, following, turn, turns, a))
+        tile(len(edge), vectors, c, a, b, count, 1.0, _ahead(wider, following, turn, turns, a))
         turn += 1
 
 

@@ -24,7 +24,9 @@ from fastreg_kernels.moments import EPSILON, SQUARES, WEIGHT, floor, mean, sum_n
 from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
 from fastreg_kernels.qr import read_centred
 from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space
+from fastreg_kernels.simd import address
 from fastreg_kernels.strips import bounds, strip_count
+from fastreg_kernels.tile import DOT_COLUMNS, dot_tile
 from fastreg_kernels.triangular import cholesky, dot, solve_lower, solve_upper
 
 # Each step gains a digit or more, and usually many.
@@ -150,8 +152,16 @@ def _slopes_of_strip(
     part: int, seat: int, A: Floats, count: int, duals: Floats, coef: Floats
 ) -> None:
     start, stop = bounds(coef.shape[1] - 1, part, count)
+    tiled_targets = len(coef) // DOT_COLUMNS * DOT_COLUMNS
+    tiled = start + (stop - start) // DOT_COLUMNS * DOT_COLUMNS if tiled_targets else start
+    for k in range(tiled_targets):
+        fill(coef[k, 1 + start : 1 + tiled], 0.0)
+    for j in range(start, tiled, DOT_COLUMNS):
+        for k in range(0, tiled_targets, DOT_COLUMNS):
+            c, a, b = address(coef, (k, 1 + j)), address(duals, (k, 0)), address(A, (j, 0))
+            dot_tile(c, coef.strides[0], a, b, A.strides[0], A.shape[1])
     for j in range(start, stop):
-        for k in range(len(coef)):
+        for k in range(tiled_targets if j < tiled else 0, len(coef)):
             coef[k, 1 + j] = dot(A[j], duals[k], A.shape[1])
 
 

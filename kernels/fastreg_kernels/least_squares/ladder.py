@@ -129,6 +129,24 @@ def fit_factored(problem: Problem, moments: Floats, coef: Floats) -> int:
     return _fit_on_basis(*arguments) if rank == NEEDS_BASIS else rank
 
 
+@jitable
+def _wide_space(n: int, d: int, t: int) -> int:
+    height, width = sums_shape(n, n)
+    return space((d + t) * padded(n)) + space(n) + space(height * width)
+
+
+@driver
+def _fit_wide(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
+    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    A, scratch = carve(reserve(scratch, _wide_space(n, d, t)), (d + t, padded(n)))
+    roots, rest = carve(scratch, (padded(n),))
+    K, rest = carve(rest, sums_shape(n, n))
+    read_wide(rows, moments, roots, A)
+    multiply_rows(A[:d], n, K, rest)
+    rank = solve_dual(rows, problem, moments, Wide(A, roots[:n], K), coef, rest)
+    return NEEDS_BASIS if rank < 0 else d if problem.alpha else rank
+
+
 @driver
 def _fit_tall(
     rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
@@ -152,26 +170,11 @@ def _fit_tall(
         rank = fit_dependent(rows, problem.alpha, moments, R, coef, rest)
         if rank >= 0:
             return rank, True
+    rank = d if reached else NEEDS_BASIS
+    if n == d and not estimate.full_rank:  # Centring has taken a row, which makes them wide.
+        rank = _fit_wide(rows, problem, moments, coef, scratch)
     factor_rows(rows, moments, scratch)
-    return d if reached else _fit_by_factor(rows, problem, moments, coef, scratch), True
-
-
-@jitable
-def _wide_space(n: int, d: int, t: int) -> int:
-    height, width = sums_shape(n, n)
-    return space((d + t) * padded(n)) + space(n) + space(height * width)
-
-
-@driver
-def _fit_wide(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
-    n, d, t = rows.X.n, rows.X.d, rows.y.d
-    A, scratch = carve(reserve(scratch, _wide_space(n, d, t)), (d + t, padded(n)))
-    roots, rest = carve(scratch, (padded(n),))
-    K, rest = carve(rest, sums_shape(n, n))
-    read_wide(rows, moments, roots, A)
-    multiply_rows(A[:d], n, K, rest)
-    rank = solve_dual(rows, problem, moments, Wide(A, roots[:n], K), coef, rest)
-    return NEEDS_BASIS if rank < 0 else d if problem.alpha else rank
+    return _fit_by_factor(rows, problem, moments, coef, scratch) if rank < 0 else rank, True
 
 
 @jitable
