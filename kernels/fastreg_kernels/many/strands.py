@@ -263,6 +263,11 @@ def fit_strands(
         _read(source, packs[1], 0, work)
         _place_origin(block, work.origin)
         _sum_old_rows(source, work)
+        for k in range(STEPS):
+            sums = work.sums[k]
+            put(sums, TALLY, DEPTH, splat(STEPS + len(work.old) / 3.0))
+            for j in range(d + t):
+                put(sums, ORIGIN, j, get(work.origin, j, 0))
         for step in range(packs[1, STOP, 0] - packs[1, START, 0]):
             if step % depth == 0:
                 _read(source, packs[1], step, work)
@@ -271,9 +276,6 @@ def fit_strands(
                 _sum_windows(step // STEPS, work)
             sums = work.sums[step % STEPS]
             put(sums, TALLY, FLAW, _worst_flaw(get(sums, TALLY, FLAW)))
-            put(sums, TALLY, DEPTH, splat(STEPS + len(work.old) / 3.0))
-            for j in range(d + t):
-                put(sums, ORIGIN, j, get(work.origin, j, 0))
             solve_lanes(
                 sums, notes, t, task, table[: _list_step(source, packs, step, table)], results
             )
