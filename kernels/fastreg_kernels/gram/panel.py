@@ -60,16 +60,8 @@ def _add_products(
             v = max(u, stop - TILE_VECTORS)
             c = address(sums, (u * LANES, v * LANES)), sums.strides[0]
             a, b = (base + u * jump, VECTOR_BYTES), (base + v * jump, VECTOR_BYTES, jump)
-            tile(
-                X.d - u * LANES,
-                stop - v,
-                c,
-                a,
-                b,
-                count,
-                1.0,
-                _ahead(wider, following, turn, turns, a),
-            )
+            ahead = _ahead(wider, following, turn, turns, a)
+            tile(X.d - u * LANES, stop - v, c, a, b, count, 1.0, ahead)
             turn += 1
     for v in range(0, needed if len(edge) else 0, TILE_VECTORS):
         c, vectors = (address(edge, (0, v * LANES)), edge.strides[0]), min(TILE_VECTORS, needed - v)
