@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 
 from fastreg import LADRegression as LAD
-from tests.lad_problems import (
-    heavy_tailed,
-)
-from tests.naive.irls import pinball
+from tests.designs import conditioned
+from tests.lad_problems import heavy_tailed
+from tests.naive.irls import least_loss_near, pinball
 
 pytestmark = pytest.mark.filterwarnings("error:LADRegression stopped")
 
 
-def assert_within_budget(X, y, w=None, quantile=0.5):
-    model = LAD(quantile).fit(X, y, w)
+def assert_within_budget(X, y, w=None, quantile=0.5, intercept=True):
+    model = LAD(quantile, fit_intercept=intercept).fit(X, y, w)
     tracemalloc.start()
     try:
         model.fit(X, y, w)
@@ -22,6 +21,13 @@ def assert_within_budget(X, y, w=None, quantile=0.5):
         tracemalloc.stop()
     assert peak <= max(X.nbytes / 2, 40 * len(y))
     return model
+
+
+def assert_fits_groups(model, X, y, groups):
+    quantile, labels = model.quantile, range(groups.max() + 1)
+    best = np.array([np.quantile(y[groups == k], quantile, method="inverted_cdf") for k in labels])
+    loss = pinball(y - model.predict(X), quantile)
+    assert loss == pytest.approx(pinball(y - best[groups], quantile), rel=1e-12)
 
 
 @pytest.mark.parametrize(("n", "d"), [(200_000, 1), (200_000, 8), (100_000, 20), (20_000, 100)])
@@ -50,6 +56,38 @@ def test_groups_of_which_only_some_have_a_tied_quantile_keep_the_budget(rng, qua
     groups = rng.integers(0, 13, n)
     X, y = np.eye(13)[groups][:, 1:], groups % 7 - 3 + rng.standard_normal(n)
     y *= rng.random(n) < 0.3
-    best = [np.quantile(y[groups == k], quantile, method="inverted_cdf") for k in range(13)]
-    loss = pinball(y - assert_within_budget(X, y, None, quantile).predict(X), quantile)
-    assert loss == pytest.approx(pinball(y - np.array(best)[groups], quantile), rel=1e-12)
+    assert_fits_groups(assert_within_budget(X, y, None, quantile), X, y, groups)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("quantile", "zeros"), [(0.5, 0.5), (0.25, 0.7), (0.5, None)])
+def test_many_groups_with_ties_or_a_level_loss_keep_the_budget(rng, quantile, zeros, intercept):
+    n, d = 8001, 150
+    groups = rng.integers(0, d + intercept, n)
+    X, y = np.eye(d + intercept)[groups][:, intercept:], groups % 5 + rng.standard_normal(n)
+    y = y * (rng.random(n) > zeros) if zeros else 1.0 * (rng.random(n) < 0.5)
+    assert_fits_groups(assert_within_budget(X, y, None, quantile, intercept), X, y, groups)
+
+
+def test_wild_rows_of_zero_weight_do_not_disturb_many_tied_groups(rng):
+    n, d = 12_000, 150
+    groups, w = rng.integers(0, d + 1, n), 2.0 * (rng.random(n) < 0.7)
+    X, y = (
+        np.eye(d + 1)[groups][:, 1:],
+        (groups % 5 + rng.standard_normal(n)) * (rng.random(n) < 0.5),
+    )
+    X[w == 0], y[w == 0] = 1e308, -1e308
+    assert_fits_groups(assert_within_budget(X, y, w), X[w > 0], y[w > 0], groups[w > 0])
+
+
+def test_weights_of_any_size_keep_the_budget():
+    rng = np.random.default_rng(2)
+    (X, y), w = heavy_tailed(rng, 200_000, 3), np.exp(7 * rng.standard_normal(200_000))
+    r = y - assert_within_budget(X, y, w).predict(X)
+    assert pinball(r, 0.5, w) == pytest.approx(least_loss_near(X, y, r, 0.5, w), rel=1e-11)
+
+
+@pytest.mark.parametrize("condition", [1e7, 1e9, 1e11])
+def test_columns_that_spoil_irls_keep_the_budget(rng, condition):
+    X = conditioned(rng, 100_000, 10, condition)
+    assert_within_budget(X, X.sum(1) + rng.standard_t(2, len(X)))

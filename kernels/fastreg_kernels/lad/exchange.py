@@ -7,7 +7,7 @@ from fastreg_kernels.lad.certificate import PROOF, certify, certify_space
 from fastreg_kernels.lad.entering import PANEL_ROWS, enter_rows, entering_space
 from fastreg_kernels.lad.pace import in_one_call_if_brief
 from fastreg_kernels.lad.problem import EXCHANGES, NO_ROW, Problem, Progress, iterations_left
-from fastreg_kernels.lad.search import breakpoints, size_up, stopping_row
+from fastreg_kernels.lad.search import LEAST_MASS, breakpoints, line_of, size_up, stopping_row
 from fastreg_kernels.lad.tableau import (
     NOISE,
     PULL,
@@ -29,8 +29,6 @@ from fastreg_kernels.status import Status
 
 # A smaller share of an edge is no pivot: it is what rounding leaves of a zero.
 _LEAST_PIVOT = 2.0**-43
-# A free slot's search passes at least this share of the mass, and so never stops on a tiny pivot.
-_LEAST_MASS = 2.0**-20
 # A failed proof brings a fresh tableau, whose certificate may miss by 16 times more.
 _TABLEAUS = 4
 # Tableau entries updated between returns to the driver, which hears Ctrl-C: about 0.1 s.
@@ -70,10 +68,10 @@ def _entering_row(tableau: Tableau, slot: int, free: bool, rate: float, guess: f
     sign, whole = math.copysign(1.0, by_slot[PULL, slot]), 0.0
     for _ in range(1 + free):  # A free slot's edge may be level, with rows on one side only.
         if not whole:
-            whole, sign = breakpoints(by_row, edges[slot], sign, least), -sign
+            whole, sign = breakpoints(line_of(by_row), edges[slot], sign, least), -sign
     if not whole > 0.0:
         return -1
-    return stopping_row(by_row, max(rate, free * _LEAST_MASS * whole), whole, guess)
+    return stopping_row(line_of(by_row), max(rate, free * LEAST_MASS * whole), whole, guess)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 With very many rows, the first level folds around the exact fit of a sample. The sample and the kept
 rows are problems of the second level, which folds around the plane of IRLS and leaves its own kept
-rows to the exchange method.
+rows to the exchange method. If no band that memory allows will do, it first walks to a vertex.
 """
 
 import math
@@ -25,6 +25,7 @@ from fastreg_kernels.lad.survey import (
     take_survey,
 )
 from fastreg_kernels.lad.tables import block_space, gather, rows_of_table, table_shape, table_space
+from fastreg_kernels.lad.walk import walk_space, walk_to_vertex
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.reading import BLOCK, read_column
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
@@ -44,6 +45,8 @@ _LARGEST_SAMPLE, _SAMPLE_VALUES = 0.3, 10_000
 _LARGE_VALUES, _LARGEST_LEAN_SAMPLE = 400_000, 0.19
 # A band is not widened past this share, as the next method then takes about as long.
 _WIDEST_RETRY = 0.22
+# A band's table, its spare room and its solver's arrays come to so many copies of its rows.
+_COPIES_FOR_IRLS, _COPIES_FOR_EXCHANGE = 1.6, 4.2
 # A tableau of this many values is too slight to count against the memory of a large fit.
 _SLIGHT_VALUES = 30_000
 
@@ -58,8 +61,22 @@ def _irls_share(n: int, d: int) -> float:
 
 
 @inline
-def _widest(share: float) -> float:
-    return min(max(share, _WIDEST_RETRY), WIDEST)
+def is_large(n: int, d: int) -> bool:
+    return n * (3 + d) > _LARGE_VALUES
+
+
+@inline
+def _widest(share: float, limit: float) -> float:
+    return min(max(share, min(limit, _WIDEST_RETRY)), WIDEST)
+
+
+@inline
+def _affordable(n: int, d: int, fields: int, copies: float) -> float:
+    """Return the share of the rows that a band may have, within half of X or five values a row.
+
+    Every row already takes so many `fields`, and the band takes so many `copies` of its own.
+    """
+    return (max(d / 2, 5.0) - fields) / (copies * (d + 8)) if is_large(n, d) else 1.0
 
 
 @inline
@@ -78,8 +95,13 @@ def solve_by_irls(
         survey, rest = carve_survey(n, reserve(scratch, survey_space(n, d)))
         share = _irls_share(n, d)
         jitter = approach(rows, frame, problem, share, survey, progress, rest)
-        band = Band(n, rows.X.first, share, _widest(share), jitter, survey[KEY])
+        widest = _widest(share, _affordable(n, d, len(survey), _COPIES_FOR_EXCHANGE))
+        band = Band(n, rows.X.first, share, widest, jitter, survey[KEY])
         status = _fold_for_exchange(rows, frame, problem, band, progress, rest)
+        if status == Status.TOO_FEW_ROWS and is_large(n, d):
+            jitter = walk_to_vertex(rows, frame, problem, jitter, survey, progress, rest)
+            band = Band(n, rows.X.first, share, _widest(share, 1.0), jitter, survey[KEY])
+            status = _fold_for_exchange(rows, frame, problem, band, progress, rest)
         if status != Status.TOO_FEW_ROWS or n * (3 + d) > _SLIGHT_VALUES:
             return status
     return solve_by_exchange(rows, frame, problem, progress, scratch)
@@ -89,11 +111,6 @@ def solve_by_irls(
 def sample_size(n: int, d: int) -> int:
     """Return the size of sample that makes it and its band about equal."""
     return int((0.8 * _STANDARD_ERRORS * n * math.sqrt(1.0 + d)) ** (2 / 3))
-
-
-@inline
-def is_large(n: int, d: int) -> bool:
-    return n * (3 + d) > _LARGE_VALUES
 
 
 @inline
@@ -199,6 +216,18 @@ def _survey_sample(
     return band_of_sample(table, m, frame, problem, survey, progress, scratch)
 
 
+@jitable
+def _solve_by_sample(
+    rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
+) -> Status:
+    n, d, m = rows.X.n, rows.X.d, sample_size(rows.X.n, rows.X.d)
+    survey, scratch = carve_survey(m, reserve(scratch, survey_space(m, d)))
+    share, jitter = _survey_sample(rows, frame, problem, survey, progress, scratch)
+    widest = _widest(share, _affordable(n, d, 0, _COPIES_FOR_IRLS))
+    band = Band(n, rows.X.first, share, widest, jitter, survey[KEY])
+    return _fold_for_irls(rows, frame, problem, band, progress, scratch)
+
+
 @driver
 def solve(
     rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
@@ -210,11 +239,7 @@ def solve(
     if n <= 1 + d or (is_warm(progress.vertex, n) and not is_large(n, d)):
         return solve_by_exchange(rows, frame, problem, progress, scratch)
     if suits_sample(n, d):
-        m = sample_size(n, d)
-        survey, rest = carve_survey(m, reserve(scratch, survey_space(m, d)))
-        share, jitter = _survey_sample(rows, frame, problem, survey, progress, rest)
-        band = Band(n, rows.X.first, share, _widest(share), jitter, survey[KEY])
-        status = _fold_for_irls(rows, frame, problem, band, progress, rest)
+        status = _solve_by_sample(rows, frame, problem, progress, scratch)
         if status != Status.TOO_FEW_ROWS:
             return status
     status = solve_by_irls(rows, frame, problem, progress, scratch)
@@ -227,4 +252,4 @@ def solve(
 def solve_space(n: int, d: int) -> int:
     """Return scratch that is enough for n rows or fewer, even if every band fails."""
     level = survey_space(n, d) + folding_space(n, d)  # A sample takes less than a widest band.
-    return exchange_space(n + 2, d) + 2 * level + irls_space(n + 2, d)
+    return exchange_space(n + 2, d) + 2 * level + max(irls_space(n + 2, d), walk_space(d))

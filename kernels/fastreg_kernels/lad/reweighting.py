@@ -19,7 +19,7 @@ from fastreg_kernels.gram import (
     gram_space,
     sums_shape,
 )
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel, subroutine
 from fastreg_kernels.lad.problem import Problem, read_field
 from fastreg_kernels.lad.survey import (
     DUAL,
@@ -30,7 +30,17 @@ from fastreg_kernels.lad.survey import (
 from fastreg_kernels.lad.tables import block_range, block_space, seats_for
 from fastreg_kernels.matrix import Matrix, Rows, between, matrix
 from fastreg_kernels.predict import predict_space, predict_target
-from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space, stack_room, view
+from fastreg_kernels.scratch import (
+    Floats,
+    carve,
+    copy,
+    fill,
+    padded,
+    reserve,
+    space,
+    stack_room,
+    view,
+)
 from fastreg_kernels.simd import (
     LANES,
     Vector,
@@ -184,6 +194,18 @@ def _predict_part(
 _predict_parts = shared(_predict_part)
 
 
+@subroutine
+def find_changes(
+    X: Matrix, frame: Floats, direction: Floats, changes: Floats, slopes: Floats
+) -> None:
+    """Fill the changes of the fitted values for a change of the plane. `slopes` is scratch."""
+    level, parts = direction[0], seats_for(X.n * X.d)
+    for j in range(X.d):
+        level -= direction[1 + j] * frame[ORIGIN, j]
+        slopes[j] = direction[1 + j] * frame[SCALE, j]
+    _predict_parts(parts, parts, X, slopes[: X.d], level, changes, parts)
+
+
 @kernel
 def _find_direction(
     X: Matrix,
@@ -200,12 +222,9 @@ def _find_direction(
         fill(direction, 0.0)
         fill(changes, 0.0)
         return
-    level = direction[0] = _solve(sums, X.d, intercept, slopes)
-    for j in range(X.d):
-        level -= slopes[j] * frame[ORIGIN, j]
-        direction[1 + j], slopes[j] = slopes[j], slopes[j] * frame[SCALE, j]
-    parts = seats_for(X.n * X.d)
-    _predict_parts(parts, parts, X, slopes[: X.d], level, changes, parts)
+    direction[0] = _solve(sums, X.d, intercept, slopes)
+    copy(direction[1:], slopes)
+    find_changes(X, frame, direction, changes, slopes)
 
 
 @kernel

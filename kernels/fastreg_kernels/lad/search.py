@@ -1,6 +1,7 @@
-"""The line search on a tableau: the row at which the loss stops falling along a direction."""
+"""The line search: the row at which the loss stops falling along a direction."""
 
 import math
+from typing import NamedTuple
 
 from fastreg_kernels.jit import inline
 from fastreg_kernels.lad.selection import lowest_bit, weighted_quantile
@@ -11,24 +12,40 @@ from fastreg_kernels.simd import LANES, bits, fma, load, select, splat, store, t
 # A search may stop where the loss still falls at this share of its first rate, which saves passes,
 # but not on a pivot below this share of the mean.
 _SLACK, _LIGHT = 0.5, 1e-2
+LEAST_MASS = 2.0**-20
+"""A free slot's search passes this share of the mass, and so never stops on a tiny pivot."""
+
+
+class Line(NamedTuple):
+    """What a search reads and fills for each row, in whole vectors."""
+
+    residuals: Floats
+    weights: Floats
+    steps: Floats
+    masses: Floats
 
 
 @inline
-def breakpoints(by_row: Floats, edge: Floats, sign: float, least: float) -> float:
-    """List each `STEP` t > 0 at which a residual r − t · sign · change crosses zero.
+def line_of(by_row: Floats) -> Line:
+    return Line(by_row[RESIDUAL], by_row[LOOSE_WEIGHT], by_row[STEP], by_row[MASS])
 
-    Its `MASS`, w·|change|, is what it adds to the slope of the loss. Rows with |change| up to
+
+@inline
+def breakpoints(line: Line, edge: Floats, sign: float, least: float) -> float:
+    """List each step t > 0 at which a residual r − t · sign · change crosses zero.
+
+    Its mass, w·|change|, is what it adds to the slope of the loss. Rows with |change| up to
     `least` are left out. Return the whole mass.
     """
     whole = splat(0.0)
-    for i in range(0, by_row.shape[1], LANES):
+    for i in range(0, len(line.steps), LANES):
         change = sign * load(edge, i)
-        step = load(by_row, (RESIDUAL, i)) / change
-        mass = load(by_row, (LOOSE_WEIGHT, i)) * abs(change)
+        step = load(line.residuals, i) / change
+        mass = load(line.weights, i) * abs(change)
         crosses = (step > 0.0) & (mass > 0.0) & (abs(change) > least)
         mass = select(crosses, mass, 0.0)
-        store(by_row, (STEP, i), select(crosses, step, math.inf))
-        store(by_row, (MASS, i), mass)
+        store(line.steps, i, select(crosses, step, math.inf))
+        store(line.masses, i, mass)
         whole += mass
     return total(whole)
 
@@ -57,9 +74,9 @@ def size_up(by_row: Floats) -> tuple[float, float]:
 
 
 @inline
-def stopping_row(by_row: Floats, need: float, whole: float, guess: float) -> int:
+def stopping_row(line: Line, need: float, whole: float, guess: float) -> int:
     """Return the breakpoint at which the mass reaches about `need`, of the `whole`."""
-    steps, masses = by_row[STEP], by_row[MASS]
+    _, _, steps, masses = line
     for slack in _SLACK * need, 0.0:
         row = _heaviest_at(steps, masses, weighted_quantile(steps, masses, need, slack, guess))
         if row < 0 or masses[row] * len(masses) > _LIGHT * whole:

@@ -21,7 +21,7 @@ from fastreg_kernels.lad.problem import (
     to_coef,
     value_range,
 )
-from fastreg_kernels.lad.search import breakpoints, size_up
+from fastreg_kernels.lad.search import breakpoints, line_of, size_up
 from fastreg_kernels.lad.selection import weighted_quantile
 from fastreg_kernels.lad.tableau import (
     DUAL,
@@ -127,7 +127,7 @@ def _descend(tableau: Tableau, problem: Problem, squares: Floats, change: Floats
             rate = fma(share, pull, rate)
             for i in range(0, m, LANES):
                 store(change, i, fma(share, load(edges, (j, i)), load(change, i)))
-        whole = breakpoints(by_row, change, 1.0, 0.0)
+        whole = breakpoints(line_of(by_row), change, 1.0, 0.0)
         step = weighted_quantile(by_row[STEP], by_row[MASS], rate, _SLACK * rate, step)
         if not (rate > 0.0 and whole > 0.0 and step < math.inf):
             break
