@@ -19,9 +19,9 @@ from fastreg_kernels.pls.extraction import (
     CACHED_VALUES,
     UNMEASURED,
     Extraction,
-    suits_columns,
     suits_sweeps,
 )
+from fastreg_kernels.pls.lookahead import suits_columns
 from fastreg_kernels.pls.sweep import copy_rows
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch
 from fastreg_kernels.status import Status

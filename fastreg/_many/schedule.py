@@ -18,6 +18,7 @@ from fastreg._many.calling import call_typed
 from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, fit_windows_precisely, for_each
 from fastreg._many.members import PAGE, Members, Windows, lengths, pages
 from fastreg._many.methods import Method
+from fastreg_kernels.crew import borrowed
 from fastreg_kernels.many.lanes import Task
 from fastreg_kernels.many.members import PENDING, STD_ERR, Results, Rule, Source
 from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, list_pending, work_space
@@ -99,7 +100,8 @@ def _fit_page(job: Job, table: Integers, t: int, few: bool) -> None:
     costs = fixed + per_row * lengths(table)
     limit = 0.0 if few else LARGE_NS * (5 if method.in_lanes else 1)
     if (large := costs > limit).any():
-        _fit_entries(job, table[large], compiled=False)
+        with borrowed():
+            _fit_entries(job, table[large], compiled=False)
         table, costs = table[~large], costs[~large]
     if len(table):
         with one_blas_thread() if d > _NARROW else nullcontext():

@@ -193,7 +193,7 @@ def measure_tall(
     return _measure(rows, intercept, alpha, moments, scratch, None, None, True)
 
 
-@inline
+@kernel
 def measure_wide(rows: Rows, moments: Floats, covariances: Floats, scratch: Floats) -> bool:
     """Like `measure_tall` with an intercept, for moments in plain units without cross-products.
 

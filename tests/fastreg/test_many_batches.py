@@ -193,6 +193,26 @@ def test_many_targets_and_large_members_take_other_routes_to_the_same_fits(rng, 
         np.testing.assert_allclose(getattr(large, name), getattr(fits, name), atol=1e-12)
 
 
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize(("n", "d"), [(40, 4), (12, 100), (700, 130)])
+def test_members_that_take_too_long_for_one_call_equal_the_model_alone(
+    rng, monkeypatch, model, n, d
+):
+    monkeypatch.setattr(schedule, "LARGE_NS", 1.0)
+    (X, y), w = stack(rng, 3, n, d), rng.uniform(0.5, 2, (3, n))
+    X[1, 5, 2] = y[2, 7] = np.nan
+    fits = fr.fit_batch(model, X, y, w, stats=True)
+    check_members(fits, model, ((m, X[m], y[m], w[m]) for m in range(3)))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
+def test_pls_fits_groups_of_any_size(rng, layout):
+    X, model = layout(rng.standard_normal((14_000, 700))), fr.PLSRegression(2)
+    y, groups = X[:, 0] + rng.standard_normal(len(X)), np.arange(len(X)) >= 100
+    members = ((m, X[groups == m], y[groups == m], None) for m in range(2))
+    check_members(fr.fit_groups(model, X, y, groups), model, members)
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("noise", [1.0, 1e-6])
 def test_statistics_agree_with_statsmodels(rng, intercept, noise):

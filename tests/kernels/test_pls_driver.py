@@ -7,7 +7,7 @@ from fastreg_kernels.matrix import Rows, absent, matrix
 from fastreg_kernels.pls.driver import Setting, fit_coef, fit_coef_space
 from fastreg_kernels.scratch import new_scratch
 from fastreg_kernels.status import Status
-from tests.designs import conditioned
+from tests.designs import LAYOUTS, conditioned
 from tests.naive.pls import pls
 
 
@@ -45,6 +45,16 @@ def test_it_has_room_for_passes_over_tall_rows(rng, n, components, unit):
     assert status == Status.OK
     truth = pls(X, y, components).coef_
     assert_allclose(coef[0, 1:] * unit, truth, atol=1e-9 * abs(truth).max())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("n", "d", "t"), [(3001, 203, 1), (1003, 411, 2), (2101, 2100, 1)])
+def test_passes_convert_tall_rows_of_any_layout(rng, layout, n, d, t):
+    X, y = rng.integers(900, 1100, (n, d), np.int16), rng.standard_normal((n, t))
+    status, coef = fit(layout(X), y, Setting(2, True), n)
+    truth = pls(1.0 * X, y, 2).coef_
+    assert status == Status.OK
+    assert_allclose(coef[:, 1:], truth, atol=1e-11 * abs(truth).max())
 
 
 @pytest.mark.parametrize(("n", "d"), [(241_224, 35), (113_893, 57), (52_615, 111)])

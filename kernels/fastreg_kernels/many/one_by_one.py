@@ -29,12 +29,13 @@ from fastreg_kernels.many.screening import (
     MISSING,
     WEIGHTS,
     block_shape,
+    is_surely_finite,
     read_rows,
     screen,
 )
 from fastreg_kernels.many.statistics import assess, assess_space
 from fastreg_kernels.many.windows import fade
-from fastreg_kernels.matrix import Rows, columns_between, matrix, take_rows
+from fastreg_kernels.matrix import Rows, between, columns_between, matrix, take_rows
 from fastreg_kernels.reading import BLOCK, stored_row
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, space
 from fastreg_kernels.simd import LANES, bits, first_lanes, load, select, splat, total
@@ -138,15 +139,17 @@ def _tally_block(block: Floats, length: int, gaps: Floats) -> tuple[int, bool, b
 @kernel
 def _keep_rows(source: Source, rows: Rows, start: int, target: int, work: Work) -> None:
     """List and tally the rows that are not missing, of a member whose first row is `start`."""
-    n, d, t, tally = rows.X.n, rows.X.d, rows.y.d, work.tally
-    block, done = work.block[: d + t + 2], tally[_SCREENED + STOP] - start
+    n, t, tally = rows.X.n, rows.y.d, work.tally
+    done = tally[_SCREENED + STOP] - start
     kept, count, infinite = tally[_KEPT], tally[_COUNT], tally[_INFINITE]
     if not _relate(source, tally[_SCREENED:], start, start + n, target)[1]:
         done = kept = count = infinite = 0
         fill(work.gaps[:t], 0.0)
+    d = 0 if is_surely_finite(between(rows.X, done, n)) else rows.X.d
+    block, doubtful = work.block[: d + t + 2], Rows(columns_between(rows.X, 0, d), rows.y, rows.w)
     for first in range(done, n, BLOCK):
         length = min(BLOCK, n - first)
-        read_rows(rows, first, length, block)
+        read_rows(doubtful, first, length, block)
         screen(block, d, length)
         positive, missing, wild = _tally_block(block, length, work.gaps[: t if t > 1 else 0])
         count, infinite = count + positive, infinite | wild

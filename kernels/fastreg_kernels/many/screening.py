@@ -7,11 +7,12 @@ weight zero. The flaw of several rows is the largest of theirs.
 
 import math
 
-from fastreg_kernels.jit import inline, kernel
-from fastreg_kernels.matrix import Rows
-from fastreg_kernels.reading import BLOCK, read_block
+from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.matrix import Matrix, Rows
+from fastreg_kernels.reading import BLOCK, column, is_dense, read_block, read_vector
 from fastreg_kernels.scratch import Floats
-from fastreg_kernels.simd import LANES, first_lanes, fma, load, select, splat, store
+from fastreg_kernels.simd import LANES, bits, first_lanes, fma, load, select, splat, store
+from fastreg_kernels.strips import has_dense_rows, row_address
 
 WEIGHTS, FLAWS = -2, -1
 
@@ -66,3 +67,26 @@ def read_rows(rows: Rows, start: int, count: int, block: Floats) -> None:
         read_block(rows.w, start, count, block[WEIGHTS:])
     for i in range(0, 0 if rows.w.d else count, LANES):
         store(block, (len(block) + WEIGHTS, i), select(first_lanes(count - i), splat(1.0), 0.0))
+
+
+@inline
+def _is_finite_run(at: int, kind: int, step: int, count: int) -> bool:
+    flawed, whole = first_lanes(0), count // LANES * LANES
+    for i in range(0, whole, LANES):
+        flawed = flawed | ~(abs(read_vector(at + i * step, kind)) < math.inf)
+    last = read_vector(at + whole * step, kind, count - whole)
+    return not bits(flawed | ~(abs(last) < math.inf))
+
+
+@jitable
+def is_surely_finite(X: Matrix) -> bool:
+    """Tell whether X has dense rows or columns, and no flaw. It costs far less than `screen`."""
+    by_rows = has_dense_rows(X)
+    for k in range(X.n if by_rows else X.d):
+        at, step, kind = (row_address(X, k), X.column_step, X.kind) if by_rows else column(X, k)
+        at, count = (at, X.d) if by_rows else (at + X.first * step, X.n)
+        if not ((by_rows or not X.order) and is_dense(kind, step)):
+            return False
+        if not _is_finite_run(at, kind, step, count):
+            return False
+    return True

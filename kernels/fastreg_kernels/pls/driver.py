@@ -7,7 +7,7 @@ the rows themselves if passes over them cost less.
 from typing import NamedTuple
 
 from fastreg_kernels.gram import gram_nanoseconds
-from fastreg_kernels.jit import driver, inline, jitable, subroutine
+from fastreg_kernels.jit import driver, inline, jitable
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.measuring import measure, measure_space
 from fastreg_kernels.moments import FACTOR, FORM, HEAD
@@ -129,7 +129,7 @@ def fit_measured(
     return solve(calibration, scale, scratch)
 
 
-@subroutine
+@driver
 def fit_coef(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> Status:
     """Fill coef, (t, 1 + d) with the intercept first, from one or more rows.
 
@@ -137,6 +137,7 @@ def fit_coef(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> Sta
     """
     n, d, t = rows.X.n, rows.X.d, rows.y.d
     k, extraction = most_components(n, d, setting), UNMEASURED
+    scratch = reserve(scratch, space(t * (1 + d)) + calibration_space(d, t, k, n >= d))
     path, rest = carve(scratch, (1, t, 1 + d))
     calibration, scratch = carve_calibration(d, t, k, False, rest)
     if _prefers_sweeps(rows.X, t, k):

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
-from fastreg_kernels.jit import driver, in_python, inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import driver, in_python, inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between, matrix
-from fastreg_kernels.measuring import measure_wide, use_plain_units
+from fastreg_kernels.measuring import measure_space, measure_wide, use_plain_units
 from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT, mean
 from fastreg_kernels.pls.along_rows import NO_SHARES, Design, add_scores, add_shares, zeros
 from fastreg_kernels.pls.components import (
@@ -18,9 +18,15 @@ from fastreg_kernels.pls.components import (
     standardise,
     work_space,
 )
-from fastreg_kernels.pls.lookahead import Ahead, room_for_columns, start_ahead, sweep_ahead
+from fastreg_kernels.pls.lookahead import (
+    Ahead,
+    room_for_columns,
+    start_ahead,
+    suits_columns,
+    sweep_ahead,
+)
 from fastreg_kernels.pls.survey import survey_residuals, survey_space
-from fastreg_kernels.pls.sweep import copy_rows, sweep, sweep_space
+from fastreg_kernels.pls.sweep import can_convert, copy_rows, sweep, sweep_space
 from fastreg_kernels.reading import cell
 from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, padded, reserve, space
 from fastreg_kernels.simd import LANES, fma, total
@@ -28,7 +34,6 @@ from fastreg_kernels.strips import (
     GROUP,
     group_of_rows,
     has_dense_rows,
-    lies_by_rows,
     pushed,
     turned,
 )
@@ -41,8 +46,6 @@ from fastreg_kernels.vectors import add_multiple, inner, set_multiple, set_produ
 _WEAKENING, _SUDDEN_FALL, _LONG_FALL = 1e-2, 1e-3, 1e-5
 # Rows that fit in the second-level cache are worth copying, to align them with its lines.
 CACHED_VALUES = 1 << 16
-# Copying this many values costs about what Python spends on sweeping them by columns.
-_MANY_VALUES = 1 << 19
 # Means whose squares are within this many variances at most triple the rounding of a score.
 _NEAR_MEAN = 8.0
 
@@ -108,6 +111,12 @@ def from_products(calibration: Calibration, scale: bool, scratch: Floats) -> Ext
 def _scale_columns(A: Floats, factors: Floats) -> None:
     for i in range(len(A)):
         set_product(A[i, : len(factors)], A[i], factors)
+
+
+@kernel
+def _take_covariances(Xy: Floats, units: Floats, S: Floats) -> None:
+    set_multiple(Xy, units[len(Xy)], Xy)
+    set_product(S, Xy, units)
 
 
 @kernel
@@ -204,19 +213,14 @@ def _prepare(rows: Rows, calibration: Calibration, means: Floats, roots: Floats,
     return near
 
 
-def suits_columns(X: Matrix) -> bool:
-    """Tell whether X is better swept by columns than copied."""
-    return X.n * X.d > _MANY_VALUES and not (X.order or lies_by_rows(X))
-
-
 @inline
 def _suits_rows(X: Matrix) -> bool:
-    return has_dense_rows(X) and X.n * X.d > CACHED_VALUES
+    return (has_dense_rows(X) or can_convert(X)) and X.n * X.d > CACHED_VALUES
 
 
 @in_python(lambda X: _suits_rows(X) or suits_columns(X))
 def suits_sweeps(X: Matrix) -> bool:
-    """Tell whether X's size and layout are such that a copy would be read no faster."""
+    """Tell whether X's size and layout make it better swept where it lies than copied."""
     return _suits_rows(X)
 
 
@@ -250,8 +254,7 @@ def from_rows(
     Z = Design(X, means, roots, _prepare(rows, calibration, means, roots, work.Y))
     ahead, units = room_for_columns(Z), calibration.units
     if len(Xy):
-        set_multiple(Xy, units[d], Xy)
-        set_product(work.S[0], Xy, units)
+        _take_covariances(Xy, units, work.S[0])
     else:
         _form_covariances(Z, units, work, ahead, scratch)
     count = _from_design(Z, calibration, work, ahead, scratch)
@@ -259,7 +262,7 @@ def from_rows(
     return Extraction(count, True, variation)
 
 
-@subroutine
+@driver
 def measure_and_sweep(
     given: Rows, swept: Rows, calibration: Calibration, scale: bool, survey: bool, scratch: Floats
 ) -> Extraction:
@@ -269,6 +272,7 @@ def measure_and_sweep(
     """
     Xy = flat(calibration.components)[: given.X.d if given.y.d == 1 else 0]
     use_plain_units(calibration.moments)
+    scratch = reserve(scratch, measure_space(given.X.n, given.X.d, given.y.d, 0))
     if not measure_wide(given, calibration.moments, Xy, scratch):
         return UNMEASURED
     return from_rows(swept, calibration, scale, survey, Xy, scratch)

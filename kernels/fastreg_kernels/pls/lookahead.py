@@ -4,7 +4,7 @@ A column that has given its share of v = Xᵀt also knows its share of the defla
 g = S − c v. So X g is summed while the column is in cache. The next score is a multiple of X g less
 its parts along the earlier scores, and needs no read of its own.
 
-Only Python takes this route, so that no other fit waits for it to compile. Compiled code copies X.
+Only Python takes this route, so that no other fit waits for it to compile. Others sweep rows.
 """
 
 from typing import NamedTuple
@@ -12,15 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.jit import in_python, kernel
+from fastreg_kernels.matrix import Matrix
 from fastreg_kernels.pls.along_rows import Design
 from fastreg_kernels.pls.components import Calibration, Work, orthogonalise_score, parts
 from fastreg_kernels.pls.down_columns import Deflation, sweep_columns
 from fastreg_kernels.scratch import Floats, copy, new_scratch, space
-from fastreg_kernels.strips import has_dense_rows, strip_count
+from fastreg_kernels.strips import lies_by_rows, strip_count
 from fastreg_kernels.vectors import add_multiple, inner, set_multiple
 
 # How far rounding may take the rotation of g from the proposed one. Beyond that, X is read again.
 _DRIFT = 1e-13
+# Copying this many values costs about what Python spends on sweeping them by columns.
+_MANY_VALUES = 1 << 19
 
 
 class Ahead(NamedTuple):
@@ -31,8 +34,13 @@ class Ahead(NamedTuple):
     scratch: Floats
 
 
+def suits_columns(X: Matrix) -> bool:
+    """Tell whether X is better swept by columns than by rows."""
+    return X.n * X.d > _MANY_VALUES and not (X.order or lies_by_rows(X))
+
+
 def _room_for_columns(Z: Design) -> Ahead | None:
-    if has_dense_rows(Z.X):
+    if not suits_columns(Z.X):
         return None
     n, d = Z.X.n, Z.X.d
     return Ahead(np.empty(d), np.empty(n), new_scratch(strip_count(n, d) * space(n)))

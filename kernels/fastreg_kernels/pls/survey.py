@@ -6,7 +6,7 @@ from fastreg_kernels.matrix import PIECES, Matrix, columns_between, matrix
 from fastreg_kernels.moments import WEIGHT
 from fastreg_kernels.pls.along_rows import Design, zeros
 from fastreg_kernels.pls.components import Calibration
-from fastreg_kernels.reading import cell, column, read, read_vector
+from fastreg_kernels.reading import cell, column, read, read_vector, stored_row
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, stack_room, view
 from fastreg_kernels.simd import LANES, fma, load, prefetch, store, total
 from fastreg_kernels.strips import (
@@ -53,11 +53,11 @@ def _pick_rows(
 
 @jitable
 def _read_picks(X: Matrix, picks: Integers, out: Floats) -> None:
-    """out[i, j] = X[picks[i], j], for an X that is stored by columns."""
+    """out[i, j] = X[picks[i], j], for an X whose rows are not dense."""
     for j in range(X.d):
         at, step, kind = column(X, j)
         for i in range(len(picks)):
-            row = X.first + picks[i]
+            row = stored_row(X, picks[i])
             prefetch(at + row * step + 4 * X.column_step)
             out[i, j] = cell(X, picks[i], j) if step == PIECES else read(at + row * step, kind)
 

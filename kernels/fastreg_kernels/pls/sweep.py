@@ -1,17 +1,62 @@
-"""The pass of a component over dense rows, t = Z r and Zᵀt in one read, shared among threads."""
+"""The pass of a component over rows, t = Z r and Zᵀt in one read, shared among threads."""
 
 from fastreg_kernels.crew import shared
-from fastreg_kernels.jit import jitable, kernel
-from fastreg_kernels.matrix import Matrix, columns_between
+from fastreg_kernels.gram import pitch
+from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.matrix import FLOAT64, Matrix, between, columns_between
 from fastreg_kernels.pls.along_rows import Design, sweep_rows
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import Floats, carve, fill, flat, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, store
-from fastreg_kernels.strips import bounds, lies_by_rows, part_count, read_row
+from fastreg_kernels.strips import (
+    GROUP,
+    bounds,
+    has_dense_rows,
+    lies_by_rows,
+    part_count,
+    read_row,
+)
 from fastreg_kernels.tile import transposed
 from fastreg_kernels.vectors import add_multiple
 
-_STAGED = LANES * BLOCK
+# Rows that are not dense are converted so many values at a time, which stay in cache.
+_CONVERTED = 1 << 14
+
+
+@subroutine
+def _copy(X: Matrix, out: Floats) -> None:
+    staging = view(0.0, stack_room(LANES * BLOCK), (LANES, BLOCK))
+    if lies_by_rows(X):
+        for i in range(X.n):
+            read_row(X, i, out[i])
+        return
+    fill(staging, 0.0)
+    for start in range(0, X.n, BLOCK):
+        count = min(BLOCK, X.n - start)
+        for j in range(0, X.d, LANES):
+            read_block(columns_between(X, j, min(j + LANES, X.d)), start, count, staging)
+            for i in range(0, count, LANES):
+                lines = transposed(address(staging, (0, i)), 8 * BLOCK)
+                for k in range(min(LANES, count - i)):
+                    store(out, (start + i + k, j), lines[k])
+
+
+@inline
+def can_convert(X: Matrix) -> bool:
+    """Tell whether a sweep may convert X's rows as it goes. Wide rows are better copied once."""
+    return X.d <= X.n and pitch(X.d) <= _CONVERTED
+
+
+@jitable
+def _sweep_converted(Z: Design, span: tuple[int, int], r: Floats, U: Floats, out: Floats) -> None:
+    (first, last), width = span, pitch(Z.X.d)
+    height = _CONVERTED // width // GROUP * GROUP or _CONVERTED // width
+    block = view(0.0, stack_room(_CONVERTED), (height, width))
+    for start in range(first, last, height):
+        stop = min(start + height, last)
+        _copy(between(Z.X, start, stop), block)
+        X = Matrix(stop, Z.X.d, address(block), 8 * width, 8, FLOAT64, -start, 0)
+        sweep_rows(Design(X, Z.means, Z.roots, Z.near), (start, stop), r, U, out)
 
 
 @jitable
@@ -19,8 +64,12 @@ def _fused_part(
     part: int, seat: int, Z: Design, r: Floats, U: Floats, out: Floats, others: Floats
 ) -> None:
     sums = carve(others[part - 1], out.shape)[0] if part else out
+    span = bounds(Z.X.n, part, 1 + len(others))
     fill(sums, 0.0)
-    sweep_rows(Z, bounds(Z.X.n, part, 1 + len(others)), r, U, sums)
+    if has_dense_rows(Z.X):
+        sweep_rows(Z, span, r, U, sums)
+    else:
+        _sweep_converted(Z, span, r, U, sums)
 
 
 _fused_parts = shared(_fused_part)
@@ -42,21 +91,8 @@ def sweep_space(n: int, d: int, t: int) -> int:
 
 @jitable
 def _copy_part(part: int, seat: int, X: Matrix, out: Floats) -> None:
-    staging = view(0.0, stack_room(_STAGED), (LANES, BLOCK))
-    first, stop = bounds(X.n, part, part_count(X.n, X.d))
-    if lies_by_rows(X):
-        for i in range(first, stop):
-            read_row(X, i, out[i])
-        return
-    fill(staging, 0.0)
-    for start in range(first, stop, BLOCK):
-        count = min(BLOCK, stop - start)
-        for j in range(0, X.d, LANES):
-            read_block(columns_between(X, j, min(j + LANES, X.d)), start, count, staging)
-            for i in range(0, count, LANES):
-                lines = transposed(address(staging, (0, i)), 8 * BLOCK)
-                for k in range(min(LANES, count - i)):
-                    store(out, (start + i + k, j), lines[k])
+    start, stop = bounds(X.n, part, part_count(X.n, X.d))
+    _copy(between(X, start, stop), out[start:stop])
 
 
 _copy_parts = shared(_copy_part)

@@ -81,7 +81,7 @@ def test_a_tall_fit_keeps_to_its_memory_budget(rng, dtype, noise):
     assert peak < 0.05 * X.nbytes + 4e6
 
 
-@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, np.float32, mixed_columns])
+@pytest.mark.parametrize("layout", [*LAYOUTS.values(), np.float32, np.int16, mixed_columns])
 @pytest.mark.parametrize("t", [1, 3])
 def test_few_components_of_many_tall_columns_need_no_products_and_no_copy(rng, layout, t):
     X = np.round(rng.uniform(5, 50, (6001, 1)) * rng.standard_normal((6001, 351))) + 1000
