@@ -145,6 +145,18 @@ def _by_columns(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch:
             some[i] += intercept
 
 
+@inline
+def _by_pairs(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
+    """Turn rows of two values, which would leave most of a vector empty, into columns."""
+    columns = view(0.0, stack_room(2 * BLOCK), (2, BLOCK))
+    for start in range(0, X.n, BLOCK):
+        count = min(BLOCK, X.n - start)
+        read_block(X, start, count, columns)
+        for i in range(0, count, LANES):
+            sums = fma(load(columns, (1, i)), coef[1], load(columns, (0, i)) * coef[0])
+            store(out, start + i, sums + intercept, count - i)
+
+
 @jitable
 def _all_finite(values: Floats) -> bool:
     whole = len(values) // LANES * LANES
@@ -159,7 +171,9 @@ def _all_finite(values: Floats) -> bool:
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
     """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
     square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
-    if X.d > 1 and (has_dense_rows(X) or (X.d >= 2 * LANES and lies_by_rows(X))):
+    if X.d == 2 and has_dense_rows(X):
+        _by_pairs(X, coef, intercept, out)
+    elif X.d > 1 and (has_dense_rows(X) or (X.d >= 2 * LANES and lies_by_rows(X))):
         _by_rows(X, coef, intercept, out, square)
     else:
         _by_columns(X, coef, intercept, out, scratch)
