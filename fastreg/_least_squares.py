@@ -35,12 +35,14 @@ _MOST_SCRATCH = 400_000
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(n: int, d: int, t: int) -> tuple[tuple[int, int], int, int]:
+def _plan(n: int, d: int, t: int, centred: bool) -> tuple[tuple[int, int], int, int]:
     """Return the moments' shape, the scratch for a quick fit, and that for each further thread.
 
     The second is 0 if the shape suits no quick fit, and the third if it suits no threads.
     """
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
+    if centred and n == d and ladder.is_large(n, d):  # Centring takes a row, so X is wide.
+        return ladder.moments_shape(n - 1, d, t), 0, 0
     brief = n >= d and not is_broad(n, d) and n * gram_nanoseconds(d, t) < LONGEST_PART_NS
     length = quick.first_rung_space(n, d, t) if brief else 0
     each = gram_space(n, d, t, d) if brief and gram_parts(n, d, t) > 1 else 0
@@ -104,7 +106,7 @@ class _LeastSquares(Chunked):
         X, y, w, names = check_training(X, y, sample_weight)
         (n, d), one_target = X.shape, y.ndim == 1
         t = 1 if one_target else y.shape[1]
-        moments_shape, length, each = _plan(n, d, t)
+        moments_shape, length, each = _plan(n, d, t, intercept and not alpha)
         given, moments, coef = (X, y, w), np.empty(moments_shape), np.empty((t, 1 + d))
         reached, rank, resumable = quick.UNMEASURED, d, True
         if each:

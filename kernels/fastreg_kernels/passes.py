@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from fastreg_kernels.crew import borrowed, crew_size, shared
 from fastreg_kernels.jit import in_python, inline, jitable, kernel
-from fastreg_kernels.matrix import Rows, rows_between
+from fastreg_kernels.matrix import Matrix, Rows, rows_between
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import LINE, Floats, carve, flat, reserve, space
 from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count
@@ -59,12 +59,14 @@ def row_pass(
     merge: Callable[[Floats, Floats, Floats], None],
     nanoseconds: Callable[[int, int], float],
     body_space: Callable[[int, int, int], int],
+    merged_rows: float = 0.0,
 ) -> RowPass:
     """Return a function ``(rows, setting, total, scratch)`` that runs `body` over parts of rows.
 
     `body` is a kernel with those arguments that overwrites `total`, using `body_space(n, d, t)` of
     scratch. `merge(total, part, scratch)` is a kernel that folds a later part's result into
-    `total`, with as much scratch. The jitable `nanoseconds(d, t)` is the rough cost of a row.
+    `total`, with as much scratch. The jitable `nanoseconds(d, t)` is the rough cost of a row,
+    and a merge that is no mere sum costs as much as `merged_rows` for each of X's columns.
     The parts depend on the shape alone. Compiled, the pass takes `space(total.size)` more scratch,
     and uses as many threads of a borrowed crew as the scratch has room for.
     """
@@ -81,6 +83,12 @@ def row_pass(
         body(part_of(rows, job.first + k, job.parts), setting, result, job.scratches[seat])
 
     do_parts = shared(do_part)
+
+    @inline
+    @named
+    def count_parts(X: Matrix, t: int, size: int) -> int:
+        row = nanoseconds(X.d, t)
+        return pass_parts(X.n, row, size + int(merged_rows * X.d * row / _VALUE_NS))
 
     @named
     def some_parts(
@@ -102,7 +110,7 @@ def row_pass(
 
     def from_python(rows: Rows, setting: Any, total: Floats, scratch: Floats) -> None:
         n, d, t = rows.X.n, rows.X.d, rows.y.d
-        count, length = pass_parts(n, nanoseconds(d, t), total.size), body_space(n, d, t)
+        count, length = count_parts(rows.X, t, total.size), body_space(n, d, t)
         if count == 1:
             return body(rows, setting, total, reserve(scratch, length))
         with borrowed() as threads:
@@ -115,7 +123,7 @@ def row_pass(
 
     @named
     def all_parts(rows: Rows, setting: Any, total: Floats, scratch: Floats) -> None:
-        count = pass_parts(rows.X.n, nanoseconds(rows.X.d, rows.y.d), total.size)
+        count = count_parts(rows.X, rows.y.d, total.size)
         if count == 1:
             body(rows, setting, total, scratch)
         else:

@@ -130,7 +130,7 @@ def _nanoseconds(d: int, t: int) -> float:
     return 2.0 + (d + t) * (0.5 + 0.03 * d)
 
 
-_reflect = row_pass(_reflect_part, absorb_triangle, _nanoseconds, _part_space)
+_reflect = row_pass(_reflect_part, absorb_triangle, _nanoseconds, _part_space, 0.25)
 _whiten = row_pass(_whiten_part, add, _nanoseconds, _part_space)
 
 

@@ -163,6 +163,15 @@ def test_square_and_wide_data_of_any_targets_gets_the_smallest_slopes(rng, n, d,
     assert_allclose(model.coef_, truth, atol=1e-10 * abs(truth).max())
 
 
+def test_a_large_square_fit_is_a_wide_one(rng):
+    X, y = 3 + rng.standard_normal((470, 470)), rng.standard_normal(470)
+    model, truth = fr.LinearRegression().fit(X, y), np.linalg.lstsq(X - X.mean(0), y, 1e-10)[0]
+    assert model.rank_ == 469
+    assert_allclose(model.coef_, truth, atol=1e-10 * abs(truth).max())
+    with pytest.raises(ValueError, match="cannot take further rows"):
+        model.partial_fit(X, y)
+
+
 def test_further_rows_follow_a_square_fit(rng):
     X, y = 3 + rng.standard_normal((200, 150)), rng.standard_normal(200)
     model = fr.LinearRegression().fit(X[:150], y[:150]).partial_fit(X[150:], y[150:])

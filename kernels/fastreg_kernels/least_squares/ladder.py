@@ -69,6 +69,12 @@ class Outcome(NamedTuple):
 
 
 @inline
+def is_large(n: int, d: int) -> bool:
+    """Tell whether a fit does without a QR whose only use is to let it take further rows."""
+    return d > _CHEAP_QR_COLUMNS and n * d * d > _CHEAP_QR_WORK
+
+
+@inline
 def moments_shape(n: int, d: int, t: int) -> tuple[int, int]:
     """Return the shape of the moments that `fit` fills: wide data has no cross-products."""
     return HEAD + (d if n >= d else 0), d + t
@@ -157,7 +163,7 @@ def _fit_tall(
     estimate = solve_by_cholesky(moments, problem.alpha, R, coef, rest)
     if estimate.accurate:
         return d, True
-    qr_is_dear = d > _CHEAP_QR_COLUMNS and n * d * d > _CHEAP_QR_WORK
+    qr_is_dear = is_large(n, d)
     worthwhile, reached = _USEFUL_CONTRACTION if qr_is_dear else _STRONG_CONTRACTION, False
     if estimate.full_rank and estimate.contraction < worthwhile:
         found = refine(rows, problem, moments, whole_basis(R), estimate.contraction, coef, rest)
