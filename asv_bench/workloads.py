@@ -7,6 +7,7 @@ from typing import NamedTuple
 MANY_FITS = ("batch", "groups", "rolling")
 OWN_PROCESSES = ("start", "command", "dask")
 RIDGE_ALPHA = 1.0
+_FEW_MEMBERS = 4
 
 
 class Workload(NamedTuple):
@@ -54,8 +55,8 @@ class Workload(NamedTuple):
 
     def shrunk(self, factor: float) -> Workload:
         """Return the same work on fewer members or rows, staying tall if it is tall."""
-        if self.members > 1:
-            return self._replace(members=max(int(self.members / factor), min(self.members, 4)))
+        if self.members > _FEW_MEMBERS:
+            return self._replace(members=max(int(self.members / factor), _FEW_MEMBERS))
         fewest = max(60, 2 * self.window, 4 * self.d if self.n > self.d else 0)
         return self._replace(n=max(int(self.n / factor), min(self.n, fewest)))
 

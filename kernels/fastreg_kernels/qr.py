@@ -7,8 +7,6 @@ R₂R₁ is that of X (CholeskyQR2; Yamamoto and others, 2015). Other rows take 
 
 import math
 
-import numpy as np
-
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, read_root_weights
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows
@@ -29,8 +27,16 @@ from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.reflections import absorb
 from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
-from fastreg_kernels.simd import LANES, fma, load, splat, store
-from fastreg_kernels.tile import DOT_COLUMNS, add_dots, whole_dots
+from fastreg_kernels.simd import LANES, address, fma, load, store
+from fastreg_kernels.tile import (
+    DOT_COLUMNS,
+    TILE_COLUMNS,
+    TILE_VECTORS,
+    VECTOR_BYTES,
+    add_dots,
+    tile,
+    whole_dots,
+)
 from fastreg_kernels.triangular import cholesky, factor_shape, factor_space, solve_lower
 
 # Rows in a block of the second pass: whole tiles, and an odd number of cache lines.
@@ -150,18 +156,28 @@ def _first_factor(moments: Floats, R: Floats, scratch: Floats) -> float:
 
 
 @kernel
-def _join(first: Floats, C: Floats, R: Floats) -> bool:
+def _join(first: Floats, C: Floats, R: Floats, scratch: Floats) -> bool:
     """Factor the products C, and fill R with [R₂R₁ Qᵀy], or return False."""
     d = len(R)
+    turned, _ = carve(scratch, (d, LANES))
     if not cholesky(C, d):
         return False
-    for i in range(d):
-        copy(R[i], C[i, : R.shape[1]])
-        for j in range(0, d, LANES):
-            a = b = c = e = splat(0.0)
-            for k in range(i, min(d, j + LANES)):
-                a, b, c, e = b, c, e, fma(C[i, np.uint64(k)], load(first, (k, j)), a)
-            store(R, (i, j), (a + b) + (c + e), d - j)
+    for top in range(0, d, LANES):
+        for i in range(top, min(top + LANES, d)):
+            copy(R[i], C[i, : R.shape[1]])
+            for k in range(top, d):
+                turned[k, i - top] = C[i, k]
+            fill(C[i], 0.0)
+        a = address(turned, (top, 0)), VECTOR_BYTES
+        for j in range(top, d, TILE_COLUMNS):
+            c, b = (address(C, (top, j)), C.strides[0]), address(first, (top, j))
+            vectors, depth = (
+                min(TILE_VECTORS, padded(d - j) // LANES),
+                min(d, j + TILE_COLUMNS) - top,
+            )
+            tile(d - top, vectors, c, a, (b, first.strides[0], VECTOR_BYTES), depth, 1.0, a)
+        for i in range(top, min(top + LANES, d)):
+            copy(R[i, :d], C[i, :d])
     return True
 
 
@@ -180,7 +196,7 @@ def factor_rows(rows: Rows, moments: Floats, scratch: Floats) -> None:
     if PROBE_MARGIN * sum_noise(moments[COUNT]) * inverse_norm < 1.0:
         C, rest = carve(rest, _products_shape(d, t))
         _whiten(rows, (moments, first), C, rest)
-        if _join(first, C, R):
+        if _join(first, C, R, rest):
             return
     _reflect(rows, moments, R, scratch)
 
@@ -188,7 +204,7 @@ def factor_rows(rows: Rows, moments: Floats, scratch: Floats) -> None:
 @jitable
 def _own_space(d: int, t: int) -> int:
     height, width = _products_shape(d, t)
-    return factor_space(d, t) + max(space(height * width), d * PROBE_COLUMNS + space(d))
+    return factor_space(d, t) + space(height * width) + d * PROBE_COLUMNS + space(d)
 
 
 @jitable
