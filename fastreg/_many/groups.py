@@ -186,7 +186,8 @@ def _sort_rows(columns: list[Labels]) -> Groups:
     places, order = np.zeros(found + 1, np.int64), np.empty(bounds[-1], np.int64)
     places[used] = bounds[:-1]
     place_rows(codes, places, order)
-    in_place = len(order) == len(codes) and bool((order[1:] > order[:-1]).all())
+    joins = bounds[1:-1]
+    in_place = len(order) == len(codes) and bool((order[joins] > order[joins - 1]).all())
     return Groups(partial(_take, keys, ranks), bounds, None if in_place else order)
 
 

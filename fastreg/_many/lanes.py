@@ -29,14 +29,14 @@ from fastreg_kernels.many.precise import plan_fronts, precise_space
 from fastreg_kernels.many.rolling import windows_space
 from fastreg_kernels.many.sliding import plan_sliding
 from fastreg_kernels.many.slivers import WIDEST_ALONG
-from fastreg_kernels.many.spans import LONGEST_BESIDE, spans_space
+from fastreg_kernels.many.spans import LONGEST_BESIDE, members_together, spans_space
 from fastreg_kernels.many.strands import strands_space
 from fastreg_kernels.many.updates import updates_space
 from fastreg_kernels.many.woodbury import strip_length
 from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.scratch import LINE, Floats, new_scratch, padded
 from fastreg_kernels.simd import LANES
-from fastreg_kernels.threads import crew_part_count, run_parts, this_thread_only
+from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count, run_parts, this_thread_only
 
 LARGE_NS = 40e6
 """A member that costs more is driven from Python, where it uses every thread and hears Ctrl-C."""
@@ -47,6 +47,9 @@ FEW_MEMBERS = 8
 _MOST_TARGETS = 128
 # Rows in vectors pay if the last fills more than this many lanes, by this many values in a member.
 _IDLE_LANES, _ALONG_VALUES = 3 / 8 * LANES, 64
+# Scattered groups are summed together if they have this many rows each, need no more than so many
+# passes, and have more values than the cache holds.
+_SWEPT_ROWS, _MOST_PASSES, _CACHED_VALUES = 200, 8, 1 << 17
 # Each part of a rolling fit starts by summing a window, so parts are this many windows long.
 _WINDOWS_IN_PART = 2
 # Strands beat a slider on up to this many features, in this much scratch, while they fill this
@@ -77,13 +80,18 @@ def for_each(items: list[int], task: Callable[[int], object]) -> None:
             task(item)
 
 
-def _in_rounds(items: int, nanoseconds: float, length: int, run: Callable[..., Any]) -> Any:
+def _in_rounds(
+    items: int, nanoseconds: float, length: int, run: Callable[..., Any], few: bool = False
+) -> Any:
     """Call ``run(round, scratch)``, with that length for each seat, and return its last result.
 
-    Rounds are brief enough to hear Ctrl-C, but have a part for each thread.
+    Rounds are brief enough to hear Ctrl-C, but have a part for each thread. `few` parts are as
+    long as a round allows, for work whose results do not depend on its parts.
     """
     parts = crew_part_count(items, nanoseconds, _CLEARING_NS * length)
     with borrowed() as threads:
+        if few:
+            parts = min(items, threads * math.ceil(nanoseconds / threads / LONGEST_PART_NS))
         seats, step = min(threads, parts), threads * max(1, int(parts * LARGE_NS / nanoseconds))
         scratch = new_scratch(seats * length)
         for first in range(0, parts, step):
@@ -96,7 +104,7 @@ def _solve_nanoseconds(d: int, t: int) -> float:
 
 
 @lru_cache(256)
-def _plan_spans(size: int, rows: int, d: int, t: int, stack: bool) -> Any:
+def _plan_spans(size: int, rows: int, d: int, t: int, stack: bool, scattered: bool) -> Any:
     """Return the cost, a seat's scratch, the end of `Spans`, and the routes of any or of C rows."""
     row = (d + t) * (0.4 + 0.015 * d)
     set_up = int((40.0 + _solve_nanoseconds(d, t)) / row) + 1
@@ -105,13 +113,20 @@ def _plan_spans(size: int, rows: int, d: int, t: int, stack: bool) -> Any:
     values = rows * ((d - 1) % LANES + 1 - _IDLE_LANES) if d > 1 else rows
     along = t == 1 < size and d <= WIDEST_ALONG and values >= _ALONG_VALUES * size
     along &= not long or d == 1 or LANES // 2 < d <= LANES  # Else the Gram routine wastes less.
-    limits, cost = (int(LARGE_NS / row), set_up), row * (rows + size * set_up)
-    return cost, spans_space(d, t), limits, routes, (ALONG, *routes) if along else None
+    together = members_together(size, d, t)
+    large = rows >= _SWEPT_ROWS * size and rows * (d + t) > _CACHED_VALUES
+    if scattered and large and size <= _MOST_PASSES * together:
+        routes, along = (ALONE,), False
+    else:
+        together = LANES
+    limits, cost = (int(LARGE_NS / row), set_up, together), row * (rows + size * set_up)
+    return cost, spans_space(d, t, together), limits, routes, (ALONG, *routes) if along else None
 
 
 def _fit_spans(spans: Spans, task: Task, t: int, wanted: int, results: Results) -> bool:
     size, rows, given, layout = spans
-    plan = _plan_spans(size, rows, results.coef.shape[2] - 1, t, not len(layout[1]))
+    d, scattered = results.coef.shape[2] - 1, len(layout[2]) > 0
+    plan = _plan_spans(size, rows, d, t, not len(layout[1]), scattered)
     (cost, length, limits, routes, more), X = plan, given[0]
     by_rows = more and (
         X.shape[1] == 1 or (type(X) is np.ndarray and abs(X.strides[1]) <= abs(X.strides[0]))
@@ -122,7 +137,8 @@ def _fit_spans(spans: Spans, task: Task, t: int, wanted: int, results: Results) 
         if cost < _BRIEF_NS:
             left = run(*work, *route, results, (0, 1, 1, 1), np.empty(length + LINE))
         else:
-            left = _in_rounds(size, cost, length, partial(run, *work, *route, results))
+            few = limits[-1] > LANES  # Each part is a pass over all the rows.
+            left = _in_rounds(size, cost, length, partial(run, *work, *route, results), few)
         if not left:
             return False
     return True

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
@@ -228,7 +229,9 @@ def _read_any_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> 
     (at, step, kind), first, whole = column(M, j), M.first + start, count - count % LANES
     if M.order and step != PIECES:
         order = view(0, M.order + 8 * first, (count,))
-        for i in range(count):
+        for i in range(count if kind == FLOAT64 else 0):  # A constant kind spares a jump.
+            out[i] = read(at + order[i] * step, FLOAT64)
+        for i in range(0 if kind == FLOAT64 else count):
             out[i] = read(at + order[i] * step, kind)
         for i in range(count, padded(count)):
             out[i] = 0.0
@@ -275,15 +278,22 @@ def dense_run(M: Matrix, j: int, start: int, count: int, spare: Floats) -> tuple
 
 
 @inline
-def _transpose_rows(M: Matrix, kind: int, first: int, count: int, out: Floats) -> None:
-    """Like `read_block` from stored row `first` on, for whole vectors of evenly spaced rows."""
-    ahead = min(BLOCK, max(LANES, _AHEAD_BYTES // (8 * M.d))) * M.row_step
+def _transpose_rows(
+    M: Matrix, kind: int, ordered: bool, span: tuple[int, int], out: Floats
+) -> None:
+    """Like `read_block`, for a (start, count) of whole vectors of dense rows."""
+    (start, count), ahead = span, min(BLOCK, max(LANES, _AHEAD_BYTES // (8 * M.d))) * M.row_step
     square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
+    order = view(0, M.order + 8 * (M.first + start), (count,))
     for i in range(0, count, LANES):
         for j in range(0, M.d, LANES):
-            at, to = M.address + (first + i) * M.row_step + j * M.column_step, address(out, (j, i))
+            corner, to = M.address + j * M.column_step, address(out, (j, i))
+            at = corner + (M.first + start + i) * M.row_step
             for k in range(LANES):
-                prefetch(at + ahead)
+                if ordered:
+                    at = corner + order[np.uint64(i + k)] * M.row_step
+                else:
+                    prefetch(at + ahead)
                 store(square, (k, 0), read_vector(at, kind, M.d - j))
                 at += M.row_step
             columns = transposed(address(square), VECTOR_BYTES)
@@ -304,15 +314,17 @@ def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
         for j in range(M.d):
             read_column(M, j, start, count, out[j])
         return
-    first, whole = M.first + start, 0 if M.order else count // LANES * LANES
-    if M.d <= _NARROW and M.row_step == M.d * M.column_step:
+    whole = count // LANES * LANES
+    if M.order:
+        _transpose_rows(M, M.kind, True, (start, whole), out)
+    elif M.d <= _NARROW and M.row_step == M.d * M.column_step:
         for i in range(0, whole, LANES):
-            at = M.address + (first + i) * M.row_step
+            at = M.address + (M.first + start + i) * M.row_step
             _deal(at, M.kind, M.column_step, M.d, address(out, (0, i)), out.strides[0])
     elif M.kind == FLOAT64:
-        _transpose_rows(M, FLOAT64, first, whole, out)
+        _transpose_rows(M, FLOAT64, False, (start, whole), out)
     else:
-        _transpose_rows(M, M.kind, first, whole, out)
+        _transpose_rows(M, M.kind, False, (start, whole), out)
     for i in range(whole, count, LANES):
         last = count - 1 - i
         for j in range(0, M.d, LANES):

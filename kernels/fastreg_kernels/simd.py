@@ -298,3 +298,10 @@ def prefetch(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     """``prefetch(address)``: a hint, harmless at any address."""
     emit_prefetch(builder, args[0])
     return context.get_dummy_value()
+
+
+@primitive(types.none)
+def touch(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``touch(address)``: read a byte, which must exist. A run of mere hints is mostly dropped."""
+    builder.load_atomic(builder.inttoptr(args[0], I8.as_pointer()), "monotonic", 1)
+    return context.get_dummy_value()

@@ -10,6 +10,7 @@ import pytest
 import statsmodels.api as sm
 
 import fastreg as fr
+from tests.designs import LAYOUTS
 from tests.fastreg.test_many_batches import MODELS, OLS
 from tests.naive.many import check_members
 
@@ -228,3 +229,34 @@ def test_short_and_long_columns_of_text_give_the_same_groups(rng, make, n):
     assert fits.keys.tolist() == ["", "a", "b"]
     assert fits.n_rows.tolist() == np.bincount(which)[:3].tolist()
     np.testing.assert_allclose(fits.intercept, [0, 1, 2], atol=1e-12)
+
+
+def in_pieces(X):
+    return pl.concat([pl.DataFrame(X[:7]), pl.DataFrame(X[7:])], rechunk=False)
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS.values(), np.float32, pl.DataFrame, in_pieces])
+@pytest.mark.parametrize(
+    ("groups", "d", "weighted"), [(3, 1, 0), (50, 3, 1), (41, 9, 0), (90, 40, 1)]
+)
+def test_long_groups_whose_rows_are_mixed_equal_the_model_alone(rng, layout, groups, d, weighted):
+    n = 70_001
+    g = np.minimum(rng.geometric(2 / groups, n), groups) - 1
+    g[:100] = groups  # One group ends before the others start.
+    X = np.round(100 + 10 * rng.standard_normal((n, d)))
+    y, w = X[:, 0] * g + rng.standard_normal(n), rng.integers(0, 3, n) if weighted else None
+    X[g == 1, -1], X[np.flatnonzero(g == 2)[::150], 0], y[np.flatnonzero(g == 0)[0]] = (
+        5,
+        np.nan,
+        np.nan,
+    )
+    given, rows = layout(X), [g == m for m in range(groups + 1)]
+    fits, X = fr.fit_groups(OLS, given, y, g, w), np.asarray(given)
+    check_members(
+        fits, OLS, ((m, X[i], y[i], w[i] if weighted else None) for m, i in enumerate(rows))
+    )
+    fr.set_num_threads(1)
+    try:
+        np.testing.assert_array_equal(fr.fit_groups(OLS, given, y, g, w).coef, fits.coef)
+    finally:
+        fr.set_num_threads(None)

@@ -1,14 +1,14 @@
 """The sums of one long or lone member, put in its lane.
 
 Plain rows go through the Gram routine. Others are summed with a row in each lane, where they
-can be screened, and prefetched in their order.
+can be screened.
 """
 
 import math
 
 from fastreg_kernels import moments as measured
 from fastreg_kernels.gram import ORIGIN as MEASURED_ORIGIN
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.many.estimate import SOLVING_ROUNDINGS
 from fastreg_kernels.many.members import SLOT, START, STOP, Source, member_rows
 from fastreg_kernels.many.screening import WEIGHTS, read_rows, screen
@@ -26,7 +26,6 @@ from fastreg_kernels.many.sums import (
     get,
     larger,
     put,
-    sums_shape,
 )
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.measuring import measure_space, measure_tall, use_plain_units
@@ -75,14 +74,13 @@ def screen_into(block: Floats, d: int, depth: int, sums: Floats) -> None:
 
 
 @inline
-def _take_first_row(block: Floats, count: int, sums: Floats) -> bool:
+def _take_first_row(block: Floats, count: int, sums: Floats) -> None:
     """Shift every lane by the first row that counts, if there is one."""
     for i in range(count):
         if block[WEIGHTS, i] > 0.0:
             for j in range(len(block) - 2):
                 put(sums, ORIGIN, j, splat(block[j, i]))
-            return True
-    return False
+            return
 
 
 @jitable
@@ -102,20 +100,22 @@ def _gather_lanes(own: Floats, d: int, t: int, m: int, sums: Floats) -> None:
             sums[i, j * LANES + m] = total(get(own, i, j))
 
 
-@jitable
-def _sum_across(rows: Rows, wary: bool, block: Floats, own: Floats) -> None:
-    X, most, placed = rows.X, block.shape[1] - LANES, False
-    start_sums(own)
-    for start in range(0, max(X.n, 1), most):
-        count = min(most, X.n - start)
-        depth = padded(count) // LANES
-        read_rows(rows, start, count, block)
-        if wary:
-            screen_into(block, X.d, depth, own)
-        placed = placed or _take_first_row(block, count, own)
-        if X.order:
-            fetch_ordered(rows, start + count, start + count + most)
-        add_block(block, X.d, depth, rows.w.d > 0, start == 0, own)
+@inline
+def block_rows(block: Floats) -> int:
+    return block.shape[1] - LANES
+
+
+@subroutine
+def add_across(rows: Rows, start: int, wary: bool, block: Floats, own: Floats) -> None:
+    """Add a member's next block to its `own` sums, which have a row in each lane."""
+    count = min(block_rows(block), rows.X.n - start)
+    depth = padded(count) // LANES
+    read_rows(rows, start, count, block)
+    if wary:
+        screen_into(block, rows.X.d, depth, own)
+    if not bits(get(own, TALLY, WEIGHT) > 0.0):
+        _take_first_row(block, count, own)
+    add_block(block, rows.X.d, depth, rows.w.d > 0, start == 0, own)
 
 
 @inline
@@ -163,24 +163,29 @@ def odd_lanes(sums: Floats, d: int, t: int) -> int:
 
 @kernel
 def sum_alone(
-    source: Source, members: Integers, block: Floats, sums: Floats, scratch: Floats
+    source: Source, members: Integers, block: Floats, owns: Floats, sums: Floats, scratch: Floats
 ) -> None:
-    """Fill a lane of the sums for each member. Its route depends on its own rows alone."""
-    d, t = source.rows.X.d, source.rows.y.d
-    own, left = carve(scratch, sums_shape(d, t))[0], -1
+    """Fill a lane of the sums for each member. Its route depends on its own rows alone.
+
+    If the rows have an order, `owns` holds what `sum_scattered` found for them.
+    """
+    d, t, left = source.rows.X.d, source.rows.y.d, -1
     for attempt in range(2):
         for m in range(len(members)):
             rows = member_rows(source, members[m, START], members[m, STOP], members[m, SLOT])
+            own = owns[m]
             if not left >> m & 1:
                 continue
-            if attempt or rows.X.order or not rows.X.n:
-                _sum_across(rows, attempt > 0 or rows.w.d > 0, block, own)
-                _gather_lanes(own, d, t, m, sums)
-            else:
+            if attempt or not rows.X.n:
+                start_sums(own)
+                for start in range(0, max(rows.X.n, 1), block_rows(block)):
+                    add_across(rows, start, True, block, own)
+            elif not rows.X.order:
                 _measure_into(rows, m, block, sums, scratch)
+                continue
+            _gather_lanes(own, d, t, m, sums)
         left = odd_lanes(sums, d, t)
 
 
 def alone_space(d: int, t: int) -> int:
-    measuring = space((measured.HEAD + d) * (d + t)) + measure_space(_MANY_ROWS, d, t, d)
-    return max(measuring, space(math.prod(sums_shape(d, t))))
+    return space((measured.HEAD + d) * (d + t)) + measure_space(_MANY_ROWS, d, t, d)

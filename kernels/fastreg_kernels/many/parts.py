@@ -109,7 +109,7 @@ def _span_round(
     given: Rows,
     layout: tuple[tuple[int, int, int], Integers, Integers],
     task: Task,
-    choice: tuple[int, int, int, int],
+    choice: tuple[int, int, int, int, int],
     alone: bool | None,
     along: bool | None,
     results: Results,
@@ -117,10 +117,11 @@ def _span_round(
     scratch: Floats,
 ) -> bool:
     (X, y, w), (steps, bounds, order), job = given, layout, Round(*parts)
-    t, wanted, longest, set_up = choice
+    t, wanted, longest, set_up, together = choice
     rows = Rows(X, columns_between(y, task.first_target, task.first_target + t), w)
     source = Source(take_rows(rows, order) if len(order) else rows, steps, absent(X.n), math.inf)
-    spans, scratches = Spans(bounds, wanted, longest, set_up), _for_seats(scratch, job.seats)[0]
+    spans = Spans(bounds, wanted, longest, set_up, together)
+    scratches = _for_seats(scratch, job.seats)[0]
     _share_spans(
         job.last - job.first, job.seats, source, task, spans, job, alone, along, results, scratches
     )
@@ -129,7 +130,8 @@ def _span_round(
 
 _FOUR, _LIST = types.UniTuple(types.int64, 4), types.int64[::1]
 _LAYOUT = types.Tuple((types.UniTuple(types.int64, 3), _LIST, _LIST))
-_HEAD, _TAIL = (ANY_ROWS, _LAYOUT, TASK, _FOUR), (RESULTS, _FOUR, types.float64[::1])
+_HEAD = ANY_ROWS, _LAYOUT, TASK, types.UniTuple(types.int64, 5)
+_TAIL = (RESULTS, _FOUR, types.float64[::1])
 BESIDE, ALONE, ALONG = (None, None), (True, None), (None, True)
 span_rounds = {
     route: entry(_span_round, *_HEAD, *map(typeof, route), *_TAIL)

@@ -26,7 +26,8 @@ from fastreg_kernels.many.interleaving import (
 )
 from fastreg_kernels.many.lanes import Task, carve_lanes, lanes_space, solve_lanes
 from fastreg_kernels.many.members import SLOT, START, STOP, Results, Source, Statuses
-from fastreg_kernels.many.sums import add_block, lane_block_shape, place_origin
+from fastreg_kernels.many.scattered import MOST_TOGETHER, sum_scattered
+from fastreg_kernels.many.sums import add_block, lane_block_shape, place_origin, sums_shape
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, space
 from fastreg_kernels.simd import LANES
 
@@ -38,6 +39,8 @@ LONGEST_BESIDE = 4096
 _LONGEST_GATHERED = 200
 # After rows that needed screening, so many packs are screened at once.
 _WARY_PACKS = 16
+# The sums of the scattered members of one pass may take so many values.
+_TOGETHER_VALUES = 1 << 18
 
 
 class Spans(NamedTuple):
@@ -51,6 +54,8 @@ class Spans(NamedTuple):
     """So are those of more rows."""
     set_up: int
     """A member's solution costs as much as this many rows."""
+    together: int
+    """So many members are summed `alone` before they are solved: `LANES`, or more if scattered."""
 
 
 class _Work(NamedTuple):
@@ -97,7 +102,7 @@ def _draw(
 ) -> tuple[int, int]:
     """List the next members to fit, of those with a `status`. Return the next one, and how many."""
     count = 0
-    while first < len(status) and count < LANES:
+    while first < len(status) and count < len(table):
         start, stop = 0, source.rows.X.n
         if len(spans.bounds):
             start, stop = spans.bounds[first], spans.bounds[first + 1]
@@ -127,8 +132,9 @@ def fit_spans(
     sums, notes, scratch = carve_lanes(source.rows, scratch)
     block, scratch = carve(scratch, lane_block_shape(d, t))
     pack, scratch = carve_integers(scratch, (3, LANES))
-    table, scratch = carve_integers(scratch, (LANES, 3))
+    table, scratch = carve_integers(scratch, (LANES if alone is None else spans.together, 3))
     reader, scratch = carve_reader(d, block, scratch)
+    owns, scratch = carve(scratch, (spans.together, *sums_shape(d, t)))
     status, wary = results.status[:last, task.first_target], 0
     while first < last:
         after, count = _draw(source, spans, first, status, table)
@@ -137,7 +143,14 @@ def fit_spans(
         if along is not None:
             sum_along(source, table[:count], sums)
         elif alone is not None:
-            sum_alone(source, table[:count], block, sums, scratch)
+            if source.rows.X.order:
+                sum_scattered(source, table[:count], block, owns)
+            for k in range(0, count, LANES):
+                some = table[k : min(k + LANES, count)]
+                sum_alone(source, some, block, owns[k:], sums, scratch)
+                solve_lanes(sums, notes, t, task, some, results)
+            first = after
+            continue
         else:
             longest = _pack_members(source, table[:count], pack)
             if longest < 0:
@@ -153,7 +166,13 @@ def fit_spans(
         first, wary = after, wary - 1
 
 
-def spans_space(d: int, t: int) -> int:
-    shapes = lane_block_shape(d, t), (3, LANES), (LANES, 3)
+def members_together(size: int, d: int, t: int) -> int:
+    """Return how many of `size` scattered members to sum in one pass."""
+    room = _TOGETHER_VALUES // math.prod(sums_shape(d, t))
+    return max(LANES, min(size, room, MOST_TOGETHER))
+
+
+def spans_space(d: int, t: int, together: int) -> int:
+    shapes = lane_block_shape(d, t), (3, LANES), (together, 3), (together, *sums_shape(d, t))
     arrays = sum(space(math.prod(shape)) for shape in shapes)
     return lanes_space(d, t) + arrays + reader_space(d, shapes[0][1]) + alone_space(d, t)
