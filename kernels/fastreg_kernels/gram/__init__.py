@@ -54,7 +54,7 @@ _FEW_COLUMNS, _FEW_IF_NARROW, _FEW_BY_ROWS = 24, 14, 5 if LANES == 4 else LANES
 _BROAD_COLUMNS, _BROAD_WORK = 96, 1e7
 # Narrower vectors take long enough over a shallow panel to hide the fetching of large sums. Threads
 # then gain from sharing no memory, above all if their cores share no cache.
-_BROAD_DIVISOR = 16_000 if LANES == 8 else 1_000_000
+_BROAD_DIVISOR = 16_000 if LANES == 8 else 250_000
 
 
 @inline

@@ -81,7 +81,9 @@ def _is_finite_run(at: int, kind: int, step: int, count: int) -> bool:
 @jitable
 def is_surely_finite(X: Matrix) -> bool:
     """Tell whether X has dense rows or columns, and no flaw. It costs far less than `screen`."""
-    by_rows = has_dense_rows(X)
+    by_rows = has_dense_rows(X) and X.d > 1
+    if by_rows and not X.order and X.row_step == X.d * X.column_step:
+        return _is_finite_run(row_address(X, 0), X.kind, X.column_step, X.n * X.d)
     for k in range(X.n if by_rows else X.d):
         at, step, kind = (row_address(X, k), X.column_step, X.kind) if by_rows else column(X, k)
         at, count = (at, X.d) if by_rows else (at + X.first * step, X.n)
