@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from fastreg._frames import check_same_order
-from fastreg._inputs import Array, Table, as_numbers, check_features
+from fastreg._inputs import Array, Table, as_numbers, check_features, matrix_of
 from fastreg._many.frames import Layout, build_frame, column_names, named
-from fastreg._many.groups import Groups, find_groups, match_keys
+from fastreg._many.groups import Groups, match_rows
 from fastreg._many.labels import Labels, check_paired, read_labels
+from fastreg._many.members import NONE
 from fastreg._model import check_same_columns
 from fastreg._settings import check_count
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR, Results
+from fastreg_kernels.many.predicting import list_earlier, predict_by_slots
+from fastreg_kernels.predict import predict
 from fastreg_kernels.scratch import Floats, Integers
 from fastreg_kernels.status import Status
-
-# Coefficients gathered at a time for predictions.
-_GATHERED_VALUES = 1 << 16
 
 
 class Fits:
@@ -104,16 +104,7 @@ class Fits:
 
     def _predict(self, X: Table, slots: Integers) -> Floats:
         """Predict each row by the fit in its slot, or NaN if that is negative."""
-        coef = self._results.coef
-        out = np.full((len(slots), coef.shape[1]), np.nan)
-        step = max(1, _GATHERED_VALUES // (coef.shape[1] * coef.shape[2]))
-        for start in range(0, len(slots) if len(coef) else 0, step):
-            part = slice(start, start + step)
-            own = coef[slots[part]]
-            with np.errstate(all="ignore"):
-                out[part] = np.einsum("ntd,nd->nt", own[..., 1:], np.asarray(X[part])) + own[..., 0]
-        out[slots < 0] = np.nan
-        return out[:, self._axes[1]]
+        return predict_by_slots(matrix_of(X), self._results.coef, slots)[:, self._axes[1]]
 
     def _residuals(self, X: Any, y: Any, prediction: Floats) -> Floats:
         check_same_order(X=X, y=y)
@@ -136,8 +127,10 @@ class BatchFits(Fits):
     def predict(self, X: Any) -> Floats:
         """Predict each row by its own fit. X is laid out as in the fit, with any number of rows."""
         if not self._stacked:
-            table = self._check_features(X)
-            return self._predict(table, np.zeros(table.shape[0], np.int64))
+            table, coef = self._check_features(X), self._results.coef[0]
+            out = np.empty((table.shape[0], len(coef)))
+            predict(table, coef[:, 1:], coef[:, 0], out)
+            return out[:, self._axes[1]]
         stack = np.asarray(as_numbers(X, "X")[0])
         if stack.ndim != 3 or len(stack) != len(self):
             raise ValueError(f"X must be ({len(self)}, rows, features), not {stack.shape}")
@@ -183,9 +176,7 @@ class GroupFits(Fits):
         check_paired(labels, X=X)
         if n == 0:
             return self._predict(table, np.empty(0, np.int64))
-        found = find_groups(labels)
-        slots = np.append(match_keys(self._keys, found.keys()), -1)
-        return self._predict(table, slots[found.numbers(n)])
+        return self._predict(table, match_rows(self._keys, labels))
 
     def residuals(self, X: Any, y: Any, groups: Any) -> Floats:
         """Return y minus `predict(X, groups)`."""
@@ -212,16 +203,9 @@ class RollingFits(Fits):
 
     def _earlier(self, lag: int) -> Integers:
         """Return, for each row, a row that has the fit from `lag` fits before its own, or −1."""
-        groups, stops = self._groups, self._stops
-        places = np.arange(groups.bounds[-1])
-        if stops is None:
-            sources = places - lag
-        else:
-            fits = np.repeat(np.arange(len(stops)), np.diff(stops, prepend=0)) - lag
-            sources = np.where(fits < 0, -1, stops[np.maximum(fits, 0)] - 1)
-        within = sources >= np.repeat(groups.bounds[:-1], np.diff(groups.bounds))
-        slots = np.full(len(self), -1)
-        slots[groups.rows(places[within])] = groups.rows(sources[within])
+        (_, bounds, order), slots = self._groups, np.full(len(self), -1)
+        order, stops = (NONE if listed is None else listed for listed in (order, self._stops))
+        list_earlier(bounds, order, stops, lag, slots)
         return slots
 
     def predict(self, X: Any, lag: int) -> Floats:

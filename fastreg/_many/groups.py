@@ -174,16 +174,21 @@ def _take(columns: list[Labels], rows: Integers) -> list[Labels]:
     return [column.take(rows) for column in columns]
 
 
-def _sort_rows(columns: list[Labels]) -> Groups:
+def _tally(columns: list[Labels]) -> tuple[Integers, Integers, Integers, list[Labels]]:
+    """Return each row's code, each code's rows with −1's last, the codes in use, and their keys."""
     codes, found = _number_rows(columns)
     sizes, samples = np.zeros(found + 1, np.int64), np.empty(found + 1, np.int64)
     tally_codes(codes, sizes, samples)
     used = sizes[:found].nonzero()[0]
-    keys = _take(columns, samples[used])
+    return codes, sizes, used, _take(columns, samples[used])
+
+
+def _sort_rows(columns: list[Labels]) -> Groups:
+    codes, sizes, used, keys = _tally(columns)
     ranks, bounds = _sorting(keys), np.zeros(len(used) + 1, np.int64)
     used = used[ranks]
     sizes[used].cumsum(out=bounds[1:])
-    places, order = np.zeros(found + 1, np.int64), np.empty(bounds[-1], np.int64)
+    places, order = np.zeros_like(sizes), np.empty(bounds[-1], np.int64)
     places[used] = bounds[:-1]
     place_rows(codes, places, order)
     joins = bounds[1:-1]
@@ -205,7 +210,7 @@ def find_groups(columns: list[Labels]) -> Groups:
     return _sort_rows(columns)
 
 
-def match_keys(known: list[Labels], keys: list[Labels]) -> Integers:
+def _match_keys(known: list[Labels], keys: list[Labels]) -> Integers:
     """Return where each of the `keys` is among the `known` ones, or −1."""
     if len(keys) != len(known):
         raise ValueError(f"groups has {len(keys)} columns, but the fits had {len(known)}")
@@ -225,3 +230,13 @@ def match_keys(known: list[Labels], keys: list[Labels]) -> Integers:
         new.append(b.tolist())
     places = {key: place for place, key in enumerate(zip(*old, strict=True))}
     return np.array([places.get(key, -1) for key in zip(*new, strict=True)], np.int64)
+
+
+def match_rows(known: list[Labels], columns: list[Labels]) -> Integers:
+    """Return where each row's labels are among the `known` keys, or −1."""
+    n = len(columns[0].values)
+    starts = _run_starts(columns, n)
+    codes, sizes, used, keys = _tally(columns if starts is None else _take(columns, starts))
+    places = np.full_like(sizes, -1)
+    places[used] = _match_keys(known, keys)
+    return places[codes] if starts is None else np.repeat(places[codes], np.diff(starts, append=n))

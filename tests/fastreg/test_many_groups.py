@@ -260,3 +260,20 @@ def test_long_groups_whose_rows_are_mixed_equal_the_model_alone(rng, layout, gro
         np.testing.assert_array_equal(fr.fit_groups(OLS, given, y, g, w).coef, fits.coef)
     finally:
         fr.set_num_threads(None)
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS.values(), np.float32, pl.DataFrame, in_pieces])
+@pytest.mark.parametrize("mixed", [True, False])
+def test_many_rows_are_each_predicted_by_their_own_groups_fit(rng, layout, mixed):
+    n = 20_003
+    g, X = rng.integers(0, 30, n), np.round(10 * rng.standard_normal((n, 5)))
+    g, Y = g if mixed else np.sort(g), X[:, :2] + rng.standard_normal((n, 2))
+    X[::101, 3] = np.nan
+    fits = fr.fit_groups(OLS, X[g != 7], Y[g != 7], g[g != 7])
+    own = g - (g > 7)
+    truth = np.einsum("nd,ntd->nt", X, fits.coef[own]) + fits.intercept[own]
+    truth[g == 7] = np.nan
+    np.testing.assert_allclose(fits.predict(layout(X), g), truth, atol=1e-12)
+    together = fr.fit_batch(OLS, X, Y)
+    truth = X @ together.coef.T + together.intercept
+    np.testing.assert_allclose(together.predict(layout(X)), truth, atol=1e-12)
