@@ -110,7 +110,9 @@ def _read(sample_weight: Any, **arguments: Any) -> tuple[list[Floats], Floats | 
     check_finite(weights, "sample_weight", signed=False)
     if not (kept := weights > 0).any():
         raise ValueError("sample_weight is zero for every row; at least one must be positive")
-    return [array[:, kept] for array in arrays], weights[kept] / np.float64(weights.max())
+    if not kept.all():
+        arrays, weights = [array.compress(kept, axis=1) for array in arrays], weights[kept]
+    return arrays, weights / np.float64(weights.max())
 
 
 def _errors(y: Any, prediction: Any, sample_weight: Any) -> Scaled:

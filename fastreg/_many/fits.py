@@ -15,7 +15,7 @@ from fastreg._many.members import NONE
 from fastreg._model import check_same_columns
 from fastreg._settings import check_count
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR, Results
-from fastreg_kernels.many.predicting import list_earlier, predict_by_slots
+from fastreg_kernels.many.predicting import list_earlier, predict_by_slots, predict_stack
 from fastreg_kernels.predict import predict
 from fastreg_kernels.scratch import Floats, Integers
 from fastreg_kernels.status import Status
@@ -135,8 +135,7 @@ class BatchFits(Fits):
         if stack.ndim != 3 or len(stack) != len(self):
             raise ValueError(f"X must be ({len(self)}, rows, features), not {stack.shape}")
         self._check_columns(stack.shape[2], None)
-        with np.errstate(all="ignore"):
-            return np.einsum("fnd,fd->fn", stack, self.coef) + self.intercept[:, None]
+        return predict_stack(stack, self._results.coef)
 
     def residuals(self, X: Any, y: Any) -> Floats:
         """Return y minus `predict(X)`."""

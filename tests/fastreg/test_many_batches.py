@@ -324,3 +324,13 @@ def test_long_members_equal_the_model_fitted_alone(rng, d, dtype, weighted):
     for given in (X, np.asfortranarray(X)):
         members = ((m, X[m], y[m], w if w is None else w[m]) for m in range(20))
         check_members(fr.fit_batch(OLS, given, y, w), OLS, members)
+
+
+@pytest.mark.parametrize("shape", [(3, 0, 2), (900, 21, 1), (700, 33, 2), (40, 301, 9)])
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, np.float32, np.int16, np.flip])
+def test_each_member_of_a_new_stack_is_predicted_by_its_own_fit(rng, shape, layout):
+    X, y = stack(rng, shape[0], 12, shape[2])
+    y[1] = np.nan
+    fits, new = fr.fit_batch(OLS, X, y), layout(rng.integers(-9, 9, shape) * 1.0)
+    truth = np.einsum("fnd,fd->fn", new, fits.coef) + fits.intercept[:, None]
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(fits)).predict(new), truth, atol=1e-11)

@@ -1,19 +1,24 @@
-"""Predictions in which each row has a fit of its own, named by its slot. −1 gives NaN."""
+"""Predictions by many fits, whose coef is (slots, t, 1 + d). Values that are not finite pass."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba.core import types
+from numpy.typing import NDArray
 
 from fastreg_kernels.crew import borrowed, shared
-from fastreg_kernels.jit import entry, jitable, kernel, readonly
-from fastreg_kernels.matrix import MATRIX, Matrix, between
+from fastreg_kernels.jit import entry, jitable, kernel
+from fastreg_kernels.many.members import moved
+from fastreg_kernels.matrix import MATRIX, Matrix, between, matrix
+from fastreg_kernels.predict import predict_space, predict_target
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import LINE, Floats, Integers, space
 from fastreg_kernels.simd import fma
 
 # A thread's values in one call, after which Python hears Ctrl-C, and the fewest worth a thread.
 _CALL_VALUES, _THREAD_VALUES = 1 << 26, 1 << 14
+_TABLE, _BLOCKS = types.float64[:, ::1], types.float64[:, :, ::1]
 
 
 @jitable
@@ -41,21 +46,55 @@ def _predict(X: Matrix, coef: Floats, slots: Integers, out: Floats, blocks: Floa
     _predict_parts(len(blocks), len(blocks), X, coef, slots, out, blocks)
 
 
-_run = entry(
-    _predict, MATRIX, readonly(3), types.int64[::1], types.float64[:, ::1], types.float64[:, :, ::1]
-)
+_run = entry(_predict, MATRIX, _BLOCKS, types.int64[::1], _TABLE, _BLOCKS)
+
+
+def _share_out(items: int, values: int, threads: int) -> tuple[int, int]:
+    """Return the parts of a call and its most items, if each has that many values."""
+    parts = min(threads, 1 + items * values // _THREAD_VALUES)
+    return parts, parts * (1 + _CALL_VALUES // (1 + values))
 
 
 def predict_by_slots(X: Matrix, coef: Floats, slots: Integers) -> Floats:
-    """Return (n, t) predictions by coef, (slots, t, 1 + d), from Python."""
+    """Return (n, t) predictions, each row's by the fit in its slot, or NaN for −1."""
     out, values = np.empty((X.n, coef.shape[1])), coef.shape[1] * coef.shape[2]
     with borrowed() as threads:
-        parts = min(threads, 1 + X.n * values // _THREAD_VALUES)
+        parts, step = _share_out(X.n, values, threads)
         blocks = np.empty((parts, X.d, min(space(X.n), BLOCK) + LINE))
-        step = parts * (1 + _CALL_VALUES // values)
         for start in range(0, X.n, step):
             stop = min(start + step, X.n)
             _run()(between(X, start, stop), coef, slots[start:stop], out[start:stop], blocks)
+    return out
+
+
+@jitable
+def _stack_part(
+    part: int, seat: int, X: Matrix, step: int, coef: Floats, out: Floats, spares: Floats
+) -> None:
+    for m in range(len(out) * part // len(spares), len(out) * (part + 1) // len(spares)):
+        predict_target(moved(X, m * step), coef[m, 0][1:], coef[m, 0, 0], out[m], spares[part])
+
+
+_stack_parts = shared(_stack_part)
+
+
+@kernel
+def _predict_stack(X: Matrix, step: int, coef: Floats, out: Floats, spares: Floats) -> None:
+    _stack_parts(len(spares), len(spares), X, step, coef, out, spares)
+
+
+_run_stack = entry(_predict_stack, MATRIX, types.int64, _BLOCKS, _TABLE, _TABLE)
+
+
+def predict_stack(X: NDArray[Any], coef: Floats) -> Floats:
+    """Return (members, n) predictions of one target for X, (members, n, d)."""
+    out = np.empty(X.shape[:2])
+    with borrowed() as threads:
+        parts, step = _share_out(len(X), X[:1].size, threads)
+        spares = np.empty((parts, predict_space(X.shape[1], X.shape[2], 1)))
+        for start in range(0, len(X), step):
+            some = slice(start, start + step)
+            _run_stack()(matrix(X[start]), X.strides[0], coef[some], out[some], spares)
     return out
 
 
