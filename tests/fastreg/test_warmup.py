@@ -84,6 +84,14 @@ def use_every_shape(rng):
                 fr.fit_groups(fr.Ridge(), A, y, np.arange(n) % 2, stats=True)
 
 
+def use_every_route_of_many_fits(rng):
+    X, y = rng.standard_normal((20, 30, 2))[..., [0, 1, 1]], rng.standard_normal((20, 30))
+    for model in MODELS:
+        fr.fit_batch(model, X, y, stats=True).predict(X)
+    X, y = rng.standard_normal((14_000, 700)), rng.standard_normal(14_000)
+    fr.fit_batch(fr.PLSRegression(), X, y)
+
+
 def test_nothing_compiles_after_warmup():
     late = subprocess.run([sys.executable, __file__], stdout=subprocess.PIPE, text=True, check=True)
     assert late.stdout.splitlines() == ["warm"]
@@ -102,3 +110,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     use_every_form(np.random.default_rng(1))
     use_every_shape(np.random.default_rng(2))
+    use_every_route_of_many_fits(np.random.default_rng(3))
