@@ -31,6 +31,7 @@ MEMORY = (
     Workload("batch", "ols", 32, 4, members=100_000),
     Workload("groups", "ols", 100, 8, members=20_000),
     Workload("groups", "ols", 100, 8, members=20_000, traits=("shuffled",)),
+    Workload("groups", "ols", 2_000, 8, members=1_000, traits=("shuffled",)),
     Workload("rolling", "ols", 200_000, 8, window=250),
 )
 

@@ -120,6 +120,7 @@ TABLE = (
         Workload("groups", "ols", 100, 8, members=5_000, traits=(trait,))
         for trait in ("shuffled", "strings", "skewed", "missing", "stats")
     ),
+    Workload("groups", "ols", 10_000, 3, members=100, traits=("shuffled",)),
     Workload("summary", "ols", 1_000, 5, 5),
     Workload("summary", "ols", 1_000_000, 20, 5),
     Workload("chunks", "ols", 1_000_000, 20, 1 / 1.5),

@@ -142,8 +142,8 @@ def _measure(rows: Rows, calibration: Calibration) -> bool:
 def calibrate_once(rows: Rows, setting: Setting, path: Floats, survey: bool) -> Fitted | None:
     """Like `calibrate`, for a fit that will take no further rows."""
     n, d, t = rows.X.n, rows.X.d, rows.y.d
-    cost = n, d, t, driver.most_components(n, d, setting)
-    products = n >= d and products_nanoseconds(*cost) < sweeps_nanoseconds(*cost)
+    k = driver.most_components(n, d, setting)
+    products = n >= d and not driver.sweeps_cost_less(rows.X, t, k)
     products |= not (may_copy(n, d) or suits_sweeps(rows.X))
     calibration = Calibration(*map(np.empty, _shapes(n, d, t, setting, products)))
     if not _measure(rows, calibration):

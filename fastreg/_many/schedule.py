@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fastreg
-from fastreg._inputs import Array, Table
+from fastreg._inputs import Array, Table, matrix_of
 from fastreg._many.calling import call_typed
 from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, fit_windows_precisely, for_each
-from fastreg._many.members import PAGE, Members, Windows, lengths, pages
+from fastreg._many.members import PAGE, Members, Spans, Windows, lengths, pages
 from fastreg._many.methods import Method
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.many.lanes import Task
 from fastreg_kernels.many.members import PENDING, STD_ERR, Results, Rule, Source
 from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, list_pending, work_space
+from fastreg_kernels.many.screening import is_surely_finite
 from fastreg_kernels.scratch import Floats, Integers, check_memory, new_scratch
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import one_blas_thread, part_count, run_parts
@@ -40,6 +41,8 @@ class Job(NamedTuple):
     members: Members
     rule: Rule
     results: Results
+    finite: bool
+    """Whether X is known to be finite. Mixed groups are cheaper to check together than apart."""
 
 
 def new_results(slots: int, d: int, y: Table, stats: bool, method: Method) -> Results:
@@ -74,7 +77,7 @@ def _fitter(job: Job, longest: int, t: int, compiled: bool) -> Callable[[Integer
     length = work_space(source, longest, method.memory)
     if compiled:
         length += method.fit_space(max(longest, 1), source.rows.X.d, t, method.setting)
-    work, scratch = carve_work(source, longest, method.memory, new_scratch(length))
+    work, scratch = carve_work(source, longest, method.memory, job.finite, new_scratch(length))
     loop = partial(call_typed, method.loops[0]) if compiled else method.loops[0].py_func
     return lambda table: loop(source, job.rule, method.setting, table, job.results, work, scratch)
 
@@ -149,7 +152,10 @@ def run(method: Method, members: Members, rule: Rule, results: Results) -> None:
         in_lanes and not fit_in_lanes(members, _task(method.setting, rule, 0), results)
     ):
         return
-    job = Job(method, members.source, members, rule, results)
+    source, finite = members.source, False
+    if isinstance(members, Spans) and source.rows.X.order:
+        finite = call_typed(is_surely_finite, matrix_of(members.given[0]))
+    job = Job(method, source, members, rule, results, finite)
     if in_lanes and windows:
         fit_windows_precisely(windows, _task(method.setting, rule, 0), results)
     elif method.resumes and windows and windows.reach == 1 and job.source.half_life == math.inf:

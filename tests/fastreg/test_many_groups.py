@@ -277,3 +277,17 @@ def test_many_rows_are_each_predicted_by_their_own_groups_fit(rng, layout, mixed
     together = fr.fit_batch(OLS, X, Y)
     truth = X @ together.coef.T + together.intercept
     np.testing.assert_allclose(together.predict(layout(X)), truth, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "layout", [*LAYOUTS.values(), np.float32, np.float16, pl.DataFrame, in_pieces]
+)
+@pytest.mark.parametrize("mixed", [True, False])
+def test_a_lone_missing_feature_is_found_wherever_it_lies(rng, layout, mixed):
+    groups, y = np.arange(22) % 2 if mixed else np.arange(22) // 11, rng.standard_normal(22)
+    for i, j in np.ndindex(22, 5):
+        X = rng.standard_normal((22, 5))
+        X[i, j] = np.nan
+        fits = fr.fit_groups(fr.PLSRegression(), layout(X), y, groups)
+        assert fits.n_rows.tolist() == [11 - (groups[i] == m) for m in (0, 1)]
+        assert (fits.status == fr.Status.OK).all()

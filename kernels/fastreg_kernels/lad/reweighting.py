@@ -223,7 +223,7 @@ def _find_direction(
         fill(changes, 0.0)
         return
     direction[0] = _solve(sums, X.d, intercept, slopes)
-    copy(direction[1:], slopes)
+    copy(direction[1:], slopes[: X.d])
     find_changes(X, frame, direction, changes, slopes)
 
 

@@ -77,9 +77,13 @@ class Work(NamedTuple):
     block: Floats
     memory: Floats
     tally: Integers
+    finite: bool
+    """Whether X is known to be finite in every member."""
 
 
-def carve_work(source: Source, longest: int, memory: int, scratch: Floats) -> tuple[Work, Floats]:
+def carve_work(
+    source: Source, longest: int, memory: int, finite: bool, scratch: Floats
+) -> tuple[Work, Floats]:
     kept, scratch = carve_integers(scratch, (longest,))
     weights, scratch = carve(scratch, (longest if source.half_life < math.inf else 0,))
     gaps, scratch = carve(scratch, (source.rows.y.d,))
@@ -87,7 +91,7 @@ def carve_work(source: Source, longest: int, memory: int, scratch: Floats) -> tu
     carried, scratch = carve(scratch, (memory,))
     tally, scratch = carve_integers(scratch, (_TALLIES,))
     carried[:], tally[:] = 0.0, -1
-    return Work(kept, weights, gaps, block, carried, tally), scratch
+    return Work(kept, weights, gaps, block, carried, tally, finite), scratch
 
 
 def work_space(source: Source, longest: int, memory: int) -> int:
@@ -145,7 +149,7 @@ def _keep_rows(source: Source, rows: Rows, start: int, target: int, work: Work) 
     if not _relate(source, tally[_SCREENED:], start, start + n, target)[1]:
         done = kept = count = infinite = 0
         fill(work.gaps[:t], 0.0)
-    d = 0 if is_surely_finite(between(rows.X, done, n)) else rows.X.d
+    d = 0 if work.finite or is_surely_finite(between(rows.X, done, n)) else rows.X.d
     block, doubtful = work.block[: d + t + 2], Rows(columns_between(rows.X, 0, d), rows.y, rows.w)
     for first in range(done, n, BLOCK):
         length = min(BLOCK, n - first)

@@ -8,11 +8,11 @@ weight zero. The flaw of several rows is the largest of theirs.
 import math
 
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.matrix import Matrix, Rows
-from fastreg_kernels.reading import BLOCK, column, is_dense, read_block, read_vector
+from fastreg_kernels.matrix import FLOAT64, PIECES, Matrix, Rows
+from fastreg_kernels.reading import BLOCK, column, read_block, read_some
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.simd import LANES, bits, first_lanes, fma, load, select, splat, store
-from fastreg_kernels.strips import has_dense_rows, row_address
+from fastreg_kernels.strips import lies_by_rows, row_address
 
 WEIGHTS, FLAWS = -2, -1
 
@@ -70,25 +70,33 @@ def read_rows(rows: Rows, start: int, count: int, block: Floats) -> None:
 
 
 @inline
-def _is_finite_run(at: int, kind: int, step: int, count: int) -> bool:
+def _are_finite(at: int, kind: int, step: int, count: int) -> bool:
     flawed, whole = first_lanes(0), count // LANES * LANES
     for i in range(0, whole, LANES):
-        flawed = flawed | ~(abs(read_vector(at + i * step, kind)) < math.inf)
-    last = read_vector(at + whole * step, kind, count - whole)
-    return not bits(flawed | ~(abs(last) < math.inf))
+        flawed = flawed | ~(abs(read_some(at + i * step, kind, step, LANES)) < math.inf)
+    if whole < count:
+        flawed = flawed | ~(abs(read_some(at + whole * step, kind, step, count - whole)) < math.inf)
+    return not bits(flawed)
 
 
 @jitable
+def _is_finite_run(at: int, kind: int, step: int, count: int) -> bool:
+    if kind == FLOAT64 and step == 8:  # Constants take the choices out of the loop.
+        return _are_finite(at, FLOAT64, 8, count)
+    return step != PIECES and _are_finite(at, kind, step, count)
+
+
+@kernel
 def is_surely_finite(X: Matrix) -> bool:
-    """Tell whether X has dense rows or columns, and no flaw. It costs far less than `screen`."""
-    by_rows = has_dense_rows(X) and X.d > 1
-    if by_rows and not X.order and X.row_step == X.d * X.column_step:
-        return _is_finite_run(row_address(X, 0), X.kind, X.column_step, X.n * X.d)
-    for k in range(X.n if by_rows else X.d):
-        at, step, kind = (row_address(X, k), X.column_step, X.kind) if by_rows else column(X, k)
-        at, count = (at, X.d) if by_rows else (at + X.first * step, X.n)
-        if not ((by_rows or not X.order) and is_dense(kind, step)):
-            return False
-        if not _is_finite_run(at, kind, step, count):
-            return False
-    return True
+    """Tell whether X is finite, if it can be read in runs. That costs far less than `screen`."""
+    finite = True
+    if X.d > 1 and lies_by_rows(X):
+        together = not X.order and X.row_step == X.d * X.column_step
+        runs, length = (min(X.n, 1), X.n * X.d) if together else (X.n, X.d)
+        for i in range(runs):
+            finite = finite and _is_finite_run(row_address(X, i), X.kind, X.column_step, length)
+        return finite
+    for j in range(X.d):
+        at, step, kind = column(X, j)
+        finite = finite and not X.order and _is_finite_run(at + X.first * step, kind, step, X.n)
+    return finite

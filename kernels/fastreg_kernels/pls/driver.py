@@ -21,6 +21,7 @@ from fastreg_kernels.pls.extraction import (
     from_products,
     from_rows,
     from_rows_space,
+    is_converted,
     measure_and_sweep,
     reads_in_place,
     suits_sweeps,
@@ -41,6 +42,8 @@ _SCORES_SHARE, _SPARE_VALUES = 0.025, 300_000
 _FEWEST_SWEPT_COLUMNS = 32
 # What it costs to start, centre and keep a cross-product, and a row of a sweep beyond its values.
 _PRODUCT_NS, _ROW_NS = 2.0, 4.0
+# A sweep that converts its rows takes this many times as long.
+_CONVERTING = 3.0
 
 
 class Setting(NamedTuple):
@@ -64,6 +67,13 @@ def sweeps_nanoseconds(n: int, d: int, t: int, k: int) -> float:
 def products_nanoseconds(n: int, d: int, t: int, k: int) -> float:
     """Return the rough cost of k components from the cross-products of n rows."""
     return n * gram_nanoseconds(d, t) + d * d * (_PRODUCT_NS + k * VALUE_NANOSECONDS)
+
+
+@inline
+def sweeps_cost_less(X: Matrix, t: int, k: int) -> bool:
+    """Tell whether k components of tall rows are found sooner without their cross-products."""
+    sweeps = sweeps_nanoseconds(X.n, X.d, t, k) * (_CONVERTING if is_converted(X) else 1.0)
+    return sweeps < products_nanoseconds(X.n, X.d, t, k)
 
 
 @jitable
@@ -101,7 +111,7 @@ def _prefers_sweeps(X: Matrix, t: int, k: int) -> bool:
     """Tell whether a fit that will take no further rows should do without cross-products."""
     n, d = X.n, X.d
     able = (k + t + 1) * n <= room_for_scores(n, d) and (n * d <= CACHED_VALUES or suits_sweeps(X))
-    return n < d or (able and sweeps_nanoseconds(n, d, t, k) < products_nanoseconds(n, d, t, k))
+    return n < d or (able and sweeps_cost_less(X, t, k))
 
 
 @driver

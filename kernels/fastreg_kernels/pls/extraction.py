@@ -224,6 +224,17 @@ def suits_sweeps(X: Matrix) -> bool:
     return _suits_rows(X)
 
 
+@inline
+def _converts_rows(X: Matrix) -> bool:
+    return _suits_rows(X) and not has_dense_rows(X)
+
+
+@in_python(lambda X: _converts_rows(X) and not suits_columns(X))
+def is_converted(X: Matrix) -> bool:
+    """Tell whether each sweep would convert X's rows anew."""
+    return _converts_rows(X)
+
+
 @driver
 def reads_in_place(X: Matrix, moments: Floats) -> bool:
     """Tell whether `from_rows` would work on X where it lies, rather than on a copy."""

@@ -43,8 +43,11 @@ def _copy(X: Matrix, out: Floats) -> None:
 
 @inline
 def can_convert(X: Matrix) -> bool:
-    """Tell whether a sweep may convert X's rows as it goes. Wide rows are better copied once."""
-    return X.d <= X.n and pitch(X.d) <= _CONVERTED
+    """Tell whether a sweep may convert X's rows as it goes.
+
+    Wide rows are better copied once, and gathering columns in an order costs more than products.
+    """
+    return X.d <= X.n and pitch(X.d) <= _CONVERTED and (lies_by_rows(X) or not X.order)
 
 
 @jitable
