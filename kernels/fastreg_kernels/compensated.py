@@ -18,10 +18,13 @@ def two_sum(a: Vector, b: Vector) -> tuple[Vector, Vector]:
 def add_product(
     high: Vector, low: Vector, a: Vector, b: Vector, b_low: Vector
 ) -> tuple[Vector, Vector]:
-    """Return (high + low) + a · (b + b_low), to about twice the working precision."""
-    product = a * b
-    high, lost = two_sum(high, product)
-    return high, low + (lost + fma(a, b_low, fma(a, b, -product)))
+    """Return (high + low) + a · (b + b_low), to about twice the working precision.
+
+    This is `two_sum` with the exact product, so one step finds what both roundings lost of it.
+    """
+    total = high + a * b
+    taken = total - high
+    return total, low + ((high - (total - taken)) + fma(a, b_low, fma(a, b, -taken)))
 
 
 @inline

@@ -6,13 +6,13 @@ z is a row of √w [1 X] in orthonormal coordinates, h = z·z its leverage, and 
 import math
 from typing import NamedTuple
 
+from fastreg_kernels.centring import read_centred
 from fastreg_kernels.gram import WEIGHT_SCALE, read_root_weights
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import WEIGHT
 from fastreg_kernels.passes import add, row_pass
 from fastreg_kernels.product import multiply
-from fastreg_kernels.qr import read_centred
 from fastreg_kernels.reading import BLOCK, read_column
 from fastreg_kernels.scratch import Floats, carve, fill, padded
 from fastreg_kernels.simd import LANES, address, fma, load, store

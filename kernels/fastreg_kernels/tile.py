@@ -182,11 +182,15 @@ def whole_dots(count: int) -> int:
 
 @inline
 def add_dots(Z: Floats, d: int, gap: int, length: int, C: Floats) -> None:
-    """C[i, j] += Z[i] · Z[j], by tiles that cover i < d and j ≥ i + gap. Z has whole tiles."""
+    """Add Z[i] · Z[j] to C, by tiles that cover i < d and j ≥ i + gap. Z has whole tiles.
+
+    C's columns stand for the last rows of Z, and earlier ones are left out.
+    """
+    left = len(Z) - C.shape[1]
     for i in range(0, d, DOT_COLUMNS):
-        for j in range(i + gap, len(Z), DOT_COLUMNS):
+        for j in range(max(i + gap, left), len(Z), DOT_COLUMNS):
             a, b = address(Z, (i, 0)), address(Z, (j, 0))
-            dot_tile(address(C, (i, j)), C.strides[0], a, b, Z.strides[0], length)
+            dot_tile(address(C, (i, j - left)), C.strides[0], a, b, Z.strides[0], length)
 
 
 @primitive(types.UniTuple(vector, LANES))

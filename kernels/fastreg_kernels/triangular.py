@@ -98,11 +98,11 @@ def cholesky(R: Floats, d: int) -> bool:
 
 
 @subroutine
-def solve_lower(R: Floats, B: Floats) -> None:
-    """Overwrite B, of d rows that are whole vectors long, with R⁻ᵀB."""
+def solve_lower_from(R: Floats, B: Floats, start: int) -> None:
+    """Like `solve_lower`, where the rows before `start` are solved already."""
     solved = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     inverses = view(0.0, stack_room(LANES), (LANES,))
-    for first in range(0, len(B), LANES):
+    for first in range(start, len(B), LANES):
         rows, corner = B[first:], flat(R)[first * R.shape[1] + first :]
         if first:
             _subtract(R, B, first, len(rows), 0, first, 0)
@@ -110,13 +110,19 @@ def solve_lower(R: Floats, B: Floats) -> None:
             inverses[k] = 1.0 / R[first + k, first + k]
         for j in range(0, B.shape[1], LANES):
             for k in range(LANES):  # Constant bounds keep the solved rows in registers.
-                if k >= len(rows):
-                    break
-                rest = load(rows, (k, j))
-                for i in range(k):
-                    rest = fma(-corner[np.uint64(i * R.shape[1] + k)], load(solved, (i, 0)), rest)
-                store(solved, (k, 0), rest * inverses[k])
-                store(rows, (k, j), load(solved, (k, 0)))
+                if k < len(rows):
+                    rest = load(rows, (k, j))
+                    for i in range(k):
+                        factor = corner[np.uint64(i * R.shape[1] + k)]
+                        rest = fma(-factor, load(solved, (i, 0)), rest)
+                    store(solved, (k, 0), rest * inverses[k])
+                    store(rows, (k, j), load(solved, (k, 0)))
+
+
+@inline
+def solve_lower(R: Floats, B: Floats) -> None:
+    """Overwrite B, of d rows that are whole vectors long, with R⁻ᵀB."""
+    solve_lower_from(R, B, 0)
 
 
 @jitable

@@ -51,6 +51,17 @@ def test_partial_fit_carries_on_from_a_fit(rng, condition):
     assert scaled_error(model.partial_fit(X[200:], y[200:]), solve_exactly(X, y), X) < 1e-10
 
 
+@pytest.mark.parametrize("offset", [0, 30])
+@pytest.mark.parametrize("weak", [1, 6, 11])
+def test_partial_fit_carries_on_from_a_few_weak_columns_among_correlated_ones(rng, weak, offset):
+    X = np.cumsum(rng.standard_normal((300, 12)), axis=1)
+    X[:, weak] = X[:, 0] + 1e-3 * rng.standard_normal(300)
+    X += offset
+    y = X @ rng.standard_normal(12) + 1e-3 * rng.standard_normal(300)
+    model = fr.LinearRegression().fit(X[:290], y[:290]).partial_fit(X[290:], y[290:])
+    assert scaled_error(model, solve_exactly(X, y), X) < 1e-10
+
+
 def test_ridge_carries_on_from_a_fit_of_singular_rows(rng):
     X, y = rng.standard_normal((60, 5)), rng.standard_normal(60)
     X[:30, 0], X[:30, 3] = 2, X[:30, 1] - X[:30, 2]

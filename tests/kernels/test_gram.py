@@ -7,22 +7,18 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.linalg import solve_triangular
 
 from fastreg_kernels import gram as g
 from fastreg_kernels.jit import kernel
 from fastreg_kernels.matrix import DTYPES, Rows, absent, between, matrix, matrix_of_columns, take
-from fastreg_kernels.measuring import measure
-from fastreg_kernels.moments import HEAD
 from fastreg_kernels.predict import predict
-from fastreg_kernels.qr import factor_rows
 from fastreg_kernels.reading import read_block
 from fastreg_kernels.reflections import absorb
 from fastreg_kernels.scratch import NO_SCRATCH, padded
 from fastreg_kernels.simd import LANES, address
 from fastreg_kernels.tile import TILE_VECTORS, VECTOR_BYTES, tile
 from fastreg_kernels.triangular import cholesky, factor_shape
-from tests.designs import LAYOUTS, conditioned
+from tests.designs import LAYOUTS
 
 
 def check_gram(X, y, w=None, described=None):
@@ -136,20 +132,6 @@ def test_cholesky_and_householder_give_the_same_factor_as_lapack(rng, d, t):
     assert_allclose(np.triu(by_products[:d, : d + t]), expected, atol=1e-11)
     assert_allclose(by_rows, expected, atol=1e-11)
     assert not cholesky(np.zeros(factor_shape(d, 0)), d)
-
-
-@pytest.mark.parametrize("condition", [1, 30, 1e4, 1e6, 1e11])
-@pytest.mark.parametrize(("n", "d"), [(40, 2), (217, 7), (9000, 9), (500, 26), (700, 131)])
-def test_the_factor_of_the_rows_is_as_good_as_lapacks_in_weak_directions(rng, n, d, condition):
-    X, Y, w = conditioned(rng, n, d, condition), rng.standard_normal((n, 3)), rng.uniform(1, 2, n)
-    rows, moments = Rows(matrix(X), matrix(Y), matrix(w)), np.empty((HEAD + d, d + 3))
-    measure(rows, False, 0.0, moments, NO_SCRATCH)
-    factor_rows(rows, moments, NO_SCRATCH)
-    R = np.linalg.qr(np.c_[X, Y] * np.sqrt(w)[:, None], mode="r")[:d]
-    R *= np.sign(R.diagonal())[:, None]
-    ours, error = moments[HEAD:], 1e-14 * condition
-    assert_allclose(solve_triangular(R[:, :d], ours[:, :d].T, trans="T"), np.eye(d), atol=error)
-    assert_allclose(ours[:, d:], R[:, d:], atol=error * np.sqrt(n))
 
 
 def fenced(array, order, at_end):

@@ -88,6 +88,23 @@ def solve_with_factor(
 
 
 @kernel
+def bearable_growth(moments: Floats, coef: Floats) -> float:
+    """Return by how much the products' noise may grow, in any direction, in a fit like coef.
+
+    This is the estimate of `solve_with_factor`, with the means along the weakest direction.
+    """
+    t, d = len(coef), coef.shape[1] - 1
+    means, share = 0.0, 1.0
+    for j in range(d):
+        means += moments[WEIGHT] * mean(moments, j) ** 2 / moments[SQUARES, j]
+    for k in range(t):
+        intercept, size = scaled_squares(moments, coef[k])
+        push = math.sqrt(size) + math.sqrt(moments[SQUARES, d + k])
+        share = min(share, math.sqrt(min(size, (intercept + size) / means)) / push)
+    return share * PROMISE / sum_noise(moments[COUNT])
+
+
+@kernel
 def solve_by_cholesky(
     moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
 ) -> Estimate:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from fastreg_kernels.centring import read_centred
 from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import (
     ORIGIN,
@@ -22,7 +23,6 @@ from fastreg_kernels.least_squares.problem import PROMISE, Problem, scaled_squar
 from fastreg_kernels.matrix import Matrix, Rows, absent, columns_between, matrix
 from fastreg_kernels.moments import EPSILON, SQUARES, WEIGHT, floor, mean, sum_noise
 from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
-from fastreg_kernels.qr import read_centred
 from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space
 from fastreg_kernels.simd import address
 from fastreg_kernels.strips import bounds, strip_count

@@ -3,14 +3,27 @@
 Coefficients and gradients are (2, t, 1 + d): high parts, then low parts, in working units.
 """
 
-from fastreg_kernels.compensated import add_product, two_sum
+from fastreg_kernels.compensated import Pair, add_product, two_sum
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import row_pass
 from fastreg_kernels.reading import BLOCK, read_block, read_column
-from fastreg_kernels.scratch import Floats, carve, fill, flat, padded, space
+from fastreg_kernels.scratch import Floats, carve, fill, flat, space
 from fastreg_kernels.simd import LANES, first_lanes, load, select, splat, store
+
+# Two vectors of rows go side by side, since each step of a compensated sum waits for the last.
+_STEP = 2 * LANES
+
+
+@inline
+def _store_weighted(residuals: Pair, i: int, count: int, w: Floats, r: Floats) -> None:
+    weight, zero = load(w, i), splat(0.0)
+    high, low = add_product(zero, zero, weight, *two_sum(*residuals))
+    # A row of zero weight may be wild enough to overflow.
+    counts = (weight > 0.0) & first_lanes(count - i)
+    store(r, (0, i), select(counts, high, 0.0))
+    store(r, (1, i), select(counts, low, 0.0))
 
 
 @inline
@@ -18,32 +31,33 @@ def _weighted_residuals(
     block: Floats, count: int, high: Floats, low: Floats, w: Floats, r: Floats
 ) -> None:
     """Turn r[0], which holds y, into the two parts of w · (y − [1 X] b)."""
-    for i in range(0, count, LANES):
-        sum_high, sum_low = load(r, (0, i)), splat(0.0)
+    for i in range(0, count, _STEP):
+        first, second = (load(r, (0, i)), splat(0.0)), (load(r, (0, i + LANES)), splat(0.0))
         for j in range(len(block)):
-            x = load(block, (j, i))
-            sum_high, sum_low = add_product(sum_high, sum_low, x, splat(-high[j]), splat(-low[j]))
-        sum_high, sum_low = two_sum(sum_high, sum_low)
-        weight, zero = load(w, i), splat(0.0)
-        sum_high, sum_low = add_product(zero, zero, weight, sum_high, sum_low)
-        # A row of zero weight may be wild enough to overflow.
-        counts = (weight > 0.0) & first_lanes(count - i)
-        store(r, (0, i), select(counts, sum_high, 0.0))
-        store(r, (1, i), select(counts, sum_low, 0.0))
+            b = -splat(high[j]), -splat(low[j])
+            first = add_product(*first, load(block, (j, i)), *b)
+            second = add_product(*second, load(block, (j, i + LANES)), *b)
+        _store_weighted(first, i, count, w, r)
+        _store_weighted(second, i + LANES, count, w, r)
 
 
 @inline
 def _add_products(block: Floats, count: int, r: Floats, sums: Floats) -> None:
     """sums[j] += Σ block[j] · r, lane by lane, in two parts."""
     for j in range(len(block)):
-        high, low = load(sums, (j, 0, 0)), load(sums, (j, 1, 0))
-        for i in range(0, count, LANES):
-            high, low = add_product(
-                high, low, load(block, (j, i)), load(r, (0, i)), load(r, (1, i))
-            )
-        high, low = two_sum(high, low)
+        first, second = (load(sums, (j, 0, 0)), load(sums, (j, 1, 0))), (splat(0.0), splat(0.0))
+        for i in range(0, count, _STEP):
+            k = i + LANES
+            first = add_product(*first, load(block, (j, i)), load(r, (0, i)), load(r, (1, i)))
+            second = add_product(*second, load(block, (j, k)), load(r, (0, k)), load(r, (1, k)))
+        high, low = two_sum(*add_product(*first, splat(1.0), *second))
         store(sums, (j, 0, 0), high)
         store(sums, (j, 1, 0), low)
+
+
+@inline
+def _height(n: int) -> int:
+    return min((n + _STEP - 1) // _STEP * _STEP, BLOCK)
 
 
 @jitable
@@ -57,7 +71,7 @@ def _gradient_part(
     rows: Rows, setting: tuple[Floats, Floats], out: Floats, scratch: Floats
 ) -> None:
     (X, y, w), (moments, coef) = rows, setting
-    block, scratch = carve(scratch, (1 + X.d, min(padded(X.n), BLOCK)))
+    block, scratch = carve(scratch, (1 + X.d, _height(X.n)))
     sums, scratch = carve(scratch, (y.d, 1 + X.d, 2, LANES))
     r, scratch = carve(scratch, (2, BLOCK))
     weights, scratch = carve(scratch, (BLOCK,))
@@ -66,6 +80,8 @@ def _gradient_part(
     fill(flat(sums), 0.0)
     for start in range(0, X.n, BLOCK):
         count = min(BLOCK, X.n - start)
+        if count % _STEP:
+            fill(block[1:], 0.0)
         read_block(X, start, count, block[1:])
         for j in range(X.d):
             _rescale(block[1 + j], moments[SCALE, j])
@@ -94,7 +110,7 @@ def _merge(total: Floats, part: Floats, scratch: Floats) -> None:
 
 @jitable
 def gradient_space(n: int, d: int, t: int) -> int:
-    block = space((1 + d) * min(padded(n), BLOCK))
+    block = space((1 + d) * _height(n))
     return space(2 * t * (1 + d)) + block + space(t * (1 + d) * 2 * LANES) + 3 * BLOCK
 
 

@@ -14,7 +14,12 @@ from fastreg_kernels.gram import sums_shape
 from fastreg_kernels.jit import driver, inline, jitable
 from fastreg_kernels.least_squares.basis import Basis, penalty_contraction, whole_basis
 from fastreg_kernels.least_squares.dependence import dependent_space, fit_dependent
-from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
+from fastreg_kernels.least_squares.direct import (
+    bearable_growth,
+    direct_space,
+    solve_by_cholesky,
+    solve_by_factor,
+)
 from fastreg_kernels.least_squares.dual import (
     Wide,
     dual_space,
@@ -34,7 +39,7 @@ from fastreg_kernels.least_squares.refinement import refine, refine_space
 from fastreg_kernels.matrix import Rows, absent
 from fastreg_kernels.measuring import measure, measure_space
 from fastreg_kernels.moments import COUNT, EPSILON, HEAD
-from fastreg_kernels.qr import factor_rows, factor_rows_space
+from fastreg_kernels.qr import factor_rows_space, factor_rows_within
 from fastreg_kernels.scratch import (
     NO_SCRATCH,
     Floats,
@@ -179,7 +184,8 @@ def _fit_tall(
     rank = d if reached else NEEDS_BASIS
     if n == d and not estimate.full_rank:  # Centring has taken a row, which makes them wide.
         rank = _fit_wide(rows, problem, moments, coef, scratch)
-    factor_rows(rows, moments, scratch)
+    allowed = bearable_growth(moments, coef) / _LATER_MARGIN if estimate.full_rank else 0.0
+    factor_rows_within(rows, allowed, moments, scratch)
     return _fit_by_factor(rows, problem, moments, coef, scratch) if rank < 0 else rank, True
 
 

@@ -6,13 +6,13 @@ h = w / Σw + Σₖ uₖ² / (λₖ + α), and its error when left out is its re
 
 from typing import NamedTuple
 
+from fastreg_kernels.centring import read_rows
 from fastreg_kernels.crew import shared
-from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, read_root_weights
+from fastreg_kernels.gram import SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import part_of
 from fastreg_kernels.product import multiply
-from fastreg_kernels.qr import read_centred
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, bits, fma, load, select, splat, store, total
@@ -57,7 +57,7 @@ def _set_freedoms(
 def _sum_rows(
     rows: Rows, smoothers: Smoothers, squares: Floats, doubtful: Floats, scratch: Floats
 ) -> None:
-    (X, y, w), (moments, V, inverses, slopes, _, _) = rows, smoothers
+    (X, y, _), (moments, V, inverses, slopes, _, _) = rows, smoothers
     block, scratch = carve(scratch, (X.d + y.d, _WIDTH))
     U, scratch = carve(scratch, (V.shape[1], _WIDTH))
     squared, scratch = carve(scratch, (len(inverses), _WIDTH))
@@ -67,9 +67,7 @@ def _sum_rows(
     fill(squares, 0.0)
     for start in range(0, X.n, BLOCK):
         count = min(BLOCK, X.n - start)
-        read_root_weights(w, start, count, moments[WEIGHT_SCALE], roots)
-        read_centred(X, 0, start, roots[:count], moments, block)
-        read_centred(y, X.d, start, roots[:count], moments, block[X.d :])
+        read_rows(rows, start, count, moments, roots, block)
         multiply(V, block, count, U[: len(squared)])
         for k in range(len(squared)):
             for i in range(0, count, LANES):
