@@ -18,6 +18,8 @@ from asv_bench.workloads import Workload
 ALPHAS = np.logspace(-3, 3, 50)
 CHUNK_ROWS = 100_000
 _NEIGHBOUR_CORRELATION = 0.9
+# Slopes of this size explain about as little as those of daily returns do.
+_WEAK_SIGNAL = 0.01
 _CHECKED_MEMBERS = 8
 
 
@@ -102,7 +104,8 @@ class Data(ExitStack):
         super().__init__()
         rng = np.random.default_rng(0)
         X = _features(work, rng)
-        y = 1 + X @ rng.standard_normal((work.d, work.targets))
+        strength = _WEAK_SIGNAL if "weak" in work.traits else 1.0
+        y = 1 + X @ (strength * rng.standard_normal((work.d, work.targets)))
         # Predictions are judged against y itself, which every model then reproduces.
         if not work.call.startswith("predict"):
             y += rng.standard_t(2, y.shape) if work.model == "lad" else rng.standard_normal(y.shape)

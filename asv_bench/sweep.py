@@ -76,7 +76,7 @@ def _draw(call: str, model: str, rng: np.random.Generator) -> Workload:
     def one_of(*options: Any) -> Any:
         return options[rng.integers(len(options))]
 
-    traits = ["correlated", "offset", "dummies", "ties"]
+    traits = ["correlated", "offset", "dummies", "ties", "weak"]
     traits += ["weights"] * (call in ("fit", "summary", *MANY_FITS))
     traits += ["shuffled", "strings"] * (call == "groups")
     several = (
@@ -90,7 +90,7 @@ def _draw(call: str, model: str, rng: np.random.Generator) -> Workload:
         between(10, 1e7),
         d,
         members=between(2, 1e5) if call in ("batch", "groups") else 1,
-        targets=between(2, 20) if several else 1,
+        targets=between(2, 20 if model == "pls" else 500) if several else 1,
         components=min(d, between(1, 20)) if model == "pls" else 0,
         folds=one_of(0, 5, 10) if (call, model) == ("cv", "pls") else 0,
         window=between(20, 2_000) if call == "rolling" else 0,

@@ -237,7 +237,10 @@ def fit_in_lanes(members: Members, task: Task, results: Results) -> bool:
 
     if t > _MOST_TARGETS:
         for_each(list(range(0, t, _MOST_TARGETS)), lambda k: some(k, _MOST_TARGETS, PENDING))
-    if t > 1:
+    if t > 1 and type(members) is Spans and (stack := members.by_target()):
+        apart = Results._make(array.reshape(t, 1, *array.shape[2:]) for array in results)
+        _fit_spans(stack, task, 1, GAPPED, apart)
+    elif t > 1:
         gapped = np.flatnonzero(results.status.min(axis=0) == GAPPED).tolist()
         for_each(gapped, lambda k: some(k, 1, GAPPED))
     return True

@@ -36,6 +36,14 @@ class Spans(NamedTuple):
         rows = take_rows(rows, order) if len(order) else rows
         return Source(rows, steps, absent(rows.X.n), math.inf)
 
+    def by_target(self) -> Spans | None:
+        """Return a lone member's targets as a stack that fills the lanes, if they lie evenly."""
+        X, y, w = self.given
+        if len(self.layout[1]) or not isinstance(y, np.ndarray):
+            return None
+        t, steps = y.shape[1], (0, y.strides[1], 0)
+        return Spans(t, t * self.rows, (X, y[:, 0], w), (steps, NONE, NONE))
+
     def table(self, first: int, last: int) -> Integers:
         table, bounds = np.empty((last - first, 3), np.int64), self.layout[1]
         if len(bounds):

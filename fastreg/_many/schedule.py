@@ -20,7 +20,7 @@ from fastreg._many.members import PAGE, Members, Spans, Windows, lengths, pages
 from fastreg._many.methods import Method
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.many.lanes import Task
-from fastreg_kernels.many.members import PENDING, STD_ERR, Results, Rule, Source
+from fastreg_kernels.many.members import PENDING, STD_ERR, Results, Rule, Source, Statuses
 from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, list_pending, work_space
 from fastreg_kernels.many.screening import is_surely_finite
 from fastreg_kernels.scratch import Floats, Integers, check_memory, new_scratch
@@ -122,6 +122,11 @@ def _one_by_one(job: Job, together: bool) -> None:
             _fit_page(job, table[:count], t if together else 1, few and count <= FEW_MEMBERS)
 
 
+def _has_pending_run(status: Statuses) -> bool:
+    """Tell whether any neighbouring targets could share a fit, which repays screening them all."""
+    return bool(((status[:, 1:] == PENDING) & (status[:, :-1] == PENDING)).any())
+
+
 def fit_singly(
     method: Method, stack: tuple[Array, Any, Array | None], rule: Rule, results: Results
 ) -> bool:
@@ -160,7 +165,7 @@ def run(method: Method, members: Members, rule: Rule, results: Results) -> None:
         fit_windows_precisely(windows, _task(method.setting, rule, 0), results)
     elif method.resumes and windows and windows.reach == 1 and job.source.half_life == math.inf:
         for_each(list(range(status.shape[1])), lambda k: _expand(job, windows, k))
-    for together in (True, False) if method.in_lanes and status.shape[1] > 1 else (False,):
+    for together in (True, False) if method.in_lanes and _has_pending_run(status) else (False,):
         for k in range(len(method.loops)):
             if status.min() == PENDING:
                 later = method._replace(loops=method.loops[k:], longest=math.inf) if k else method

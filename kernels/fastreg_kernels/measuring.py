@@ -57,22 +57,22 @@ def _place_origin(rows: Rows, intercept: bool, moments: Floats) -> None:
         _row_of_weight(rows, n // 2),
         _row_of_weight(rows, 3 * n // 4),
     )
-    whole = d // LANES * LANES if intercept and has_dense_rows(rows.X) else 0
-    for j in range(0, whole, LANES):
-        at = j * rows.X.column_step
-        u = read_vector(row_address(rows.X, picks[0]) + at, rows.X.kind)
-        v = read_vector(row_address(rows.X, picks[1]) + at, rows.X.kind)
-        w = read_vector(row_address(rows.X, picks[2]) + at, rows.X.kind)
-        low, high = select(u < v, u, v), select(u < v, v, u)
-        medians = select(w < low, low, select(w < high, w, high))
-        store(moments, (ORIGIN, j), medians * load(moments, (SCALE, j)))
-        store(moments, (ROUNDING, j), splat(rounding_of(rows.X, 0, d)))
-    for j in range(whole, d + rows.y.d):
-        M, k = place_of(rows, j)
-        a, b, c = cell(M, picks[0], k), cell(M, picks[1], k), cell(M, picks[2], k)
-        median = max(min(a, b), min(max(a, b), c))
-        moments[ORIGIN, j] = median * moments[SCALE, j] if intercept else 0.0
-        moments[ROUNDING, j] = rounding_of(M, k, d)
+    for M, first in (rows.X, 0), (rows.y, d):
+        whole = M.d // LANES * LANES if intercept and has_dense_rows(M) else 0
+        for k in range(0, whole, LANES):
+            at, j = k * M.column_step, first + k
+            u = read_vector(row_address(M, picks[0]) + at, M.kind)
+            v = read_vector(row_address(M, picks[1]) + at, M.kind)
+            w = read_vector(row_address(M, picks[2]) + at, M.kind)
+            low, high = select(u < v, u, v), select(u < v, v, u)
+            medians = select(w < low, low, select(w < high, w, high))
+            store(moments, (ORIGIN, j), medians * load(moments, (SCALE, j)))
+            store(moments, (ROUNDING, j), splat(rounding_of(M, 0, d)))
+        for k in range(whole, M.d):
+            a, b, c = cell(M, picks[0], k), cell(M, picks[1], k), cell(M, picks[2], k)
+            median, j = max(min(a, b), min(max(a, b), c)), first + k
+            moments[ORIGIN, j] = median * moments[SCALE, j] if intercept else 0.0
+            moments[ROUNDING, j] = rounding_of(M, k, d)
     moments[COUNT], moments[FORM] = n, PRODUCTS
 
 

@@ -222,3 +222,14 @@ def test_a_column_whose_squares_underflow_is_not_taken_for_zeros(rng, kind):
     X[:, 0], X[-2:, 1] = rng.standard_normal(400), [1e-200, -1e-200]
     model = kind().fit(X, X @ [2, 1e200, 0])
     assert_allclose(model.coef_, [2, 1e200, 0], rtol=1e-10)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("alpha", [0.0, 2.0])
+def test_targets_with_almost_no_signal_keep_their_digits_among_others(rng, alpha, order):
+    X, Y = rng.standard_normal((150, 2)), np.asarray(rng.standard_normal((150, 21)), order=order)
+    design, faint = np.c_[np.ones(150), X], [0, 3, 12, 20]
+    Y[:, faint] -= (1 - 1e-9) * design @ np.linalg.lstsq(design, Y[:, faint])[0]
+    model = fr.Ridge(alpha).fit(X, Y)
+    truth = np.array([solve_exactly(X, y, alpha=alpha) for y in Y.T])
+    assert_allclose(np.c_[model.intercept_, model.coef_], truth, rtol=1e-10)

@@ -181,6 +181,15 @@ def test_targets_of_one_design_drop_their_own_rows(rng, model, collinear):
     assert fits.predict(X).shape == Y.shape
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("n", [30, 1500])
+def test_targets_with_scattered_gaps_equal_the_model_alone(rng, n, layout):
+    X, Y, w = rng.standard_normal((n, 3)), rng.standard_normal((n, 21)), rng.uniform(0, 2, n)
+    Y[rng.integers(n, size=25), rng.integers(21, size=25)] = np.nan
+    fits = fr.fit_batch(OLS, X, LAYOUTS[layout](Y), w, stats=True)
+    check_members(fits, OLS, ((k, X, Y[:, k], w) for k in range(21)))
+
+
 def test_many_targets_and_large_members_take_other_routes_to_the_same_fits(rng, monkeypatch):
     X, Y = rng.standard_normal((300, 3)), rng.standard_normal((300, 270))
     Y[5, ::20] = np.nan

@@ -67,7 +67,7 @@ def test_gram_is_exact_for_every_remainder_of_the_vector_width(rng, layout):
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
 @pytest.mark.parametrize("order", "CF")
 def test_gram_is_exact_for_features_and_targets_of_one_dtype(rng, dtype, order):
-    shapes = [(d, t) for d in (1, 2, 3, 5) for t in (*range(1, 2 * LANES + 2), 70)]
+    shapes = [(d, t) for d in (1, 2, 3, 5) for t in (*range(1, 2 * LANES + 2), 70, 1024)]
     for d, t in [*shapes, *((d, 1) for d in range(4, 31))]:
         n = rng.choice([3, 16, 130, 1000, 1536])
         X, y = (rng.integers(-9, 99, (n, k)).astype(dtype, order) for k in (d, t))

@@ -31,6 +31,8 @@ MOST_FEATURES = 2
 _FARTHEST_BYTES, _ALONG_BYTES = 1 << 16, 3 * CACHE_LINE
 # So many rows take turns, so that no sum waits for its last term.
 _WAYS = 4
+# Rows a multiple of this far apart compete for the few lines of one set of the cache.
+_SET_BYTES, _SET_LINES = 4096, 8
 
 
 @inline
@@ -101,11 +103,12 @@ def add_by_targets(rows: Rows, frame: Floats, sums: Floats) -> None:
     """Fill the `sums`, which must be zero, for at least `LANES` targets."""
     shares = view(0.0, stack_room((MOST_FEATURES + 1) * BLOCK), (MOST_FEATURES + 1, BLOCK))
     (n, d), weight = (rows.X.n, rows.X.d), 0.0
-    for start in range(0, n, BLOCK):
-        count = min(BLOCK, n - start)
-        if count < BLOCK:
+    height = BLOCK if rows.y.row_step % _SET_BYTES else _SET_LINES
+    for start in range(0, n, height):
+        count = min(height, n - start)
+        if count < height:
             fill(shares, 0.0)
-        if rows.w.d or start == 0 or count < BLOCK:  # Otherwise the ones are still there.
+        if rows.w.d or start == 0 or count < height:  # Otherwise the ones are still there.
             weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], shares[d])
         sums[SUM_OF_WEIGHTS, 0] += weight
         for j in range(d):

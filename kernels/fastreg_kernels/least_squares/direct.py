@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.jit import jitable, kernel, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE, scaled_squares, set_coefficients
 from fastreg_kernels.moments import (
     COUNT,
@@ -27,6 +27,22 @@ from fastreg_kernels.simd import LANES, load, store
 from fastreg_kernels.triangular import cholesky, solve_upper
 
 
+class Error(NamedTuple):
+    """What the errors of all targets have in common."""
+
+    noise: float
+    """That of a scaled cross-product."""
+    inverse_norm: float
+    """The factor by which the noise grows in the slopes."""
+    leverage: float
+    """The factor by which it grows in the intercept."""
+    data_share: float
+    """The largest share of a column's diagonal that is not the penalty."""
+
+
+UNKNOWN_ERROR = Error(math.inf, math.inf, math.inf, 1.0)
+
+
 class Estimate(NamedTuple):
     """What a direct solution is worth."""
 
@@ -36,62 +52,70 @@ class Estimate(NamedTuple):
     """Whether the solution keeps the promise as it stands."""
     contraction: float
     """The factor by which a step of refinement with this factor shrinks the error."""
-    inverse_norm: float
-    """The factor by which noise in the scaled cross-products grows in the slopes."""
+    error: Error
+
+
+@inline
+def keeps_promise(moments: Floats, alpha: float, error: Error, k: int, coef: Floats) -> bool:
+    """Tell whether target k's direct solution, coef, is accurate.
+
+    Each scaled cross-product is off by some noise, so the scaled slopes z are off by about
+    noise · ‖Â⁻¹‖ · (‖z‖ + ‖y‖), and the intercept by that error's product with the means.
+    """
+    noise, inverse_norm, leverage, data_share = error
+    d, (intercept, size) = len(coef) - 1, scaled_squares(moments, coef)
+    penalised, terms, spread = size, abs(mean(moments, d + k)), math.sqrt(moments[SQUARES, d + k])
+    for j in range(d):
+        penalised += penalty(moments, alpha, j) * coef[1 + j] * coef[1 + j]
+        terms += abs(mean(moments, j) * coef[1 + j])
+    push = noise * (math.sqrt(penalised) + math.sqrt(data_share) * spread)
+    slope_error = push * inverse_norm * math.sqrt(data_share)
+    intercept_error = math.sqrt(moments[WEIGHT]) * (push * leverage + 2.0 * EPSILON * terms)
+    intercept_error += noise * spread  # That of the mean of y.
+    return (
+        (noise * inverse_norm <= PROMISE)
+        & (slope_error <= PROMISE * math.sqrt(size))
+        & (intercept_error <= PROMISE * math.sqrt(intercept + size))
+    )
 
 
 @subroutine
 def solve_with_factor(
     moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
 ) -> Estimate:
-    """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products.
-
-    Each scaled cross-product is off by some noise, so the scaled slopes z are off by about
-    noise · ‖Â⁻¹‖ · (‖z‖ + ‖y‖), and the intercept by that error's product with the means.
-    """
+    """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products."""
     t, d = len(coef), coef.shape[1] - 1
     slopes, scratch = carve(scratch, (d, padded(t)))
     probes, scratch = carve(scratch, (d, PROBE_COLUMNS))
     norms, scratch = carve(scratch, (d,))
-    weight, rounding, data_share, mass = moments[WEIGHT], 0.0, 0.0, 0.0
+    rounding = data_share = mass = 0.0
     for j in range(d):
         diagonal = moments[SQUARES, j] + penalty(moments, alpha, j)
         norms[j], probes[j, -1] = math.sqrt(diagonal), mean(moments, j)
         rounding = max(rounding, floor(moments, j) ** 2 / diagonal)
         data_share = max(data_share, moments[SQUARES, j] / diagonal)
-        mass += 1.0 + weight * moments[OFFSET, j] ** 2 / diagonal
+        mass += 1.0 + moments[WEIGHT] * moments[OFFSET, j] ** 2 / diagonal
         for k in range(0, t, LANES):
             store(slopes, (j, k), load(R, (j, d + k), t - k))
     solve_upper(R, slopes)
     set_coefficients(moments, slopes, coef)
     inverse_norm, leverage = probe(R, norms, probes)
 
-    noise = sum_noise(moments[COUNT]) * mass / d
-    accurate = noise * inverse_norm <= PROMISE
-    for k in range(t):
-        intercept, size = scaled_squares(moments, coef[k])
-        penalised, terms = 0.0, abs(mean(moments, d + k))
-        for j in range(d):
-            penalised += (norms[j] * slopes[j, k]) ** 2
-            terms += abs(mean(moments, j) * slopes[j, k])
-        push = noise * (math.sqrt(penalised) + math.sqrt(data_share * moments[SQUARES, d + k]))
-        slope_error = push * inverse_norm * math.sqrt(data_share)
-        intercept_error = math.sqrt(weight) * (push * leverage + 2.0 * EPSILON * terms)
-        intercept_error += noise * math.sqrt(moments[SQUARES, d + k])  # That of the mean of y.
-        accurate &= slope_error <= PROMISE * math.sqrt(size)
-        accurate &= intercept_error <= PROMISE * math.sqrt(intercept + size)
-    factored = moments[FORM] == FACTOR
+    noise, factored = sum_noise(moments[COUNT]) * mass / d, moments[FORM] == FACTOR
     # Cross-products hide every direction below their own noise.
     full_rank = PROBE_MARGIN * max(rounding, 0.0 if factored else noise) * inverse_norm < 1.0
-    amplification = math.sqrt(inverse_norm) if factored else inverse_norm
-    return Estimate(full_rank, full_rank and accurate, noise * amplification, inverse_norm)
+    contraction = noise * (math.sqrt(inverse_norm) if factored else inverse_norm)
+    error, accurate = Error(noise, inverse_norm, leverage, data_share), full_rank
+    for k in range(t):
+        accurate &= keeps_promise(moments, alpha, error, k, coef[k])
+    return Estimate(full_rank, accurate, contraction, error)
 
 
 @kernel
 def bearable_growth(moments: Floats, coef: Floats) -> float:
     """Return by how much the products' noise may grow, in any direction, in a fit like coef.
 
-    This is the estimate of `solve_with_factor`, with the means along the weakest direction.
+    This is the estimate of `keeps_promise`, with the means along the weakest direction.
     """
     t, d = len(coef), coef.shape[1] - 1
     means, share = 0.0, 1.0
@@ -114,7 +138,7 @@ def solve_by_cholesky(
     for j in range(d):
         R[j, j] += penalty(moments, alpha, j)
     if not cholesky(R, d):
-        return Estimate(False, False, math.inf, math.inf)
+        return Estimate(False, False, math.inf, UNKNOWN_ERROR)
     return solve_with_factor(moments, alpha, R, coef, scratch)
 
 

@@ -3,17 +3,28 @@
 Coefficients and gradients are (2, t, 1 + d): high parts, then low parts, in working units.
 """
 
+from typing import NamedTuple
+
 from fastreg_kernels.compensated import Pair, add_product, two_sum
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.matrix import Rows
+from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.passes import row_pass
 from fastreg_kernels.reading import BLOCK, read_block, read_column
-from fastreg_kernels.scratch import Floats, carve, fill, flat, space
+from fastreg_kernels.scratch import LINE, Floats, Integers, carve, fill, flat, space
 from fastreg_kernels.simd import LANES, first_lanes, load, select, splat, store
 
 # Two vectors of rows go side by side, since each step of a compensated sum waits for the last.
 _STEP = 2 * LANES
+
+
+class Point(NamedTuple):
+    """Where the gradient is taken."""
+
+    moments: Floats
+    coef: Floats
+    doubtful: Integers
+    """Whether each target is wanted. The gradients of the others are left zero."""
 
 
 @inline
@@ -28,13 +39,13 @@ def _store_weighted(residuals: Pair, i: int, count: int, w: Floats, r: Floats) -
 
 @inline
 def _weighted_residuals(
-    block: Floats, count: int, high: Floats, low: Floats, w: Floats, r: Floats
+    block: Floats, count: int, coef: tuple[Floats, Floats], y: Floats, w: Floats, r: Floats
 ) -> None:
-    """Turn r[0], which holds y, into the two parts of w · (y − [1 X] b)."""
+    """Fill r with the two parts of w · (y − [1 X] b)."""
     for i in range(0, count, _STEP):
-        first, second = (load(r, (0, i)), splat(0.0)), (load(r, (0, i + LANES)), splat(0.0))
+        first, second = (load(y, i), splat(0.0)), (load(y, i + LANES), splat(0.0))
         for j in range(len(block)):
-            b = -splat(high[j]), -splat(low[j])
+            b = -splat(coef[0][j]), -splat(coef[1][j])
             first = add_product(*first, load(block, (j, i)), *b)
             second = add_product(*second, load(block, (j, i + LANES)), *b)
         _store_weighted(first, i, count, w, r)
@@ -67,12 +78,11 @@ def _rescale(values: Floats, scale: float) -> None:
 
 
 @kernel
-def _gradient_part(
-    rows: Rows, setting: tuple[Floats, Floats], out: Floats, scratch: Floats
-) -> None:
-    (X, y, w), (moments, coef) = rows, setting
+def _gradient_part(rows: Rows, point: Point, out: Floats, scratch: Floats) -> None:
+    (X, y, w), (moments, coef, doubtful) = rows, point
     block, scratch = carve(scratch, (1 + X.d, _height(X.n)))
     sums, scratch = carve(scratch, (y.d, 1 + X.d, 2, LANES))
+    targets, scratch = carve(scratch, (min(y.d, LINE), BLOCK))
     r, scratch = carve(scratch, (2, BLOCK))
     weights, scratch = carve(scratch, (BLOCK,))
     fill(block[0], 1.0)
@@ -88,15 +98,21 @@ def _gradient_part(
         if w.d:
             read_column(w, 0, start, count, weights)
             _rescale(weights, moments[WEIGHT_SCALE])
+        first = stop = 0
         for k in range(y.d):
-            read_column(y, k, start, count, r[0])
-            _rescale(r[0], moments[SCALE, X.d + k])
-            _weighted_residuals(block, count, coef[0, k], coef[1, k], weights, r)
+            if not doubtful[k]:
+                continue
+            if k >= stop:  # Targets that lie by rows are read a cache line at a time.
+                first, stop = k, min(k + LINE, y.d)
+                read_block(columns_between(y, first, stop), start, count, targets)
+            _rescale(targets[k - first], moments[SCALE, X.d + k])
+            b = coef[0, k], coef[1, k]
+            _weighted_residuals(block, count, b, targets[k - first], weights, r)
             _add_products(block, count, r, sums[k])
     for k in range(y.d):
         for j in range(1 + X.d):
             high = low = 0.0
-            for i in range(LANES):
+            for i in range(LANES if doubtful[k] else 0):
                 high, low = add_product(high, low, 1.0, sums[k, j, 0, i], sums[k, j, 1, i])
             out[0, k, j], out[1, k, j] = high, low
 
@@ -111,7 +127,9 @@ def _merge(total: Floats, part: Floats, scratch: Floats) -> None:
 @jitable
 def gradient_space(n: int, d: int, t: int) -> int:
     block = space((1 + d) * _height(n))
-    return space(2 * t * (1 + d)) + block + space(t * (1 + d) * 2 * LANES) + 3 * BLOCK
+    return (
+        space(2 * t * (1 + d)) + block + space(t * (1 + d) * 2 * LANES) + (3 + min(t, LINE)) * BLOCK
+    )
 
 
 @jitable
@@ -120,4 +138,4 @@ def _nanoseconds(d: int, t: int) -> float:
 
 
 gradient = row_pass(_gradient_part, _merge, _nanoseconds, gradient_space)
-"""``gradient(rows, (moments, coef), out, scratch)``."""
+"""``gradient(rows, point, out, scratch)``."""

@@ -15,6 +15,8 @@ from fastreg_kernels.jit import driver, inline, jitable
 from fastreg_kernels.least_squares.basis import Basis, penalty_contraction, whole_basis
 from fastreg_kernels.least_squares.dependence import dependent_space, fit_dependent
 from fastreg_kernels.least_squares.direct import (
+    UNKNOWN_ERROR,
+    Estimate,
     bearable_growth,
     direct_space,
     solve_by_cholesky,
@@ -116,7 +118,8 @@ def _fit_on_basis(
     solve_on_basis(moments, problem.alpha, A, basis, coef, scratch)
     if rows.X.n:
         contraction = max(contraction, penalty_contraction(moments, problem.alpha, basis))
-        refine(rows, problem, moments, basis, contraction, coef, scratch)
+        estimate = Estimate(False, False, contraction, UNKNOWN_ERROR)
+        refine(rows, problem, moments, basis, estimate, coef, scratch)
     return d if wide and problem.alpha else rank
 
 
@@ -129,7 +132,7 @@ def _fit_by_factor(
     R, rest = carve(reserve(scratch, factor_space(d, t) + direct_space(d, t)), factor_shape(d, t))
     estimate = solve_by_factor(moments, problem.alpha, R, coef, rest)
     if estimate.full_rank and rows.X.n:
-        refine(rows, problem, moments, whole_basis(R), estimate.contraction, coef, rest)
+        refine(rows, problem, moments, whole_basis(R), estimate, coef, rest)
     return d if estimate.full_rank else NEEDS_BASIS
 
 
@@ -171,9 +174,9 @@ def _fit_tall(
     qr_is_dear = is_large(n, d)
     worthwhile, reached = _USEFUL_CONTRACTION if qr_is_dear else _STRONG_CONTRACTION, False
     if estimate.full_rank and estimate.contraction < worthwhile:
-        found = refine(rows, problem, moments, whole_basis(R), estimate.contraction, coef, rest)
+        found = refine(rows, problem, moments, whole_basis(R), estimate, coef, rest)
         # The estimate allows for the worst rounding. The products are mostly far better.
-        error = max(found.error, max(found.noise, EPSILON) * estimate.inverse_norm)
+        error = max(found.error, max(found.noise, EPSILON) * estimate.error.inverse_norm)
         reached, suffice = found.reached, _LATER_MARGIN * error <= PROMISE
         if reached and (suffice or qr_is_dear):
             return d, suffice

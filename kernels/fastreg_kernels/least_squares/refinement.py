@@ -7,11 +7,21 @@ from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import ORIGIN
 from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis_space, step_in_basis
-from fastreg_kernels.least_squares.gradient import gradient, gradient_space
+from fastreg_kernels.least_squares.direct import Error, Estimate, keeps_promise
+from fastreg_kernels.least_squares.gradient import Point, gradient, gradient_space
 from fastreg_kernels.least_squares.problem import Problem, scaled_squares
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import EPSILON, OFFSET, SQUARES, WEIGHT, mean, penalty
-from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
+from fastreg_kernels.scratch import (
+    Floats,
+    carve,
+    carve_integers,
+    copy,
+    fill,
+    padded,
+    reserve,
+    space,
+)
 
 # Three digits past the promise, since the contraction is only an estimate.
 _GOAL = 1e-13
@@ -30,16 +40,27 @@ class Refined(NamedTuple):
 
 
 @kernel
+def _start(point: Point, alpha: float, error: Error, coef: Floats) -> None:
+    copy(point.coef[0], coef)
+    fill(point.coef[1], 0.0)
+    for k in range(len(coef)):
+        point.doubtful[k] = not keeps_promise(point.moments, alpha, error, k, coef[k])
+
+
+@kernel
 def _correct(
-    moments: Floats, problem: Problem, basis: Basis, slope: Floats, coef: Floats, scratch: Floats
+    point: Point, problem: Problem, basis: Basis, slope: Floats, scratch: Floats
 ) -> tuple[float, float]:
     """Take one step from the gradient `slope`. Return the largest relative sizes of both."""
+    moments, coef, doubtful = point
     t, d = coef.shape[1], coef.shape[2] - 1
     steps, scratch = carve(scratch, (d, padded(t)))
     step, scratch = carve(scratch, (1 + d,))
     fill(steps, 0.0)
     misfit = 0.0
     for k in range(t):
+        if not doubtful[k]:
+            continue
         squares = 0.0
         for j in range(d):
             high, low = slope[0, k, 1 + j], slope[1, k, 1 + j]
@@ -53,6 +74,8 @@ def _correct(
     step_in_basis(moments, problem.alpha, basis, steps, scratch)
     largest = 0.0
     for k in range(t):
+        if not doubtful[k]:
+            continue
         step[0] = (slope[0, k, 0] + slope[1, k, 0]) / moments[WEIGHT] if problem.intercept else 0.0
         for j in range(d):
             step[1 + j] = steps[j, k]
@@ -69,7 +92,7 @@ def _correct(
 @jitable
 def _own_space(d: int, t: int) -> int:
     stepping = space(d * padded(t)) + space(1 + d) + 2 * solve_in_basis_space(d, t)
-    return 2 * space(2 * t * (1 + d)) + stepping
+    return 2 * space(2 * t * (1 + d)) + space(t) + stepping
 
 
 @driver
@@ -78,26 +101,27 @@ def refine(
     problem: Problem,
     moments: Floats,
     basis: Basis,
-    contraction: float,
+    estimate: Estimate,
     coef: Floats,
     scratch: Floats,
 ) -> Refined:
-    """Refine coef, (t, 1 + d) in working units."""
+    """Refine coef, (t, 1 + d) in working units, for the targets that the estimate doubts."""
     t, d = rows.y.d, rows.X.d
     precise, scratch = carve(reserve(scratch, _own_space(d, t)), (2, t, 1 + d))
     slope, scratch = carve(scratch, (2, t, 1 + d))
-    copy(precise[0], coef)
-    fill(precise[1], 0.0)
+    doubtful, scratch = carve_integers(scratch, (t,))
+    point = Point(moments, precise, doubtful)
+    _start(point, problem.alpha, estimate.error, coef)
     previous, reached, first = math.inf, False, (math.inf, math.inf)
     for count in range(_MOST_STEPS):
-        gradient(rows, (moments, precise), slope, scratch)
-        step, misfit = _correct(moments, problem, basis, slope, precise, scratch)
+        gradient(rows, point, slope, scratch)
+        step, misfit = _correct(point, problem, basis, slope, scratch)
         first = first if count else (step, misfit)
         # The second step may exceed the first, which removes error mainly from the fitted values.
         if not step < (previous if count > 1 else math.inf):
             break
         copy(coef, precise[0])
-        previous, reached = step, step * min(contraction, 1.0) <= _GOAL
+        previous, reached = step, step * min(estimate.contraction, 1.0) <= _GOAL
         if reached:
             break
     return Refined(reached, *first)
