@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._chunks import WORKING_COPIES
-from fastreg._inputs import check_training, refuse_values, rows_of, target_names
+from fastreg._inputs import Given, check_training, refuse_values, rows_of, target_names
 from fastreg._model import Model
 from fastreg._settings import check_count, check_flag, check_number
 from fastreg_kernels.crew import borrowed
@@ -17,7 +17,8 @@ from fastreg_kernels.lad import driver, quick
 from fastreg_kernels.lad.levels import is_large, suits_small
 from fastreg_kernels.lad.pace import BRIEF_WORK
 from fastreg_kernels.lad.problem import NO_LIMIT, NO_ROW, VERTEX, Problem
-from fastreg_kernels.scratch import NO_SCRATCH, Integers, check_memory
+from fastreg_kernels.lapack import UNSPLIT_COLUMNS
+from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, Integers, check_memory
 from fastreg_kernels.status import Status
 
 # From this many values on, the crew saves more than borrowing it costs.
@@ -40,6 +41,21 @@ def _plan(n: int, d: int, t: int) -> tuple[Callable[..., int] | None, int]:
 def _medium_on_crew(*arguments: Any) -> int:
     with borrowed():
         return quick.medium(*arguments)
+
+
+_driver_space = functools.lru_cache(maxsize=1024)(driver.fit_space)
+
+
+def _drive(
+    given: Given, setting: quick.Setting, brief: bool, coef: Floats, record: Integers
+) -> int:
+    """Run the driver, in one compiled call if the fit is brief, and return its status."""
+    n, d = given[0].shape
+    with borrowed():
+        if brief and d <= UNSPLIT_COLUMNS and (run := quick.any_rank()):
+            scratch = np.empty(_driver_space(n, d, len(coef)) + LINE)
+            return run(given, setting, coef, scratch, record)
+        return driver.fit(rows_of(*given), Problem(*setting), coef, record, NO_SCRATCH)
 
 
 class LADRegression(Model):
@@ -104,8 +120,7 @@ class LADRegression(Model):
         iterations = solve((X, y, w), setting, coef, scratch) if solve else 0
         if not iterations:
             record = np.full((t, VERTEX + 1 + d), NO_ROW, np.int64)
-            with borrowed():
-                status = driver.fit(rows_of(X, y, w), Problem(*setting), coef, record, NO_SCRATCH)
+            status = _drive((X, y, w), setting, solve is not None, coef, record)
             if status in (Status.NON_FINITE, Status.TOO_FEW_ROWS):
                 refuse_values(X, y, w, names)
             iterations = count_iterations(status, record)
@@ -116,7 +131,7 @@ class LADRegression(Model):
         return self
 
 
-def count_iterations(status: Status, record: Integers) -> int:
+def count_iterations(status: int, record: Integers) -> int:
     """Return the most iterations of a target, with a warning if they did not suffice."""
     most = int(record[:, :VERTEX].sum(axis=1).max())
     if status == Status.NOT_CONVERGED:

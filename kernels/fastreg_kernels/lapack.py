@@ -13,7 +13,10 @@ from fastreg_kernels.linking import run_before_loading
 from fastreg_kernels.simd import I8, I32, call_llvm, primitive
 from fastreg_kernels.threads import one_blas_thread
 
-_HOMES = {"dgeqp3": "lapack", "dgesvd": "lapack", "dtrtri": "lapack", "dtrsm": "blas"}
+UNSPLIT_COLUMNS = 64
+"""Compiled code cannot hold BLAS to one thread, so it gives LAPACK only problems this narrow."""
+
+_HOMES = {"dgesvd": "lapack", "dtrtri": "lapack", "dtrsm": "blas"}
 
 
 @functools.cache
@@ -49,7 +52,7 @@ def _routine(name: str) -> Callable[..., int]:
     return primitive(types.int32)(emit)
 
 
-dgeqp3, dgesvd, dtrtri, dtrsm = map(_routine, _HOMES)
+dgesvd, dtrtri, dtrsm = map(_routine, _HOMES)
 
 
 def lapack_kernel[F: Callable[..., Any]](function: F) -> F:

@@ -59,6 +59,19 @@ def _subtract(R: Floats, B: Floats, i: int, rows: int, top: int, depth: int, lef
         tile(rows, min(TILE_VECTORS, (B.shape[1] - j) // LANES), c, a, b, depth, -1.0, a)
 
 
+@subroutine
+def add_products(T: Floats, R: Floats) -> None:
+    """Add TᵀT to R's upper triangle. It reads up to a vector beyond T, for R's padding."""
+    d = T.shape[1]
+    for top in range(0, len(T), _DEPTH):
+        for i in range(0, d, LANES):
+            a = address(T, (top, i)), T.strides[0]
+            for j in range(i, d, TILE_COLUMNS):
+                c, b = (address(R, (i, j)), R.strides[0]), address(T, (top, j))
+                vectors, depth = min(TILE_VECTORS, padded(d - j) // LANES), len(T) - top
+                tile(d - i, vectors, c, a, (b, a[1], VECTOR_BYTES), min(depth, _DEPTH), 1.0, a)
+
+
 @jitable
 def _update_part(part: int, seat: int, R: Floats, d: int, top: int) -> None:
     start = top + _DEPTH + part * _PART_ROWS

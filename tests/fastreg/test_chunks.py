@@ -85,6 +85,17 @@ def test_dependent_columns_stay_dependent_over_many_chunks(rng):
     assert_allclose(model.coef_, [-2, -1, 0, 3], atol=1e-11)
 
 
+@pytest.mark.parametrize("gap", [0, 1e-7])
+def test_columns_that_are_dependent_only_in_some_long_chunks(rng, gap):
+    X, y = np.c_[np.eye(3)[rng.integers(3, size=900)], rng.random((900, 2))], rng.random(900)
+    X[:300, 3], X[300:600, 4] = 7, X[300:600, 3] + gap * X[300:600, 4]
+    assert in_chunks(fr.LinearRegression(), 300, X, y).rank_ == 4
+    for rows in (slice(600), slice(300, 600)):
+        model = in_chunks(fr.Ridge(1e-3), 300, X[rows], y[rows])
+        assert scaled_error(model, solve_exactly(X[rows], y[rows], alpha=1e-3), X[rows]) < 1e-10
+    assert fr.LinearRegression().partial_fit(X[300:600], y[300:600]).rank_ == (4 if gap else 3)
+
+
 @pytest.mark.parametrize("scale", [1e-170, 1e170])
 def test_chunks_of_extreme_and_unlike_scale(rng, scale):
     X = rng.standard_normal((40, 3)) * scale * np.repeat([1, 1e3, 1, 1e-3], 10)[:, None]

@@ -62,3 +62,12 @@ def test_bad_settings_are_refused_by_name(setting):
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit")
 def test_scikit_learn_accepts_the_estimator():
     check_estimator(LAD(), on_skip=None)
+
+
+def test_a_small_design_that_lacks_rank_has_the_same_bits_in_one_call(rng, monkeypatch):
+    X, y = np.eye(4)[rng.integers(4, size=61)], rng.standard_normal(61)
+    later = [fr.LADRegression().fit(X, y) for _ in range(2)][1]
+    monkeypatch.setattr("fastreg_kernels.lad.quick.any_rank", lambda: None)
+    first = fr.LADRegression().fit(X, y)
+    assert np.array_equal(first.predict(X), later.predict(X))
+    assert first.n_iter_ == later.n_iter_

@@ -1,7 +1,7 @@
-"""Fits of full rank in a compiled call or two, too brief to pay for a driver in Python.
+"""Fits in a compiled call or two, too brief to pay for a driver in Python.
 
-Each fills coef from a cold start, and returns the most iterations of a target, or 0
-if the driver must take over. A small fit needs neither moments nor IRLS, and so compiles sooner.
+Those of full rank fill coef from a cold start, and return the most iterations of a target, or 0
+if the driver must take over. A small fit needs neither moments nor IRLS, and compiles sooner.
 """
 
 from typing import Any
@@ -11,6 +11,7 @@ from numba.core import types
 from fastreg_kernels.jit import brief_kernel, entry, inline, kernel, shortcut
 from fastreg_kernels.lad.driver import (
     carve_moments,
+    fit,
     solve_targets,
     start_ordinary,
     starting_space,
@@ -70,6 +71,12 @@ def _finish(given: Rows, setting: Setting, coef: Floats, scratch: Floats) -> int
     return most
 
 
+@kernel
+def _drive(given: Rows, setting: Setting, coef: Floats, scratch: Floats, record: Integers) -> int:
+    rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
+    return fit(rows, Problem(*setting), coef, record, scratch).value
+
+
 @brief_kernel
 def _sum_weights(given: Matrix) -> float:
     w, block, whole = Matrix(*given), view(0.0, stack_room(BLOCK), (BLOCK,)), splat(0.0)
@@ -96,6 +103,8 @@ _REST = (
 )
 small, _finisher = entry(_fit_small, ANY_ROWS, *_REST), entry(_finish, ANY_ROWS, *_REST)
 _starter = shortcut(_start, ANY_ROWS, *_REST)
+any_rank = shortcut(_drive, ANY_ROWS, *_REST, types.int64[:, ::1])
+"""Like `driver.fit` with `LINE` more scratch."""
 sum_weights = entry(_sum_weights, ANY_MATRIX)
 """NumPy would take a quarter as long as a small fit."""
 

@@ -197,12 +197,12 @@ def _basis_space(d: int, rank: int, t: int) -> int:
 
 @driver
 def fit_dependent(
-    rows: Rows, alpha: float, moments: Floats, R: Floats, coef: Floats, scratch: Floats
+    rows: Rows, solves: bool, moments: Floats, R: Floats, coef: Floats, scratch: Floats
 ) -> int:
     """Fill coef in working units and return the rank, or return −1 to leave that to later rungs.
 
     If the dependence is exact and the other columns suit rung 1, the moments become a `FACTOR`,
-    even so. R, of `factor_shape`, is overwritten.
+    even so. Unless it `solves`, that is all. R, of `factor_shape`, is overwritten.
     """
     t, d = len(coef), coef.shape[1] - 1
     order, scratch = carve_integers(reserve(scratch, 2 * space(d) + space(1)), (d,))
@@ -221,7 +221,7 @@ def fit_dependent(
         _left_over(involved, (moments, basis, first), left_over, scratch)
         if not left_over[0] <= _LEFT_OVER**2:
             return -1
-    if not _adopt(moments, R, basis) or alpha:
+    if not (_adopt(moments, R, basis) and solves):
         return -1
     _solve(moments, basis, coef, scratch)
     return rank

@@ -181,7 +181,7 @@ def _fit_tall(
         if reached and (suffice or qr_is_dear):
             return d, suffice
     if problem.alpha or not estimate.full_rank:
-        rank = fit_dependent(rows, problem.alpha, moments, R, coef, rest)
+        rank = fit_dependent(rows, problem.alpha == 0.0, moments, R, coef, rest)
         if rank >= 0:
             return rank, True
     rank = d if reached else NEEDS_BASIS

@@ -21,15 +21,34 @@ from fastreg_kernels.gram import (
 )
 from fastreg_kernels.jit import entry, inline, kernel, shortcut
 from fastreg_kernels.least_squares import ladder
+from fastreg_kernels.least_squares.dependence import fit_dependent
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
 from fastreg_kernels.least_squares.problem import Problem, set_intercept, to_user_units
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.measuring import measure, measure_in_units, measure_space, use_plain_units
-from fastreg_kernels.moments import COUNT, HEAD, SQUARES, WEIGHT, keep_factor, mean, penalty
+from fastreg_kernels.moments import (
+    COUNT,
+    FACTOR,
+    FORM,
+    HEAD,
+    SQUARES,
+    WEIGHT,
+    keep_factor,
+    mean,
+    penalty,
+)
 from fastreg_kernels.passes import crew_space
 from fastreg_kernels.qr import factor_rows
 from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, carve, misalignment, space
+from fastreg_kernels.scratch import (
+    LINE,
+    NO_SCRATCH,
+    Floats,
+    carve,
+    misalignment,
+    new_scratch,
+    space,
+)
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import LONGEST_PART_NS
 from fastreg_kernels.triangular import factor_shape, factor_space
@@ -48,14 +67,19 @@ def _solving_space(d: int, t: int) -> int:
     return LINE + factor_space(d, t) + space(t * (1 + d)) + direct_space(d, t)
 
 
+@inline
+def _has_many_rows(moments: Floats) -> bool:
+    """Tell whether QR of the rows would cost more than working from their products."""
+    return moments[COUNT] > max(len(moments) - HEAD, BLOCK)
+
+
 @kernel
 def _try_cholesky(moments: Floats, scratch: Floats) -> None:
-    """Turn products into a factor if that is accurate, unless QR of the rows costs as little."""
+    """Turn products into a factor if that is accurate, and saves time."""
     d, columns = len(moments) - HEAD, moments.shape[1]
     R, scratch = carve(scratch[misalignment(scratch) :], factor_shape(d, columns - d))
     coef, scratch = carve(scratch, (columns - d, 1 + d))
-    many = moments[COUNT] > max(d, BLOCK)
-    if many and solve_by_cholesky(moments, 0.0, R, coef, scratch).accurate:
+    if _has_many_rows(moments) and solve_by_cholesky(moments, 0.0, R, coef, scratch).accurate:
         keep_factor(R, moments)
 
 
@@ -99,6 +123,10 @@ def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> S
         if (status := measure(rows, intercept, 0.0, moments, NO_SCRATCH)) != Status.OK:
             return status
         _try_cholesky(moments, np.empty(_solving_space(rows.X.d, rows.y.d)))
+    if moments[FORM] != FACTOR and _has_many_rows(moments):
+        d, t = rows.X.d, rows.y.d
+        R = carve(new_scratch(factor_space(d, t)), factor_shape(d, t))[0]
+        fit_dependent(rows, False, moments, R, np.empty((t, 1 + d)), NO_SCRATCH)
     factor_rows(rows, moments, NO_SCRATCH)
     return Status.OK
 

@@ -3,6 +3,7 @@
 from numba.core import types
 
 from fastreg_kernels.jit import entry, jitable, kernel, shortcut
+from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
 from fastreg_kernels.least_squares.problem import Problem
@@ -15,9 +16,6 @@ from fastreg_kernels.unboxing import ANY_ROWS
 
 UNMEASURED, MEASURED, SOLVED = range(3)
 """How far the first rung came: the moments hold from the second on, and coef in the third."""
-
-# Compiled code cannot hold BLAS to one thread, so it gives LAPACK only what is too small to split.
-_UNSPLIT_COLUMNS = 64
 
 
 @kernel
@@ -58,7 +56,7 @@ def _all_rungs(
     if status != Status.OK:
         return status.value, 0, False
     found = ladder.fit_without_basis(rows, problem, moments, coef, scratch)
-    if found[0] == ladder.NEEDS_BASIS and rows.X.d > _UNSPLIT_COLUMNS:
+    if found[0] == ladder.NEEDS_BASIS and rows.X.d > UNSPLIT_COLUMNS:
         return status.value, found[0], found[1]
     status, rank, resumable = ladder.finish(rows, problem, moments, found, coef, scratch)
     return status.value, rank, resumable

@@ -6,27 +6,27 @@ The input A is (d + t, m): column by column, any m rows with the cross-products 
 
 import math
 
-import numpy as np
-
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.lapack import dgeqp3, dgesvd, dtrsm, dtrtri, lapack_kernel
+from fastreg_kernels.lapack import dgesvd, dtrsm, dtrtri, lapack_kernel
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
 from fastreg_kernels.least_squares.problem import set_coefficients
-from fastreg_kernels.matrix import KINDS
 from fastreg_kernels.moments import COUNT, FLOAT64_ROUNDING, HEAD, ROUNDING, floor, sum_noise
-from fastreg_kernels.reading import BLOCK, read
+from fastreg_kernels.pivoting import pivot, pivot_space
+from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.reflections import absorb
 from fastreg_kernels.scratch import Floats, Integers, carve, copy, fill, padded, space
-from fastreg_kernels.simd import LANES, address, fma, load, select, splat, store, total
-from fastreg_kernels.triangular import cholesky, dot, solve_lower
+from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
+from fastreg_kernels.triangular import add_products, cholesky, dot, solve_lower
+from fastreg_kernels.vectors import inner
 
 # Entries of T up to this keep H well conditioned, and seldom call for an exchange.
 LARGEST_SHARE = 16.0
+# Leaving out squares this small moves no singular value near 1 by more than a part in a million.
+_NO_DIRECTION = 1e-6
 # LAPACK's block size is at most this on the builds that SciPy ships.
 _LAPACK_BLOCK = 64
 _LEFT, _UPPER, _NO = ord("L"), ord("U"), ord("N")
-_INT32 = KINDS[np.dtype(np.int32)]
 
 
 @inline
@@ -34,31 +34,42 @@ def _work_length(d: int, m: int) -> int:
     return space((d + m + 1) * (_LAPACK_BLOCK + 5))
 
 
+@jitable
+def _is_all_signal(B: Floats, rank: int, scratch: Floats) -> bool:
+    """Tell whether the inverse of the leading triangle proves that its singular values exceed 1."""
+    inverse, squares = carve(scratch, (rank, rank))[0], 0.0
+    for j in range(rank):
+        copy(inverse[j], B[j, :rank])
+    dtrtri(_UPPER, _NO, rank, inverse, max(rank, 1))
+    for j in range(rank):
+        squares += inner(inverse[j], inverse[j])
+    return squares < 1.0
+
+
 @lapack_kernel
 def reveal_rank(moments: Floats, A: Floats, B: Floats, order: Integers, scratch: Floats) -> int:
     """Fill B, (d, m), with the pivoted QR of X over its rounding, and return the rank.
 
-    In those units a direction is signal if its singular value exceeds 1.
+    In those units a direction is signal if its singular value exceeds 1. Only the first rows of R,
+    as many as the rank, are sure to be finished.
     """
     d, m = B.shape
-    least, length = min(d, m), _work_length(d, m)
-    values, scratch = carve(scratch, (least,))
-    pivots, scratch = carve(scratch, (d,))
-    work, scratch = carve(scratch, (length,))
-    triangle, scratch = carve(scratch, (d, least))
     for j in range(d):
-        unit = floor(moments, j)
+        order[j], unit = j, floor(moments, j)
         for i in range(m):
             B[j, i] = A[j, i] / unit if unit > 0.0 else 0.0
-    fill(pivots, 0.0)
-    dgeqp3(m, d, B, m, pivots, values, work, length)
+    most = pivot(B, order, 0, 1.0, scratch)
+    if _is_all_signal(B, most, scratch):
+        return most
+    most, length = pivot(B, order, most, _NO_DIRECTION, scratch), _work_length(d, m)
+    values, scratch = carve(scratch, (most,))
+    work, scratch = carve(scratch, (length,))
+    triangle, scratch = carve(scratch, (d, most))
     for j in range(d):
-        order[j] = int(read(address(pivots) + 4 * j, _INT32)) - 1
-        for i in range(least):
-            triangle[j, i] = B[j, i] = B[j, i] if i <= j else 0.0
-    dgesvd(_NO, _NO, least, d, triangle, least, values, work, 1, work, 1, work, length)
+        copy(triangle[j], B[j, :most])
+    dgesvd(_NO, _NO, most, d, triangle, most, values, work, 1, work, 1, work, length)
     rank = 0
-    while rank < least and values[rank] > 1.0:
+    while rank < most and values[rank] > 1.0:
         rank += 1
     return rank
 
@@ -108,13 +119,13 @@ def _exchange(T: Floats, order: Integers, sizes: Floats) -> None:
             leaves = i if abs(pivot_row[i]) > abs(pivot_row[leaves]) else leaves
         if not (rank and LARGEST_SHARE < abs(pivot_row[leaves]) < math.inf):
             return
-        pivot, pivot_row[leaves] = pivot_row[leaves], -1.0
+        head, pivot_row[leaves] = pivot_row[leaves], -1.0
         for j in range(len(T)):
             if j != enters and T[j, leaves] != 0.0:
-                share, T[j, leaves] = T[j, leaves] / pivot, 0.0
+                share, T[j, leaves] = T[j, leaves] / head, 0.0
                 sizes[j] = _eliminate(T[j], share, pivot_row)
         for i in range(rank):
-            pivot_row[i] /= -pivot
+            pivot_row[i] /= -head
         sizes[enters] = _eliminate(pivot_row, 0.0, pivot_row)
         order[leaves], order[rank + enters] = order[rank + enters], order[leaves]
 
@@ -126,8 +137,10 @@ def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
     inverse, scratch = carve(scratch, (rank, rank))
     errors, scratch = carve(scratch, (rank,))
     change, scratch = carve(scratch, (padded(rank),))
+    units, scratch = carve(scratch, (len(order),))
     for j in range(len(B)):
         copy(inverse[j] if j < rank else T[j - rank], B[j, :rank])
+        units[j] = floor(moments, order[j]) / moments[SCALE, order[j]]
     if rank:
         dtrsm(_LEFT, _UPPER, _NO, _NO, rank, len(T), 1.0, B, m, T, rank)
         dtrtri(_UPPER, _NO, rank, inverse, rank)
@@ -140,10 +153,8 @@ def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
         condition += squares / moments[ROUNDING, order[i]] ** 2
     for j in range(len(T)):
         _clear_rounding(B, errors, T[j], change)
-        column = order[rank + j]
-        unit = floor(moments, column) / moments[SCALE, column]
         for i in range(rank):
-            T[j, i] = T[j, i] * unit / (floor(moments, order[i]) / moments[SCALE, order[i]])
+            T[j, i] = T[j, i] * units[rank + j] / units[i]
     _exchange(T, order, carve(scratch, (len(T),))[0])
     return sum_noise(moments[COUNT]) * math.sqrt(condition)
 
@@ -155,11 +166,7 @@ def factor_metric(T: Floats, H: Floats) -> None:
     fill(H, 0.0)
     for i in range(rank):
         H[i, i] = 1.0
-    for other in range(len(T)):
-        shares = T[other]
-        for i in range(rank):
-            for j in range(i // LANES * LANES, rank if shares[i] else 0, LANES):
-                store(H, (i, j), fma(shares[i], load(shares, j, rank - j), load(H, (i, j))))
+    add_products(T, H)
     cholesky(H, rank)
 
 
@@ -213,6 +220,6 @@ def transpose_factor(moments: Floats, A: Floats) -> None:
 def rank_space(m: int, d: int, t: int) -> int:
     """Return the most scratch that one of this module's kernels needs."""
     least = padded(min(d, m))
-    revealing = 2 * space(least) + space(d) + _work_length(d, m) + space(d * least)
+    revealing = pivot_space(d, m) + space(least) + _work_length(d, m) + space(d * least)
     solving = 2 * solve_in_basis_space(d, t) + (least + t) * BLOCK + space(least * least)
     return max(revealing + space(least * least), solving)
