@@ -76,10 +76,13 @@ def _exact_solver(data: Data) -> Callable[[bool], np.ndarray]:
         gram = exact_gram(np.column_stack([with_ones(data.X), data.y]))
 
     def solve(intercept: bool) -> np.ndarray:
-        first, last = 1 - intercept, gram.rows - 1
+        first, last = 1 - intercept, 1 + data.work.d
         with mpmath.workdps(60):
-            solution = mpmath.lu_solve(gram[first:last, first:last], gram[first:last, last])
-        return np.array([0.0] * first + [float(value) for value in solution])
+            solutions = [
+                mpmath.lu_solve(gram[first:last, first:last], gram[first:last, k])
+                for k in range(last, gram.rows)
+            ]
+        return np.array([[0.0] * first + [float(value) for value in b] for b in solutions])
 
     return solve
 

@@ -229,10 +229,12 @@ def _read_any_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> 
     (at, step, kind), first, whole = column(M, j), M.first + start, count - count % LANES
     if M.order and step != PIECES:
         order = view(0, M.order + 8 * first, (count,))
-        for i in range(count if kind == FLOAT64 else 0):  # A constant kind spares a jump.
-            out[i] = read(at + order[i] * step, FLOAT64)
-        for i in range(0 if kind == FLOAT64 else count):
-            out[i] = read(at + order[i] * step, kind)
+        if kind == FLOAT64:  # A constant kind spares a jump.
+            for i in range(count):
+                out[i] = read(at + order[i] * step, FLOAT64)
+        else:
+            for i in range(count):
+                out[i] = read(at + order[i] * step, kind)
         for i in range(count, padded(count)):
             out[i] = 0.0
         return

@@ -13,7 +13,7 @@ from fastreg_kernels.gram import pitch
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.scratch import Floats, flat, padded, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, first_lanes, fma, load, select, splat, store, total
-from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
+from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile, transposed
 
 # The rows that update the rest of the matrix at once; they stay in cache meanwhile.
 _DEPTH = 64
@@ -138,14 +138,33 @@ def solve_lower(R: Floats, B: Floats) -> None:
     solve_lower_from(R, B, 0)
 
 
+@subroutine
+def _subtract_later(R: Floats, B: Floats, first: int) -> None:
+    """B[first + r] −= Σₖ R[first + r, k] B[k], for r < LANES and the k from first + LANES on."""
+    turned, step = view(0.0, stack_room(_DEPTH * LANES), (_DEPTH, LANES)), B.strides[0]
+    for top in range(first + LANES, len(B), _DEPTH):
+        depth, a = min(_DEPTH, len(B) - top), (address(turned), VECTOR_BYTES)
+        for k in range(0, depth, LANES):
+            columns = transposed(address(R, (first, top + k)), R.strides[0])
+            for i in range(LANES):
+                store(turned, (k + i, 0), columns[i])
+        for j in range(0, B.shape[1], TILE_COLUMNS):
+            c, b = (address(B, (first, j)), step), (address(B, (top, j)), step, VECTOR_BYTES)
+            tile(LANES, min(TILE_VECTORS, (B.shape[1] - j) // LANES), c, a, b, depth, -1.0, a)
+
+
 @jitable
 def solve_upper(R: Floats, B: Floats) -> None:
     """Overwrite B, of d rows that are whole vectors long, with R⁻¹B."""
+    stop = len(B)
     for k in range(len(B) - 1, -1, -1):
+        if B.shape[1] >= TILE_COLUMNS and (k + 1) % LANES == 0:
+            stop = k + 1
+            _subtract_later(R, B, stop - LANES)
         for j in range(0, B.shape[1], LANES):
             a, b = load(B, (k, j)), splat(0.0)
             c = e = b  # Four sums in turn hide the latency of each.
-            for i in range(len(B) - 1, k, -1):
+            for i in range(stop - 1, k, -1):
                 a, b, c, e = b, c, e, fma(-R[k, np.uint64(i)], load(B, (i, j)), a)
             store(B, (k, j), ((a + b) + (c + e)) * (1.0 / R[k, k]))
 
