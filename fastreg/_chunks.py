@@ -58,9 +58,9 @@ def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chu
     if not n:
         return None
     check_memory(WORKING_COPIES * d * (d + t))
-    moments = np.empty((HEAD + d, d + t))
-    measured = one_pass.measure_briefly((X, y, w), n, problem.intercept, moments)
-    if not (measured and moments[FORM] == FACTOR):
+    given, moments = (X, y, w), np.empty((HEAD + d, d + t))
+    measured = one_pass.measure_briefly(given, n, problem.intercept, moments)
+    if not (measured and (moments[FORM] == FACTOR or one_pass.factor_briefly(given, n, moments))):
         status = one_pass.summarise(rows_of(X, y, w), problem.intercept, measured, moments)
         if status == Status.NON_FINITE:
             refuse_values(X, y, w, names)

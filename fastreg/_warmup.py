@@ -72,6 +72,8 @@ def _least_squares() -> None:
     for further in (X[:, 0], 100 * X[:, 0], X[:, 0] + 1e-8 * y * y):
         fr.LinearRegression().fit(np.c_[X, further], y)
     fr.LinearRegression().partial_fit(np.c_[X, X[:, 0] + 1e-5 * y * y], y)
+    for _ in range(2):  # With an empty cache, the first time runs in Python.
+        fr.LinearRegression().partial_fit(X[:2, :3], y[:2])
     for X, y in (_problem(60, 4), _problem(60_000, 6)):
         for cov_type in ("classical", "HC3", "HAC"):
             summary = fr.LinearRegression().fit(X, y).summary(X, y, cov_type=cov_type)

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
+from fastreg_kernels.least_squares import one_pass
 from tests.designs import NIST, conditioned, nist, nist_digits
 from tests.naive.normal_equations import scaled_error, solve_exactly
 
@@ -172,9 +173,13 @@ def test_a_fit_that_lost_a_tiny_columns_squares_cannot_carry_on(rng, closeness, 
 
 
 @pytest.mark.parametrize("n", [20, 300, 30_000])
-def test_the_first_chunks_give_the_bits_of_later_ones(rng, monkeypatch, n):
+@pytest.mark.parametrize("gap", [1, 1e-4, 0])
+@pytest.mark.parametrize("alpha", [1, 0])
+def test_the_first_chunks_give_the_bits_of_later_ones(rng, monkeypatch, n, gap, alpha):
     X, y = rng.standard_normal((n, 5)), rng.standard_normal(n)
-    fits = [fr.Ridge().partial_fit(X, y).coef_ for _ in range(2)][1:]
-    monkeypatch.setattr("fastreg_kernels.least_squares.one_pass._plainly", lambda: None)
-    fits.append(fr.Ridge().partial_fit(X, y).coef_)
+    X[:, 3] = X[:, 0] + gap * X[:, 3]
+    fits = [fr.Ridge(alpha).partial_fit(X, y).coef_ for _ in range(2)][1:]
+    for shortcut in ("_plainly", "_factoring", "_any_rank"):
+        monkeypatch.setattr(one_pass, shortcut, lambda: None)
+    fits.append(fr.Ridge(alpha).partial_fit(X, y).coef_)
     assert_array_equal(*fits)

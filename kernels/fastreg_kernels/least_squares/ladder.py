@@ -43,7 +43,6 @@ from fastreg_kernels.measuring import measure, measure_space
 from fastreg_kernels.moments import COUNT, EPSILON, HEAD
 from fastreg_kernels.qr import factor_rows_space, factor_rows_within
 from fastreg_kernels.scratch import (
-    NO_SCRATCH,
     Floats,
     carve,
     carve_integers,
@@ -136,9 +135,10 @@ def _fit_by_factor(
     return d if estimate.full_rank else NEEDS_BASIS
 
 
-def fit_factored(problem: Problem, moments: Floats, coef: Floats) -> int:
-    """Fill coef in working units from a `FACTOR` alone, from Python, and return the rank."""
-    arguments = Rows(absent(0), absent(0), absent(0)), problem, moments, coef, NO_SCRATCH
+@driver
+def fit_factored(problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
+    """Fill coef in working units from a `FACTOR` alone, and return the rank."""
+    arguments = Rows(absent(0), absent(0), absent(0)), problem, moments, coef, scratch
     rank = _fit_by_factor(*arguments)
     return _fit_on_basis(*arguments) if rank == NEEDS_BASIS else rank
 

@@ -19,7 +19,8 @@ from fastreg_kernels.gram import (
     gram_parts,
     gram_space,
 )
-from fastreg_kernels.jit import entry, inline, kernel, shortcut
+from fastreg_kernels.jit import driver, entry, inline, jitable, kernel, shortcut
+from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.dependence import fit_dependent
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
@@ -46,7 +47,7 @@ from fastreg_kernels.scratch import (
     Floats,
     carve,
     misalignment,
-    new_scratch,
+    reserve,
     space,
 )
 from fastreg_kernels.status import Status
@@ -59,12 +60,19 @@ from fastreg_kernels.unboxing import ANY_ROWS
 _OVERWHELMING = 64
 # Below this sum of squares, the part of a column that is not its mean may have underflowed.
 _LOST_SQUARES = 1e-250
+# Beyond so many multiplications, threads gain more than a driver in Python costs.
+_BRIEF_WORK = 3_000_000
 _TABLE, _FLAT = types.float64[:, ::1], types.float64[::1]
+
+
+@jitable
+def _own_space(d: int, t: int) -> int:
+    return factor_space(d, t) + space(t * (1 + d))
 
 
 @functools.lru_cache(maxsize=64)
 def _solving_space(d: int, t: int) -> int:
-    return LINE + factor_space(d, t) + space(t * (1 + d)) + direct_space(d, t)
+    return LINE + _own_space(d, t) + direct_space(d, t)
 
 
 @inline
@@ -117,17 +125,48 @@ def measure_briefly(given: tuple[object, ...], n: int, intercept: bool, moments:
         return run(given, intercept, moments, np.empty(length + crew_space(threads, each)))
 
 
+@driver
+def _factor(rows: Rows, moments: Floats, scratch: Floats) -> None:
+    """Give a `FACTOR` to moments that plain Cholesky did not serve."""
+    d, t = rows.X.d, rows.y.d
+    if moments[FORM] != FACTOR and _has_many_rows(moments):
+        R, rest = carve(reserve(scratch, _own_space(d, t)), factor_shape(d, t))
+        coef, rest = carve(rest, (t, 1 + d))
+        fit_dependent(rows, False, moments, R, coef, rest)
+    factor_rows(rows, moments, scratch)
+
+
+@kernel
+def _factor_given(given: Rows, moments: Floats, scratch: Floats) -> None:
+    _factor(Rows(*given), moments, scratch[misalignment(scratch) :])
+
+
+_factoring = shortcut(_factor_given, ANY_ROWS, _TABLE, _FLAT)
+
+
+@functools.lru_cache(maxsize=64)
+def _climbing_space(n: int, d: int, t: int) -> int:
+    """Return the scratch of all rungs, or 0 if they are too long for one call on one thread."""
+    brief = d <= UNSPLIT_COLUMNS and n * d * (d + t) <= _BRIEF_WORK
+    return _solving_space(d, t) + ladder.fit_space(max(n, d), d, t) if brief else 0
+
+
+def factor_briefly(given: tuple[object, ...], n: int, moments: Floats) -> bool:
+    """Try to give a `FACTOR` to what `measure_briefly` measured, in one call."""
+    d = len(moments) - HEAD
+    if not ((length := _climbing_space(n, d, moments.shape[1] - d)) and (run := _factoring())):
+        return False
+    run(given, moments, np.empty(length))
+    return True
+
+
 def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> Status:
     """Finish moments, (HEAD + d, d + t), and return the status that `measure` gives."""
     if not measured:
         if (status := measure(rows, intercept, 0.0, moments, NO_SCRATCH)) != Status.OK:
             return status
         _try_cholesky(moments, np.empty(_solving_space(rows.X.d, rows.y.d)))
-    if moments[FORM] != FACTOR and _has_many_rows(moments):
-        d, t = rows.X.d, rows.y.d
-        R = carve(new_scratch(factor_space(d, t)), factor_shape(d, t))[0]
-        fit_dependent(rows, False, moments, R, np.empty((t, 1 + d)), NO_SCRATCH)
-    factor_rows(rows, moments, NO_SCRATCH)
+    _factor(rows, moments, NO_SCRATCH)
     return Status.OK
 
 
@@ -151,18 +190,38 @@ def _excess(moments: Floats, alpha: float, j: int) -> int:
     return max(0, root + math.frexp(moments[SCALE, j])[1] - norm - _OVERWHELMING)
 
 
+@inline
+def _is_overwhelmed(moments: Floats, alpha: float) -> bool:
+    found = False
+    for j in range(len(moments) - HEAD):
+        found |= penalty(moments, alpha, j) > 4.0**_OVERWHELMING * (_uncentred(moments, j) or 1.0)
+    return found
+
+
 @kernel
 def _solve_plainly(moments: Floats, alpha: float, coef: Floats, scratch: Floats) -> bool:
     t, d = len(coef), coef.shape[1] - 1
-    for j in range(d):
-        if penalty(moments, alpha, j) > 4.0**_OVERWHELMING * (_uncentred(moments, j) or 1.0):
-            return False
+    if _is_overwhelmed(moments, alpha):
+        return False
     R, scratch = carve(scratch[misalignment(scratch) :], factor_shape(d, t))
     full_rank = solve_by_factor(moments, alpha, R, coef, scratch).full_rank
     return full_rank and to_user_units(moments, coef)
 
 
+@kernel
+def _solve_any_rank(
+    moments: Floats, alpha: float, intercept: bool, coef: Floats, scratch: Floats
+) -> int:
+    """Return the rank, or −1 if the units need the care of `solve`."""
+    if _is_overwhelmed(moments, alpha):
+        return -1
+    scratch = scratch[misalignment(scratch) :]
+    rank = ladder.fit_factored(Problem(alpha, intercept), moments, coef, scratch)
+    return rank if to_user_units(moments, coef) else -1
+
+
 _full_rank = entry(_solve_plainly, _TABLE, types.float64, _TABLE, _FLAT)
+_any_rank = shortcut(_solve_any_rank, _TABLE, types.float64, types.boolean, _TABLE, _FLAT)
 
 
 def solve(problem: Problem, moments: Floats, coef: Floats) -> int | None:
@@ -173,10 +232,13 @@ def solve(problem: Problem, moments: Floats, coef: Floats) -> int | None:
     t, d = len(coef), coef.shape[1] - 1
     if _full_rank()(moments, problem.alpha, coef, np.empty(_solving_space(d, t))):
         return d
+    run = _any_rank() if (length := _climbing_space(d, d, t)) else None
+    if run and (rank := run(moments, *problem, coef, np.empty(length))) >= 0:
+        return rank
     excess = np.array([_excess(moments, problem.alpha, j) for j in range(d)])
     eased, powers = moments.copy(), np.frexp(moments[SCALE])[1] - 1
     eased[SCALE, :d] = np.ldexp(moments[SCALE, :d], -excess)
-    rank = ladder.fit_factored(problem, eased, coef)
+    rank = ladder.fit_factored(problem, eased, coef, NO_SCRATCH)
     with np.errstate(all="ignore"):
         slopes = np.ldexp(coef[:, 1:], powers[:d] - 2 * excess - powers[d:, None])
         coef[:, 1:] = np.ldexp(coef[:, 1:], -2 * excess)
