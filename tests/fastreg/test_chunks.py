@@ -86,6 +86,14 @@ def test_dependent_columns_stay_dependent_over_many_chunks(rng):
     assert_allclose(model.coef_, [-2, -1, 0, 3], atol=1e-11)
 
 
+@pytest.mark.parametrize("start", ["fit", "partial_fit"])
+def test_ridge_keeps_the_rounding_of_a_total_that_a_small_penalty_magnifies(rng, start):
+    X = 200 + rng.standard_normal((1000, 3))
+    X[:, 2], y = X[:, 0] + X[:, 1], X[:, 0] + rng.standard_normal(1000)
+    model = getattr(fr.Ridge(1e-3), start)(X[:990], y[:990]).partial_fit(X[990:], y[990:])
+    assert scaled_error(model, solve_exactly(X, y, alpha=1e-3), X) < 3e-11
+
+
 @pytest.mark.parametrize("gap", [0, 1e-7])
 def test_columns_that_are_dependent_only_in_some_long_chunks(rng, gap):
     X, y = np.c_[np.eye(3)[rng.integers(3, size=900)], rng.random((900, 2))], rng.random(900)

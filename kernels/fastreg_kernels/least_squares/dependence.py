@@ -18,6 +18,7 @@ from fastreg_kernels.least_squares.problem import PROMISE, set_coefficients
 from fastreg_kernels.least_squares.rank import LARGEST_SHARE, factor_metric
 from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.moments import (
+    EPSILON,
     FLOAT64_ROUNDING,
     HEAD,
     OFFSET,
@@ -47,6 +48,8 @@ from fastreg_kernels.triangular import cholesky_above, factor_shape, factor_spac
 _SUSPECT = 1e-9
 # What is left of the dependent columns, relative to their norms: well below the level of lost rank.
 _LEFT_OVER = FLOAT64_ROUNDING / 4
+# A penalty may let even less steer the slopes, so a factor for ridge drops only what QR would.
+_LEFT_BY_QR = 8 * EPSILON
 
 
 @kernel
@@ -219,7 +222,7 @@ def fit_dependent(
     if first < stop:
         involved = Rows(columns_between(rows.X, first, stop), rows.y, rows.w)
         _left_over(involved, (moments, basis, first), left_over, scratch)
-        if not left_over[0] <= _LEFT_OVER**2:
+        if not left_over[0] <= (_LEFT_OVER if solves else _LEFT_BY_QR) ** 2:
             return -1
     if not (_adopt(moments, R, basis) and solves):
         return -1
