@@ -88,6 +88,8 @@ def test_weights_of_any_size_keep_the_budget():
 
 
 @pytest.mark.parametrize("condition", [1e7, 1e9, 1e11])
-def test_columns_that_spoil_irls_keep_the_budget(rng, condition):
+@pytest.mark.parametrize("seed", [0, 2, 10])
+def test_columns_that_spoil_irls_keep_the_budget(seed, condition):
+    rng = np.random.default_rng(seed)
     X = conditioned(rng, 100_000, 10, condition)
     assert_within_budget(X, X.sum(1) + rng.standard_t(2, len(X)))

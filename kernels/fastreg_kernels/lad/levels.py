@@ -23,6 +23,7 @@ from fastreg_kernels.lad.survey import (
     shake,
     survey_space,
     take_survey,
+    thin_keys,
 )
 from fastreg_kernels.lad.tables import block_space, gather, rows_of_table, table_shape, table_space
 from fastreg_kernels.lad.walk import walk_space, walk_to_vertex
@@ -100,7 +101,8 @@ def solve_by_irls(
         status = _fold_for_exchange(rows, frame, problem, band, progress, rest)
         if status == Status.TOO_FEW_ROWS and is_large(n, d):
             jitter = walk_to_vertex(rows, frame, problem, jitter, survey, progress, rest)
-            band = Band(n, rows.X.first, share, _widest(share, 1.0), jitter, survey[KEY])
+            survey, rest = thin_keys(survey, rest)
+            band = Band(n, rows.X.first, share, _widest(share, 1.0), jitter, survey[0])
             status = _fold_for_exchange(rows, frame, problem, band, progress, rest)
         if status != Status.TOO_FEW_ROWS or n * (3 + d) > _SLIGHT_VALUES:
             return status
@@ -251,5 +253,6 @@ def solve(
 @jitable
 def solve_space(n: int, d: int) -> int:
     """Return scratch that is enough for n rows or fewer, even if every band fails."""
-    level = survey_space(n, d) + folding_space(n, d)  # A sample takes less than a widest band.
+    # A sample takes less than a widest band, and thinned keys less than n values.
+    level = survey_space(n, d) + space(n) + folding_space(n, d)
     return exchange_space(n + 2, d) + 2 * level + max(irls_space(n + 2, d), walk_space(d))

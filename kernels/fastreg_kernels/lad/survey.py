@@ -17,7 +17,7 @@ from fastreg_kernels.lad.tables import (
 )
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import Floats, carve, padded, space
+from fastreg_kernels.scratch import Floats, carve, padded, reserve, space
 from fastreg_kernels.simd import (
     LANES,
     Vector,
@@ -31,6 +31,8 @@ from fastreg_kernels.simd import (
 )
 
 RESIDUAL, WEIGHT, DUAL, KEY, _FIELDS = range(5)
+# One key in so many still sizes a band, and fits in memory beside the survey.
+_THINNING = 3
 
 TIE = 2.0**-45
 """A residual is zero below this share of the plane's `magnitude`: some hundred ulps."""
@@ -84,6 +86,21 @@ def distance_between(frame: Floats, plane: Floats, other: Floats) -> float:
 def carve_survey(n: int, scratch: Floats) -> tuple[Floats, Floats]:
     """Carve each row's `RESIDUAL`, `WEIGHT`, `DUAL` estimate, and `KEY`: its distance, mostly."""
     return carve(scratch, (_FIELDS, padded(n)))
+
+
+@jitable
+def thin_keys(survey: Floats, scratch: Floats) -> tuple[Floats, Floats]:
+    """Carve a row of some of the keys, so that Python may free the survey for a wider band."""
+    count = survey.shape[1] // (_THINNING * LANES) * LANES
+    keys, scratch = carve(reserve(scratch, space(count)), (1, count))
+    _copy_spaced(keys[0], survey[KEY])
+    return keys, scratch
+
+
+@kernel
+def _copy_spaced(some: Floats, keys: Floats) -> None:
+    for i in range(len(some)):
+        some[i] = keys[_THINNING * i]
 
 
 @jitable
