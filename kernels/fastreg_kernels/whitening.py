@@ -48,7 +48,7 @@ from fastreg_kernels.triangular import (
 
 # Rows in a block: whole tiles, and an odd number of cache lines.
 _HEIGHT = 216
-# Whitening gains half a bit where ‖R₂⁻¹eⱼ‖² is this, and the probes can overstate 1 as much.
+# Whitening gains half a bit at most if ‖R₂⁻¹eⱼ‖² is below this, which probes of 1 never exceed.
 _LEAST_GROWTH = 2.0
 
 
@@ -81,10 +81,13 @@ def _choose_weak(R: Floats, norms: Floats, allowed: float, weak: Integers, scrat
     for j in range(d):
         growth = mean_square(of_z[j], 1.0 / R[j, j])
         share = math.sqrt(growth * mean_square(of_x[j], 1.0)) if growth > _LEAST_GROWTH else 0.0
-        is_weak = not share * math.sqrt(d - j) <= allowed
-        weak[count], count, allowed = j, count + is_weak, allowed - (0.0 if is_weak else share)
+        is_strong = share * math.sqrt(d - j) <= allowed
+        if is_strong:
+            allowed -= share
+        else:
+            weak[count], count = j, count + 1
         for c in range(0, PROBE_COLUMNS, LANES):
-            solved = load(unit, (j, c)) / norms[j] if is_weak else load(of_z, (j, c)) / R[j, j]
+            solved = load(of_z, (j, c)) / R[j, j] if is_strong else load(unit, (j, c)) / norms[j]
             for k in range(j + 1, d):
                 store(of_z, (k, c), fma(-R[j, k], solved, load(of_z, (k, c))))
     return count
@@ -103,7 +106,7 @@ def _express(change: _Change, d: int, scratch: Floats) -> None:
         order[j] = j
     for k in range(len(weak) - 1, -1, -1):
         order[weak[k]], order[strong + k] = order[strong + k], order[weak[k]]
-    last = -1
+    last = -1  # Past the last strong column, R is the identity.
     for place in range(strong):
         last = max(last, order[place])
     solve_upper(U, B[: last + 1])
@@ -122,6 +125,14 @@ def _part_space(n: int, d: int, t: int) -> int:
     return space(whole_dots(d + t) * min(padded(n), _HEIGHT)) + space(_HEIGHT)
 
 
+@inline
+def _exchange(a: Floats, b: Floats, count: int) -> None:
+    for i in range(0, count, LANES):
+        kept = load(a, i)
+        store(a, i, load(b, i))
+        store(b, i, kept)
+
+
 @kernel
 def _whiten_part(rows: Rows, setting: tuple[Floats, _Change], C: Floats, scratch: Floats) -> None:
     """Fill C with the last columns of the upper triangle of Zᵀ[Z y], in a block's order."""
@@ -138,17 +149,10 @@ def _whiten_part(rows: Rows, setting: tuple[Floats, _Change], C: Floats, scratch
             fill(block[d + rows.y.d :], 0.0)
         read_rows(rows, start, count, moments, roots, block)
         for k in range(len(weak) - 1, -1, -1):
-            _exchange(block[weak[k]], block[strong + k], count if weak[k] < strong + k else 0)
+            if weak[k] < strong + k:
+                _exchange(block[weak[k]], block[strong + k], count)
         solve_lower_from(U, block[:d], strong)
         add_dots(block, d, 0, count, C)
-
-
-@inline
-def _exchange(a: Floats, b: Floats, count: int) -> None:
-    for i in range(0, count, LANES):
-        kept = load(a, i)
-        store(a, i, load(b, i))
-        store(b, i, kept)
 
 
 @jitable
