@@ -20,6 +20,8 @@ _DEPTH = 64
 # Rows in a part of the shared update, and the fewest columns that make sharing worth its cost.
 _PART_ROWS, _SHARED_COLUMNS = 32, 96
 
+_Operand = tuple[int, int]
+
 
 @inline
 def factor_shape(d: int, t: int) -> tuple[int, int]:
@@ -50,13 +52,23 @@ def _finish_row(R: Floats, first: int, i: int, least: float) -> bool:
     return pivot > least
 
 
+@inline
+def _row_of_tiles(
+    rows: int, columns: int, c: _Operand, a: _Operand, b: _Operand, depth: int, sign: float
+) -> None:
+    """Like `tile`, across any number of columns, rounded up to whole vectors."""
+    for j in range(0, columns, TILE_COLUMNS):
+        vectors = min(TILE_VECTORS, padded(columns - j) // LANES)
+        into, right = (c[0] + 8 * j, c[1]), (b[0] + 8 * j, b[1], VECTOR_BYTES)
+        tile(rows, vectors, into, a, right, depth, sign, a)
+
+
 @subroutine
 def _subtract(R: Floats, B: Floats, i: int, rows: int, top: int, depth: int, left: int) -> None:
     """B[i + r, left:] −= Σₖ R[top + k, i + r] B[top + k, left:], for r < min(rows, LANES)."""
     step, a = B.strides[0], (address(R, (top, i)), R.strides[0])
-    for j in range(left, B.shape[1], TILE_COLUMNS):
-        c, b = (address(B, (i, j)), step), (address(B, (top, j)), step, VECTOR_BYTES)
-        tile(rows, min(TILE_VECTORS, (B.shape[1] - j) // LANES), c, a, b, depth, -1.0, a)
+    c, b = (address(B, (i, left)), step), (address(B, (top, left)), step)
+    _row_of_tiles(rows, B.shape[1] - left, c, a, b, depth, -1.0)
 
 
 @subroutine
@@ -65,11 +77,8 @@ def add_products(T: Floats, R: Floats) -> None:
     d = T.shape[1]
     for top in range(0, len(T), _DEPTH):
         for i in range(0, d, LANES):
-            a = address(T, (top, i)), T.strides[0]
-            for j in range(i, d, TILE_COLUMNS):
-                c, b = (address(R, (i, j)), R.strides[0]), address(T, (top, j))
-                vectors, depth = min(TILE_VECTORS, padded(d - j) // LANES), len(T) - top
-                tile(d - i, vectors, c, a, (b, a[1], VECTOR_BYTES), min(depth, _DEPTH), 1.0, a)
+            c, a = (address(R, (i, i)), R.strides[0]), (address(T, (top, i)), T.strides[0])
+            _row_of_tiles(d - i, d - i, c, a, a, min(len(T) - top, _DEPTH), 1.0)
 
 
 @jitable
@@ -148,9 +157,8 @@ def _subtract_later(R: Floats, B: Floats, first: int) -> None:
             columns = transposed(address(R, (first, top + k)), R.strides[0])
             for i in range(LANES):
                 store(turned, (k + i, 0), columns[i])
-        for j in range(0, B.shape[1], TILE_COLUMNS):
-            c, b = (address(B, (first, j)), step), (address(B, (top, j)), step, VECTOR_BYTES)
-            tile(LANES, min(TILE_VECTORS, (B.shape[1] - j) // LANES), c, a, b, depth, -1.0, a)
+        c, b = (address(B, (first, 0)), step), (address(B, (top, 0)), step)
+        _row_of_tiles(LANES, B.shape[1], c, a, b, depth, -1.0)
 
 
 @jitable
