@@ -19,6 +19,7 @@ from fastreg._settings import check_flag, check_number
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space, is_broad
 from fastreg_kernels.least_squares import ladder, one_pass, quick
+from fastreg_kernels.least_squares.precise_products import products_pass_space
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.passes import crew_space
 from fastreg_kernels.qr import factor_rows_space
@@ -52,7 +53,9 @@ def _plan(n: int, d: int, t: int, centred: bool) -> tuple[tuple[int, int], int, 
 @functools.lru_cache(maxsize=1024)
 def _climb_lengths(n: int, d: int, t: int) -> tuple[int, int]:
     """Return the scratch for all rungs, and that for each further thread."""
-    return ladder.fit_space(n, d, t) + LINE, factor_rows_space(max(n, d), min(n, d), t)
+    shape = max(n, d), min(n, d), t
+    each = max(factor_rows_space(*shape), products_pass_space(*shape))
+    return ladder.fit_space(n, d, t) + LINE, each
 
 
 def _climb(

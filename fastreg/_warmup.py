@@ -44,6 +44,7 @@ def _problems() -> Iterator[tuple[Any, Floats]]:
     yield X, y
     yield np.asfortranarray(X), y
     yield np.c_[X, X[:, 0]], y
+    yield np.c_[X, X[:, 0] + 1e-5 * y * y], y
     yield X.round(), y.round()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.crew import borrowed, crew_size, shared
 from fastreg_kernels.jit import in_python, inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows, rows_between
@@ -24,6 +25,14 @@ def add(total: Floats, part: Floats, scratch: Floats) -> None:
     sums, terms = flat(total), flat(part)
     for i in range(len(sums)):
         sums[i] += terms[i]
+
+
+@kernel
+def add_precisely(total: Floats, part: Floats, scratch: Floats) -> None:
+    """Like `add`, for arrays of high parts and then low parts."""
+    high, low, more_high, more_low = flat(total[0]), flat(total[1]), flat(part[0]), flat(part[1])
+    for i in range(len(high)):
+        high[i], low[i] = two_sum(*add_product(high[i], low[i], 1.0, more_high[i], more_low[i]))
 
 
 @inline

@@ -287,6 +287,17 @@ def address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return builder.ptrtoint(_locate(context, builder, sig, args, whole=False), I64)
 
 
+@primitive(types.none)
+def keep_rolled(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``keep_rolled()``: no instruction, but a loop around it of unknown length is not unrolled.
+
+    Loops over a few columns otherwise spend more on their remainders than on their work, and
+    a tile that fills the registers would spill them.
+    """
+    call_llvm(builder, "llvm.sideeffect", ir.VoidType()).attributes.add("convergent")
+    return context.get_dummy_value()
+
+
 def emit_prefetch(builder: Any, at: Any) -> None:
     """Emit a hint to read an integer address into the first-level cache."""
     pointer = builder.inttoptr(at, I8.as_pointer())

@@ -19,6 +19,20 @@ from tests.naive.normal_equations import (
 )
 
 
+@pytest.fixture(params=["precise products", "rows"])
+def either_route(request, monkeypatch):
+    """Also send small problems the way of those with too many columns for precise products."""
+    if request.param == "rows":
+        monkeypatch.setattr("fastreg._least_squares._SMALL_CLIMB", 0)
+        monkeypatch.setattr(
+            "fastreg_kernels.least_squares.ladder.suits_precision", lambda *_: False
+        )
+        monkeypatch.setattr(
+            "fastreg_kernels.least_squares.refinement.are_cheaper", lambda *_: False
+        )
+
+
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("name", NIST)
 def test_nist_coefficients_have_their_certified_digits(reference_data, name):
     X, y, intercept, certified = nist(reference_data, name)
@@ -56,6 +70,7 @@ def test_prostate_matches_the_published_fits(reference_data):
     assert ((y - model.predict(X))[~train] ** 2).mean() == pytest.approx(0.4904, abs=5e-5)
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("digits", np.arange(0, 10.5, 0.5))
 def test_ten_digits_at_every_condition_number(digits):
     rng = np.random.default_rng(int(2 * digits))
@@ -192,6 +207,7 @@ def test_exactly_dependent_columns_need_no_qr_and_take_further_rows(
             assert scaled_error(model, solve_exactly(X, y, w, limit), X, w) < 1e-10
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("condition", [100, 200, 400, 1000, 3000])
 def test_a_refined_fit_takes_further_rows_with_ten_digits(rng, condition, tied):
@@ -205,6 +221,7 @@ def test_a_refined_fit_takes_further_rows_with_ten_digits(rng, condition, tied):
         assert scaled_error(model, solve_exactly(X, y), X) < 1e-10
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("gap", [1e-5, 1e-7, 1e-9])
 @pytest.mark.parametrize("row", [0, 4999])
 def test_a_column_that_differs_in_one_cell_is_not_taken_for_a_copy(rng, gap, row):
@@ -224,6 +241,7 @@ def test_a_column_whose_squares_underflow_is_not_taken_for_zeros(rng, kind):
     assert_allclose(model.coef_, [2, 1e200, 0], rtol=1e-10)
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("alpha", [0.0, 2.0])
 def test_targets_with_almost_no_signal_keep_their_digits_among_others(rng, alpha, order):
@@ -233,3 +251,43 @@ def test_targets_with_almost_no_signal_keep_their_digits_among_others(rng, alpha
     model = fr.Ridge(alpha).fit(X, Y)
     truth = np.array([solve_exactly(X, y, alpha=alpha) for y in Y.T])
     assert_allclose(np.c_[model.intercept_, model.coef_], truth, rtol=1e-10)
+
+
+@pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize("condition", [3e6, 1e7, 2e7])
+def test_a_small_intercept_far_from_badly_conditioned_columns_has_ten_digits(rng, condition):
+    for _ in range(12):
+        X = conditioned(rng, 40, 5, condition) + 1e5 * rng.choice([-1, 1], 5)
+        y = X @ rng.standard_normal(5)
+        assert scaled_error(fr.LinearRegression().fit(X, y), solve_exactly(X, y), X) < 1e-10
+
+
+@pytest.mark.usefixtures("either_route")
+def test_a_close_fit_is_refined_past_the_rounding_of_its_first_solution(rng):
+    for _ in range(10):
+        X = conditioned(rng, 30, 4, 1e10)
+        y = X @ rng.standard_normal(4)
+        assert scaled_error(fr.LinearRegression().fit(X, y), solve_exactly(X, y), X) < 1e-13
+
+
+def test_a_row_far_nearer_to_zero_than_the_rest_costs_no_digits(rng):
+    X = conditioned(rng, 2000, 3, 1e9) + 1e3
+    X[5] = 0.3 + 1e-9 * rng.standard_normal(3)
+    X[:, 2] = X[:, 1] + 1e-8 * rng.standard_normal(2000)
+    y = rng.standard_normal(2000)
+    assert scaled_error(fr.LinearRegression().fit(X, y), solve_exactly(X, y), X) < 1e-13
+
+
+@pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("offset", [0, 2**42])
+@pytest.mark.parametrize("condition", [1e3, 1e6])
+def test_many_targets_on_correlated_and_dependent_columns(rng, condition, offset, intercept):
+    X = np.round(conditioned(rng, 70, 3, condition) * 2.0**36) + offset
+    X, Y = np.c_[X, X[:, 0] + X[:, 1]], rng.standard_normal((70, 9)) + 100
+    w = rng.choice([0, 0.3, 2], 70)
+    model = fr.LinearRegression(fit_intercept=intercept).fit(X, Y, w)
+    assert model.rank_ == 3
+    for y, b, slopes in zip(Y.T, model.intercept_, model.coef_, strict=True):
+        ours = SimpleNamespace(intercept_=b, coef_=slopes, fit_intercept=intercept)
+        assert scaled_error(ours, solve_exactly(X, y, w, 2.0**-200, intercept), X, w) < 1e-10

@@ -70,7 +70,9 @@ def keeps_promise(moments: Floats, alpha: float, error: Error, k: int, coef: Flo
         terms += abs(mean(moments, j) * coef[1 + j])
     push = noise * (math.sqrt(penalised) + math.sqrt(data_share) * spread)
     slope_error = push * inverse_norm * math.sqrt(data_share)
-    intercept_error = math.sqrt(moments[WEIGHT]) * (push * leverage + 2.0 * EPSILON * terms)
+    intercept_error = math.sqrt(moments[WEIGHT]) * (
+        push * leverage + min(noise, 2.0 * EPSILON) * terms
+    )
     intercept_error += noise * spread  # That of the mean of y.
     return (
         (noise * inverse_norm <= PROMISE)
@@ -79,13 +81,22 @@ def keeps_promise(moments: Floats, alpha: float, error: Error, k: int, coef: Flo
     )
 
 
+@kernel
+def count_doubtful(moments: Floats, alpha: float, error: Error, coef: Floats) -> int:
+    """Return how many targets' direct solutions may miss the promise."""
+    count = 0
+    for k in range(len(coef)):
+        count += not keeps_promise(moments, alpha, error, k, coef[k])
+    return count
+
+
 @subroutine
-def solve_with_factor(
-    moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
-) -> Estimate:
-    """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products."""
-    t, d = len(coef), coef.shape[1] - 1
-    slopes, scratch = carve(scratch, (d, padded(t)))
+def estimate_error(moments: Floats, alpha: float, R: Floats, scratch: Floats) -> tuple[Error, bool]:
+    """Judge a factor as if it came from cross-products.
+
+    Also tell whether every direction of it is surely above the data's rounding.
+    """
+    d = len(R)
     probes, scratch = carve(scratch, (d, PROBE_COLUMNS))
     norms, scratch = carve(scratch, (d,))
     rounding = data_share = mass = 0.0
@@ -95,19 +106,29 @@ def solve_with_factor(
         rounding = max(rounding, floor(moments, j) ** 2 / diagonal)
         data_share = max(data_share, moments[SQUARES, j] / diagonal)
         mass += 1.0 + moments[WEIGHT] * moments[OFFSET, j] ** 2 / diagonal
+    inverse_norm, leverage = probe(R, norms, probes)
+    error = Error(sum_noise(moments[COUNT]) * mass / d, inverse_norm, leverage, data_share)
+    return error, PROBE_MARGIN * rounding * inverse_norm < 1.0
+
+
+@subroutine
+def solve_with_factor(
+    moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
+) -> Estimate:
+    """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products."""
+    t, d = len(coef), coef.shape[1] - 1
+    slopes, _ = carve(scratch, (d, padded(t)))
+    for j in range(d):
         for k in range(0, t, LANES):
             store(slopes, (j, k), load(R, (j, d + k), t - k))
     solve_upper(R, slopes)
     set_coefficients(moments, slopes, coef)
-    inverse_norm, leverage = probe(R, norms, probes)
-
-    noise, factored = sum_noise(moments[COUNT]) * mass / d, moments[FORM] == FACTOR
-    # Cross-products hide every direction below their own noise.
-    full_rank = PROBE_MARGIN * max(rounding, 0.0 if factored else noise) * inverse_norm < 1.0
-    contraction = noise * (math.sqrt(inverse_norm) if factored else inverse_norm)
-    error, accurate = Error(noise, inverse_norm, leverage, data_share), full_rank
-    for k in range(t):
-        accurate &= keeps_promise(moments, alpha, error, k, coef[k])
+    error, full_rank = estimate_error(moments, alpha, R[:d], scratch)
+    contraction = error.noise * math.sqrt(error.inverse_norm)
+    if moments[FORM] != FACTOR:  # Cross-products hide every direction below their own noise.
+        contraction = error.noise * error.inverse_norm
+        full_rank &= PROBE_MARGIN * contraction < 1.0
+    accurate = full_rank and count_doubtful(moments, alpha, error, coef) == 0
     return Estimate(full_rank, accurate, contraction, error)
 
 
@@ -161,5 +182,4 @@ def solve_by_factor(
 
 @jitable
 def direct_space(d: int, t: int) -> int:
-    solving = space(d * padded(t)) + d * PROBE_COLUMNS + space(d)
-    return max(solving, absorb_space(d, t))
+    return max(space(d * padded(t)), d * PROBE_COLUMNS + space(d), absorb_space(d, t))

@@ -1,15 +1,24 @@
-"""The residuals r and the gradient [1 X]ᵀ W r in double-double, in one pass over the rows.
+"""The residuals r and the gradient [1 X]ᵀ W r in double-double, from rows or their products.
 
 Coefficients and gradients are (2, t, 1 + d): high parts, then low parts, in working units.
 """
 
 from typing import NamedTuple
 
-from fastreg_kernels.compensated import Pair, add_product, two_sum
+from fastreg_kernels.compensated import (
+    Pair,
+    add_product,
+    less_product,
+    load_pair,
+    splat_pair,
+    store_pair,
+    two_sum,
+)
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.least_squares.precise_products import shift
 from fastreg_kernels.matrix import Rows, columns_between
-from fastreg_kernels.passes import row_pass
+from fastreg_kernels.passes import add_precisely, row_pass
 from fastreg_kernels.reading import BLOCK, read_block, read_column
 from fastreg_kernels.scratch import LINE, Floats, Integers, carve, fill, flat, space
 from fastreg_kernels.simd import LANES, first_lanes, load, select, splat, store
@@ -117,13 +126,6 @@ def _gradient_part(rows: Rows, point: Point, out: Floats, scratch: Floats) -> No
             out[0, k, j], out[1, k, j] = high, low
 
 
-@kernel
-def _merge(total: Floats, part: Floats, scratch: Floats) -> None:
-    high, low, more_high, more_low = flat(total[0]), flat(total[1]), flat(part[0]), flat(part[1])
-    for i in range(len(high)):
-        high[i], low[i] = add_product(high[i], low[i], 1.0, more_high[i], more_low[i])
-
-
 @jitable
 def gradient_space(n: int, d: int, t: int) -> int:
     block = space((1 + d) * _height(n))
@@ -137,5 +139,31 @@ def _nanoseconds(d: int, t: int) -> float:
     return (1 + d) * (0.3 + 0.4 * t)
 
 
-gradient = row_pass(_gradient_part, _merge, _nanoseconds, gradient_space)
+gradient = row_pass(_gradient_part, add_precisely, _nanoseconds, gradient_space)
 """``gradient(rows, point, out, scratch)``."""
+
+
+@kernel
+def gradient_from_products(P: Floats, point: Point, out: Floats, scratch: Floats) -> None:
+    """Like `gradient`, as [1 Z]ᵀu − [1 Z]ᵀ[1 Z] b with the rows' `precise_products`."""
+    (moments, coef, _), t, d = point, out.shape[1], out.shape[2] - 1
+    b, scratch = carve(scratch, (2, 1 + d, LANES))
+    g, scratch = carve(scratch, (2, 1 + d, LANES))
+    fill(b, 0.0)
+    for first in range(0, t, LANES):
+        for i, k in enumerate(range(first, min(first + LANES, t))):
+            high, low = add_product(coef[0, k, 0], coef[1, k, 0], -1.0, shift(moments, d + k), 0.0)
+            for j in range(1, 1 + d):
+                b[0, j, i], b[1, j, i] = coef[0, k, j], coef[1, k, j]
+                high, low = add_product(high, low, shift(moments, j - 1), b[0, j, i], b[1, j, i])
+            b[0, 0, i], b[1, 0, i] = two_sum(high, low)
+        for i in range(1 + d):
+            rest = load_pair(P, i, 1 + d + first)
+            for j in range(1 + d):
+                rest = less_product(rest, splat_pair(P, min(i, j), max(i, j)), load_pair(b, j, 0))
+            if i:
+                rest = add_product(*rest, splat(shift(moments, i - 1)), *load_pair(g, 0, 0))
+            store_pair(g, i, 0, two_sum(*rest))
+        for i, k in enumerate(range(first, min(first + LANES, t))):
+            for j in range(1 + d):
+                out[0, k, j], out[1, k, j] = g[0, j, i], g[1, j, i]

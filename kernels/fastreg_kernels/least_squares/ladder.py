@@ -29,6 +29,7 @@ from fastreg_kernels.least_squares.dual import (
     read_wide,
     solve_dual,
 )
+from fastreg_kernels.least_squares.precise import fit_precisely, precise_space, suits_precision
 from fastreg_kernels.least_squares.problem import PROMISE, Problem, to_user_units
 from fastreg_kernels.least_squares.rank import (
     express,
@@ -40,7 +41,7 @@ from fastreg_kernels.least_squares.rank import (
 from fastreg_kernels.least_squares.refinement import refine, refine_space
 from fastreg_kernels.matrix import Rows, absent
 from fastreg_kernels.measuring import measure, measure_space
-from fastreg_kernels.moments import COUNT, EPSILON, HEAD
+from fastreg_kernels.moments import COUNT, EPSILON, FACTOR, FORM, HEAD
 from fastreg_kernels.qr import factor_rows_space, factor_rows_within
 from fastreg_kernels.scratch import (
     Floats,
@@ -171,19 +172,23 @@ def _fit_tall(
     estimate = solve_by_cholesky(moments, problem.alpha, R, coef, rest)
     if estimate.accurate:
         return d, True
+    if not estimate.full_rank:
+        rank = fit_dependent(rows, problem.alpha == 0.0, moments, R, coef, rest)
+        if rank >= 0:
+            return rank, True
     qr_is_dear = is_large(n, d)
     worthwhile, reached = _USEFUL_CONTRACTION if qr_is_dear else _STRONG_CONTRACTION, False
-    if estimate.full_rank and estimate.contraction < worthwhile:
+    if suits_precision(moments, problem.alpha, estimate, coef):
+        reached = fit_precisely(rows, problem, moments, coef, scratch)
+    elif estimate.full_rank and estimate.contraction < worthwhile:
         found = refine(rows, problem, moments, whole_basis(R), estimate, coef, rest)
         # The estimate allows for the worst rounding. The products are mostly far better.
         error = max(found.error, max(found.noise, EPSILON) * estimate.error.inverse_norm)
         reached, suffice = found.reached, _LATER_MARGIN * error <= PROMISE
         if reached and (suffice or qr_is_dear):
             return d, suffice
-    if problem.alpha or not estimate.full_rank:
-        rank = fit_dependent(rows, problem.alpha == 0.0, moments, R, coef, rest)
-        if rank >= 0:
-            return rank, True
+    if problem.alpha and estimate.full_rank and moments[FORM] != FACTOR:
+        fit_dependent(rows, False, moments, R, coef, rest)
     rank = d if reached else NEEDS_BASIS
     if n == d and not estimate.full_rank:  # Centring has taken a row, which makes them wide.
         rank = _fit_wide(rows, problem, moments, coef, scratch)
@@ -255,6 +260,7 @@ def fit_space(n: int, d: int, t: int) -> int:
     tall = factor_space(side, t) + direct_space(side, t)
     tall += factor_rows_space(n, side, t) + measure_space(n, d, t, side)
     tall += dependent_space(n, d, t) if n >= d else 0
+    tall = max(tall, precise_space(n, side, t))
     m = max(m, side)
     wide = max(_wide_space(m, d, t) + dual_space(m, d, t), _basis_space(m, d, t))
     return space((HEAD + side) * (d + t)) + max(tall, wide) + refine_space(n, d, t)

@@ -5,13 +5,38 @@ from typing import NamedTuple
 
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import ORIGIN
-from fastreg_kernels.jit import driver, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis_space, step_in_basis
 from fastreg_kernels.least_squares.direct import Error, Estimate, keeps_promise
-from fastreg_kernels.least_squares.gradient import Point, gradient, gradient_space
+from fastreg_kernels.least_squares.gradient import (
+    Point,
+    gradient,
+    gradient_from_products,
+    gradient_space,
+)
+from fastreg_kernels.least_squares.precise_products import (
+    GRADIENT_COST,
+    LOST,
+    MOST_COLUMNS,
+    NOISE,
+    are_cheaper,
+    multiply_precisely,
+    products_pass_space,
+    products_shape,
+    products_space,
+)
 from fastreg_kernels.least_squares.problem import Problem, scaled_squares
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import EPSILON, OFFSET, SQUARES, WEIGHT, mean, penalty
+from fastreg_kernels.moments import (
+    COUNT,
+    EPSILON,
+    OFFSET,
+    SQUARES,
+    WEIGHT,
+    mean,
+    penalty,
+    sum_noise,
+)
 from fastreg_kernels.scratch import (
     Floats,
     carve,
@@ -22,6 +47,7 @@ from fastreg_kernels.scratch import (
     reserve,
     space,
 )
+from fastreg_kernels.simd import LANES
 
 # Three digits past the promise, since the contraction is only an estimate.
 _GOAL = 1e-13
@@ -41,10 +67,21 @@ class Refined(NamedTuple):
 
 @kernel
 def _start(point: Point, alpha: float, error: Error, coef: Floats) -> None:
-    copy(point.coef[0], coef)
-    fill(point.coef[1], 0.0)
+    """Start from coef's slopes, with an intercept that leaves no mean in the residuals.
+
+    Far from zero, the mean that a rounded intercept leaves would mislead the first step.
+    """
+    (moments, precise, doubtful), d = point, coef.shape[1] - 1
+    copy(precise[0], coef)
+    fill(precise[1], 0.0)
     for k in range(len(coef)):
-        point.doubtful[k] = not keeps_promise(point.moments, alpha, error, k, coef[k])
+        doubtful[k] = not keeps_promise(moments, alpha, error, k, coef[k])
+        if doubtful[k]:
+            high, low = two_sum(moments[ORIGIN, d + k], moments[OFFSET, d + k])
+            for j in range(d):
+                centre = moments[ORIGIN, j], moments[OFFSET, j]
+                high, low = add_product(high, low, -coef[k, 1 + j], *two_sum(*centre))
+            precise[0, k, 0], precise[1, k, 0] = two_sum(high, low)
 
 
 @kernel
@@ -92,7 +129,15 @@ def _correct(
 @jitable
 def _own_space(d: int, t: int) -> int:
     stepping = space(d * padded(t)) + space(1 + d) + 2 * solve_in_basis_space(d, t)
-    return 2 * space(2 * t * (1 + d)) + space(t) + stepping
+    return 2 * space(2 * t * (1 + d)) + space(t) + max(stepping, 2 * space(2 * (1 + d) * LANES))
+
+
+@inline
+def _suits_products(rows: Rows, moments: Floats, contraction: float) -> bool:
+    """Tell whether precise products serve a basis as well as the rows do, and sooner."""
+    condition = contraction / sum_noise(moments[COUNT])
+    cheaper = are_cheaper(rows.X.n, rows.X.d, rows.y.d, GRADIENT_COST * rows.y.d)
+    return cheaper and NOISE * condition * condition <= _GOAL
 
 
 @driver
@@ -106,22 +151,33 @@ def refine(
     scratch: Floats,
 ) -> Refined:
     """Refine coef, (t, 1 + d) in working units, for the targets that the estimate doubts."""
-    t, d = rows.y.d, rows.X.d
-    precise, scratch = carve(reserve(scratch, _own_space(d, t)), (2, t, 1 + d))
+    t, d, on_basis = rows.y.d, rows.X.d, len(basis.order) > 0 and not problem.alpha
+    by_products = on_basis and _suits_products(rows, moments, estimate.contraction)
+    scratch = reserve(scratch, _own_space(d, t) + by_products * products_space(d, t))
+    products, scratch = carve(scratch, products_shape(d, t) if by_products else (0, 0, 0))
+    if by_products:
+        multiply_precisely(rows, moments, products, scratch)
+    precise, scratch = carve(scratch, (2, t, 1 + d))
     slope, scratch = carve(scratch, (2, t, 1 + d))
     doubtful, scratch = carve_integers(scratch, (t,))
     point = Point(moments, precise, doubtful)
     _start(point, problem.alpha, estimate.error, coef)
+    # However near the start is, its mere rounding misleads the first step as this much error would.
+    hidden = EPSILON * math.sqrt(estimate.error.inverse_norm) if estimate.full_rank else 0.0
     previous, reached, first = math.inf, False, (math.inf, math.inf)
     for count in range(_MOST_STEPS):
-        gradient(rows, point, slope, scratch)
+        if by_products and not products[LOST]:
+            gradient_from_products(products, point, slope, scratch)
+        else:
+            gradient(rows, point, slope, scratch)
         step, misfit = _correct(point, problem, basis, slope, scratch)
         first = first if count else (step, misfit)
         # The second step may exceed the first, which removes error mainly from the fitted values.
         if not step < (previous if count > 1 else math.inf):
             break
         copy(coef, precise[0])
-        previous, reached = step, step * min(estimate.contraction, 1.0) <= _GOAL
+        previous, error = step, step if count else max(step, hidden)
+        reached = error * min(estimate.contraction, 1.0) <= _GOAL
         if reached:
             break
     return Refined(reached, *first)
@@ -129,4 +185,8 @@ def refine(
 
 @jitable
 def refine_space(n: int, d: int, t: int) -> int:
-    return _own_space(d, t) + gradient_space(n, d, t)
+    side = min(n, d, MOST_COLUMNS)
+    products = products_space(side, t)
+    return (
+        _own_space(d, t) + products + max(gradient_space(n, d, t), products_pass_space(n, side, t))
+    )

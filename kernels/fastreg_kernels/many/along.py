@@ -10,7 +10,6 @@ import numpy as np
 
 from fastreg_kernels.jit import inline
 from fastreg_kernels.many.alone import fetch_ordered
-from fastreg_kernels.many.lane_tile import keep_rolled
 from fastreg_kernels.many.members import SLOT, START, STOP, Source, member_rows
 from fastreg_kernels.many.slivers import (
     KEPT,
@@ -41,6 +40,7 @@ from fastreg_kernels.simd import (
     Vector,
     address,
     first_lanes,
+    keep_rolled,
     load,
     prefetch,
     select,

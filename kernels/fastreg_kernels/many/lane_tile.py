@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba.core import cgutils, types
 
 from fastreg_kernels.jit import inline
@@ -18,16 +17,6 @@ DIAGONAL = 0
 @inline
 def whole_tiles(count: int) -> int:
     return (count + SIDE - 1) // SIDE * SIDE
-
-
-@primitive(types.none)
-def keep_rolled(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    """``keep_rolled()``: no instruction, but a loop around it of unknown length is not unrolled.
-
-    Loops over a few columns otherwise spend more on their remainders than on their work.
-    """
-    call_llvm(builder, "llvm.sideeffect", ir.VoidType()).attributes.add("convergent")
-    return context.get_dummy_value()
 
 
 def _emit_tile(builder: Any, width: int, args: Any) -> None:

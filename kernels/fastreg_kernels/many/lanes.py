@@ -27,7 +27,7 @@ from fastreg_kernels.many.estimate import (
     notes_shape,
     write_output,
 )
-from fastreg_kernels.many.lane_tile import SIDE, keep_rolled
+from fastreg_kernels.many.lane_tile import SIDE
 from fastreg_kernels.many.members import (
     GAPPED,
     PENDING,
@@ -57,7 +57,17 @@ from fastreg_kernels.many.sums import (
 )
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.scratch import Floats, Integers, carve, space
-from fastreg_kernels.simd import Vector, bits, first_lanes, fma, lane, select, splat, sqrt
+from fastreg_kernels.simd import (
+    Vector,
+    bits,
+    first_lanes,
+    fma,
+    keep_rolled,
+    lane,
+    select,
+    splat,
+    sqrt,
+)
 from fastreg_kernels.status import Status
 
 

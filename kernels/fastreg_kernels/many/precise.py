@@ -8,10 +8,9 @@ z = [1 x y], for one target: its high parts, and then its low parts.
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.compensated import Pair, add_product, times, two_sum
+from fastreg_kernels.compensated import Pair, add_product, load_pair, store_pair, times, two_sum
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.many.estimate import carve_notes, notes_shape
-from fastreg_kernels.many.lane_tile import keep_rolled
 from fastreg_kernels.many.lanes import Task
 from fastreg_kernels.many.members import START, STOP, Results, Source
 from fastreg_kernels.many.precise_lanes import half, solve_precisely, system_shape
@@ -22,7 +21,7 @@ from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import EPSILON
 from fastreg_kernels.scales import SMALLEST
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, fill, space
-from fastreg_kernels.simd import LANES, lane, load, splat, store
+from fastreg_kernels.simd import LANES, keep_rolled, lane, load, splat, store
 
 _PIVOT, _ADDED = range(2)
 # The states of the windows that are taken at once may fill this many values, or be this many.
@@ -66,7 +65,7 @@ def _left(source: Source, then: int, now: int) -> float:
 @inline
 def _load(state: Floats, i: int, j: int) -> Pair:
     keep_rolled()
-    return load(state, (0, i, j)), load(state, (1, i, j))
+    return load_pair(state, i, j)
 
 
 @jitable
@@ -82,9 +81,7 @@ def _add_row(source: Source, work: _Work, at: tuple[int, int], fades: Pair, stat
             entry = _load(state, i, j)
             if fades[0] != 1.0:
                 entry = times(entry, (splat(fades[0]), zero))
-            high, low = two_sum(*add_product(*entry, splat(z[i]), *scaled))
-            store(state, (0, i, j), high)
-            store(state, (1, i, j), low)
+            store_pair(state, i, j, two_sum(*add_product(*entry, splat(z[i]), *scaled)))
     for j in range(size if work.shelves.block[FLAWS, place] == TINY else 0):
         state[0, j, j] = max(state[0, j, j], _TRACE if z[j] else 0.0)
 

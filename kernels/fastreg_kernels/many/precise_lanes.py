@@ -7,7 +7,14 @@ earlier ones determine, as in a full set of dummies. Those are *spare*, and left
 
 import math
 
-from fastreg_kernels.compensated import Pair, add_product, times, two_sum
+from fastreg_kernels.compensated import (
+    Pair,
+    add_product,
+    inverse_root,
+    less_product,
+    times,
+    two_sum,
+)
 from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE, Problem
 from fastreg_kernels.many import estimate
@@ -44,12 +51,6 @@ def half(A: Floats) -> int:
 
 
 @inline
-def _less_product(c: Pair, a: Pair, b: Pair) -> Pair:
-    """Return c − ab, whose low part may be too large to multiply."""
-    return add_product(c[0], fma(-a[1], b[0], c[1]), -a[0], b[0], b[1])
-
-
-@inline
 def _get(A: Floats, i: int, j: int) -> Pair:
     return get(A, i, j), get(A, i, half(A) + j)
 
@@ -66,7 +67,7 @@ def _set_up(A: Floats, notes: Floats, last: int, problem: Problem) -> None:
     weight, zero = _get(A, 0, 0), splat(0.0)
     for j in range(last + 1):
         own, linear = _get(A, j, j), _get(A, 0, j)
-        centred = two_sum(*_less_product(times(own, weight), linear, linear))[0] / weight[0]
+        centred = two_sum(*less_product(times(own, weight), linear, linear))[0] / weight[0]
         put(notes, SHIFTED, j, own[0])
         put(notes, DIAGONAL, j, centred if problem.intercept or j == last else own[0])
         if 0 < j < last:
@@ -78,18 +79,17 @@ def _set_up(A: Floats, notes: Floats, last: int, problem: Problem) -> None:
 @inline
 def _factor(A: Floats, notes: Floats, last: int, alpha: float) -> None:
     """Turn [XᵀX Xᵀy; · yᵀy] into [R Qᵀy; · Σ r²]. A spare column's row is zero."""
-    zero, faint = splat(0.0), math.nan if alpha else _FAINT_PIVOT
+    faint = math.nan if alpha else _FAINT_PIVOT
     for i in range(last + 1):
         for j in range(i, last + 1):
             rest = _get(A, i, j)
             for k in range(i):
-                rest = _less_product(rest, _get(A, k, i), _get(A, k, j))
+                rest = less_product(rest, _get(A, k, i), _get(A, k, j))
             rest = two_sum(*rest)
             if i == j < last:
-                spare, root = rest[0] <= faint * get(notes, SHIFTED, i), (1.0 / sqrt(rest[0]), zero)
+                spare, root = rest[0] <= faint * get(notes, SHIFTED, i), inverse_root(rest)
                 put(notes, _LEFT_OVER, i, select(spare, abs(rest[0]), -1.0))
-                high, low = _less_product((zero + 1.0, zero), times(root, root), rest)
-                rest = select(spare, 0.0, root[0]), select(spare, 0.0, 0.5 * root[0] * (high + low))
+                rest = select(spare, 0.0, root[0]), select(spare, 0.0, root[1])
             _put(A, i, j, times(rest, _get(A, i, i)) if i < j else rest)
 
 
@@ -99,7 +99,7 @@ def _substitute(A: Floats, c: int, lanes: Vector) -> None:
     for i in range(c - 1, -1, -1):
         rest = old = _get(A, i, c)
         for j in range(i + 1, c):
-            rest = _less_product(rest, _get(A, i, j), _get(A, j, c))
+            rest = less_product(rest, _get(A, i, j), _get(A, j, c))
         high, low = two_sum(*times(two_sum(*rest), _get(A, i, i)))
         _put(A, i, c, (select(lanes, high, old[0]), select(lanes, low, old[1])))
 
@@ -202,7 +202,7 @@ def solve_precisely(
     rest = _get(A, last, last)
     for j in range(1, last):
         b = _get(A, j, last)
-        rest = _less_product(rest, times((splat(problem.alpha), zero), b), b)
+        rest = less_product(rest, times((splat(problem.alpha), zero), b), b)
     find_variances(A, last, half(A), notes, VARIANCE)
     (accurate, error), left = _judge(A, notes, last, problem, count), rest[0] + rest[1]
     deficient, doubtful = _share_out(A, notes, last)

@@ -9,7 +9,6 @@ import numpy as np
 
 from fastreg_kernels.compensated import two_sum
 from fastreg_kernels.jit import inline, kernel
-from fastreg_kernels.many.lane_tile import keep_rolled
 from fastreg_kernels.many.sums import (
     COUNT,
     DEPTH,
@@ -23,7 +22,7 @@ from fastreg_kernels.many.sums import (
     put,
 )
 from fastreg_kernels.scratch import Floats, space, stack_room, view
-from fastreg_kernels.simd import LANES, Vector, bits, fma, load, splat, store, total
+from fastreg_kernels.simd import LANES, Vector, bits, fma, keep_rolled, load, splat, store, total
 
 HIGH, LOW = ORIGIN, LINEAR
 END = 4

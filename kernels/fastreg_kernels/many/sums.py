@@ -6,9 +6,21 @@ Zₓᵀ [Z √w]. Solving takes further columns.
 """
 
 from fastreg_kernels.jit import inline, kernel
-from fastreg_kernels.many.lane_tile import DIAGONAL, SIDE, keep_rolled, lane_tile, whole_tiles
+from fastreg_kernels.many.lane_tile import DIAGONAL, SIDE, lane_tile, whole_tiles
 from fastreg_kernels.scratch import Floats, stack_room, view
-from fastreg_kernels.simd import LANES, Vector, address, bits, fma, load, select, splat, sqrt, store
+from fastreg_kernels.simd import (
+    LANES,
+    Vector,
+    address,
+    bits,
+    fma,
+    keep_rolled,
+    load,
+    select,
+    splat,
+    sqrt,
+    store,
+)
 
 TALLY, ORIGIN, LINEAR, SQUARES, HEAD = range(5)
 
