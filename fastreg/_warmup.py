@@ -107,7 +107,8 @@ def _many() -> None:
         fr.fit_rolling(model, X, y, 12.0, times=np.arange(96.0), half_life=5.0)
         fr.fit_rolling(model, X, y, 12, times=np.arange(96))
     fr.fit_groups(fr.LinearRegression(), X, y, groups / 2)
-    fr.fit_groups(fr.LinearRegression(), X[:, [0, 0]], y, np.arange(96) % 16)
+    for scale in (1.0, 1e-170):  # Side by side in double-double, and then one by one.
+        fr.fit_groups(fr.LinearRegression(), scale * X[:, [0, 0]], y, np.arange(96) % 16)
     fr.fit_batch(fr.LinearRegression(), *_problem(3000, 2))
     fr.fit_groups(fr.LinearRegression(), *_problem(600, LANES), np.arange(600) % 2)
     fr.fit_rolling(fr.LinearRegression(), X[:, [0, 0]], y, 12)

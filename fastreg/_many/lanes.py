@@ -11,11 +11,12 @@ from fastreg._many.calling import call_typed
 from fastreg._many.members import Members, Spans, Windows, lengths, pages
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.many.lanes import Task
-from fastreg_kernels.many.members import GAPPED, PENDING, Results, Source
+from fastreg_kernels.many.members import DOUBTFUL, GAPPED, PENDING, Results, Source
 from fastreg_kernels.many.parts import (
     ALONE,
     ALONG,
     BESIDE,
+    PRECISELY,
     TABLE_ROWS,
     Page,
     Round,
@@ -26,6 +27,7 @@ from fastreg_kernels.many.parts import (
     window_round,
 )
 from fastreg_kernels.many.precise import plan_fronts, precise_space
+from fastreg_kernels.many.precise_spans import precise_spans_space
 from fastreg_kernels.many.rolling import windows_space
 from fastreg_kernels.many.sliding import plan_sliding
 from fastreg_kernels.many.slivers import WIDEST_ALONG
@@ -60,6 +62,10 @@ _WIDEST_STRANDS, _STRANDS_VALUES, _LEAST_FILL = 24, 3 << 17, 0.5
 _NARROWEST_UPDATES, _ROWS_A_FEATURE = (20, 44), 1.25
 # Wider windows overflow the cache when each lane has a factor of its own.
 _WIDEST_LANES = 384
+# Sums in double-double cost this many times as much, and each target has its own.
+_PRECISE_COST = 4.0
+# Beyond so many columns for all targets, or values in a member, spans are fitted sooner one by one.
+_PRECISE_COLUMNS, _PRECISE_VALUES = 100, 2 * LONGEST_BESIDE
 # A part starts by clearing its scratch, at about this cost for each value.
 _CLEARING_NS = 0.15
 # Less work than this is over before the crew has been borrowed.
@@ -208,21 +214,33 @@ def _fit_windows(windows: Windows, task: Task, t: int, wanted: int, results: Res
     return bool(results.status.min() < 0)
 
 
-def fit_windows_precisely(windows: Windows, task: Task, results: Results) -> None:
-    """Fit pending windows from sums in double-double, where they are more than a few."""
-    n, d = windows.source.rows.X[:2]
-    pending = np.count_nonzero(results.status == PENDING, axis=0)
-    if d > _WIDEST_LANES or pending.max() <= FEW_MEMBERS:
-        return
-    fronts = plan_fronts(d, _reach(windows))
+def _fit_spans_precisely(spans: Spans, task: Task, results: Results, doubtful: int) -> None:
+    size, rows, given, layout = spans
+    d, t = results.coef.shape[2] - 1, results.status.shape[1]
+    cost, _, (_, *limits), _, _ = _plan_spans(size, rows, d, t, not len(layout[1]), False)
+    choice = 1, DOUBTFUL, _PRECISE_VALUES // (d + 2), *limits
+    run = partial(span_rounds[PRECISELY](), given, layout, task, choice, *PRECISELY)
+    cost *= _PRECISE_COST * doubtful / size
+    _in_rounds(size, cost, precise_spans_space(d), partial(run, results))
 
-    def one(k: int) -> None:
-        own = task._replace(first_target=k)
-        source = _of_targets(windows, own, 1)
-        needs = 4.0 * _solve_nanoseconds(d + 2, 1) * n, precise_space(source.rows, fronts), PENDING
-        _slide(precise_round, windows, (source, own, windows.series, fronts), needs, results)
 
-    for_each(np.flatnonzero(pending > FEW_MEMBERS).tolist(), one)
+def _fit_windows_precisely(windows: Windows, task: Task, results: Results, doubtful: int) -> None:
+    source = _of_targets(windows, task, 1)
+    (n, d), fronts = source.rows.X[:2], plan_fronts(source.rows.X.d, _reach(windows))
+    cost = _PRECISE_COST * _solve_nanoseconds(d + 2, 1) * n
+    needs = cost, precise_space(source.rows, fronts), DOUBTFUL
+    _slide(precise_round, windows, (source, task, windows.series, fronts), needs, results)
+
+
+def fit_precisely(members: Members, task: Task, results: Results) -> None:
+    """Fit doubtful members from sums in double-double, where that pays. Leave others pending."""
+    status, d, spans = results.status, results.coef.shape[2] - 1, type(members) is Spans
+    fit: Any = _fit_spans_precisely if spans else _fit_windows_precisely
+    if status.shape[1] * (d + 2) <= _PRECISE_COLUMNS if spans else d <= _WIDEST_LANES:
+        counts = np.count_nonzero(status == DOUBTFUL, axis=0)
+        targets = np.flatnonzero(counts > FEW_MEMBERS).tolist()
+        for_each(targets, lambda k: fit(members, task._replace(first_target=k), results, counts[k]))
+    status[status == DOUBTFUL] = PENDING
 
 
 def fit_in_lanes(members: Members, task: Task, results: Results) -> bool:

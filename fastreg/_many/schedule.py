@@ -15,7 +15,7 @@ import numpy as np
 import fastreg
 from fastreg._inputs import Array, Table, matrix_of
 from fastreg._many.calling import call_typed
-from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, fit_windows_precisely, for_each
+from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, fit_precisely, for_each
 from fastreg._many.members import PAGE, Members, Spans, Windows, lengths, pages
 from fastreg._many.methods import Method
 from fastreg_kernels.crew import borrowed
@@ -161,8 +161,8 @@ def run(method: Method, members: Members, rule: Rule, results: Results) -> None:
     if isinstance(members, Spans) and source.rows.X.order:
         finite = call_typed(is_surely_finite, matrix_of(members.given[0]))
     job = Job(method, source, members, rule, results, finite)
-    if in_lanes and windows:
-        fit_windows_precisely(windows, _task(method.setting, rule, 0), results)
+    if in_lanes:
+        fit_precisely(members, _task(method.setting, rule, 0), results)
     elif method.resumes and windows and windows.reach == 1 and job.source.half_life == math.inf:
         for_each(list(range(status.shape[1])), lambda k: _expand(job, windows, k))
     for together in (True, False) if method.in_lanes and _has_pending_run(status) else (False,):

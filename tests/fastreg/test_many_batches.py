@@ -116,7 +116,45 @@ def test_members_of_any_condition_keep_ten_digits(rng, alpha, offset):
             assert scaled_error(fit, truth, X[m]) < 1e-10
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("kind", ["polynomial", "dummies", "sorted ties"])
+@pytest.mark.parametrize("model", [*MODELS[:2], fr.Ridge(1e-9)], ids=repr)
+def test_badly_conditioned_groups_need_no_single_fits(rng, monkeypatch, model, kind, weighted):
+    monkeypatch.delattr(schedule, "_one_by_one")
+    groups = np.repeat(np.arange(13), rng.integers(30, 75, 13))
+    x = rng.uniform(1, 2, (len(groups), 1))
+    X = {
+        "polynomial": x ** np.arange(1, 5),
+        "dummies": np.c_[x, x * x + 1e-3 * x**3, x < 1.5, x >= 1.5, x * x],
+        "sorted ties": (1 + np.arange(len(x))[:, None] // 4 % 7 / 7) ** np.arange(1, 5),
+    }[kind]
+    Y, w = rng.standard_normal((len(X), 2)), rng.choice([0, 0.3, 2, 5], len(X))
+    w = w if weighted else np.ones(len(X))
+    X[7, 1], Y[40, 0], Y[100, 1] = np.nan, np.nan, np.nan
+    fits = fr.fit_groups(model, X, Y, groups, w if weighted else None)
+    alpha = getattr(model, "alpha", 2.0**-200)
+    for m, k in np.ndindex(13, 2):
+        own = (groups == m) & ~np.isnan(X[:, 1] + Y[:, k]) & (w > 0)
+        fit = SimpleNamespace(intercept_=fits.intercept[m, k], coef_=fits.coef[m, k], **vars(model))
+        truth = solve_exactly(X[own], Y[own, k], w[own], alpha, model.fit_intercept)
+        assert scaled_error(fit, truth, X[own], w[own]) < 1e-10
+        assert fits.n_rows[m, k] == own.sum()
+
+
+def test_small_slopes_keep_their_fit_where_the_first_columns_alone_need_huge_ones(rng):
+    a, b, c = rng.integers(-99, 100, (3, 20, 30)).astype(float)
+    X, y = np.stack([a, a + b / 2**27, b, c], axis=-1), a + b + c + rng.standard_normal((20, 30))
+    batch = fr.fit_batch(OLS, X, y)
+    rolling = fr.fit_rolling(OLS, X.reshape(-1, 4), y.ravel(), 30)
+    for m in range(20):
+        truth = solve_exactly(X[m], y[m], alpha=2.0**-200)
+        for fits, at in ((batch, m), (rolling, 30 * m + 29)):
+            errors = X[m] @ (fits.coef[at] - truth[1:]) + fits.intercept[at] - truth[0]
+            assert np.linalg.norm(errors) < 1e-10 * np.linalg.norm(y[m])
+
+
 def test_correlated_uncentred_data_stays_in_the_lanes(rng, monkeypatch):
+    monkeypatch.setattr(lanes, "_PRECISE_COLUMNS", 0)
     monkeypatch.setattr(schedule, "_one_by_one", lambda *_: None)
     X = 100 + 0.3 * rng.standard_normal((2000, 6)) + rng.standard_normal((2000, 1))
     X[:, 4], X[:, 5] = 1.7e9 + 60 * np.arange(2000), np.arange(2000) % 500 == 0

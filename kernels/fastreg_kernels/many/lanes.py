@@ -1,7 +1,8 @@
 """Least squares and ridge for `LANES` members side by side, from their `sums`.
 
 The sums' rows from `HEAD` on are centred to [XᵀX + αI, Xᵀy, means], and factored into
-[R, Qᵀy, R⁻ᵀmeans]. A member that the error estimate does not clear is left `PENDING`.
+[R, Qᵀy, R⁻ᵀmeans]. A member that the error estimate does not clear is left `DOUBTFUL`, or
+`PENDING` if its sums are not finite, as those of unscreened rows may be.
 """
 
 import math
@@ -29,6 +30,7 @@ from fastreg_kernels.many.estimate import (
 )
 from fastreg_kernels.many.lane_tile import SIDE
 from fastreg_kernels.many.members import (
+    DOUBTFUL,
     GAPPED,
     PENDING,
     R2,
@@ -196,7 +198,8 @@ def solve_lanes(
                 _put_stats(sums, notes, d, d + k, t, left, (problem.intercept, with_errors))
                 write_output(notes, table, target, results.stats)
             status = select(deficient, splat(Status.RANK_DEFICIENT.value), Status.OK.value)
-            status = select(accurate, status, PENDING)
+            finite = design.noise * get(notes, SHIFTED, d + k) < math.inf
+            status = select(accurate, status, select(finite, splat(DOUBTFUL), PENDING))
             status = select(flaw == INFINITE, Status.NON_FINITE.value, status)
             status = select(enough, status, Status.TOO_FEW_ROWS.value)
             if t > 1:

@@ -19,7 +19,9 @@ START, STOP, SLOT = range(3)
 
 PENDING = -1
 """In place of a status: the member still has to be fitted on its own."""
-GAPPED = -2
+DOUBTFUL = -2
+"""In place of a status: the lanes counted its rows, but their sums were too coarse to fit it."""
+GAPPED = -3
 """In place of a status: the target cannot share its rows with the other targets."""
 
 R2, RMSE, STD_ERR = range(3)

@@ -22,6 +22,7 @@ from fastreg_kernels.many.members import (
     has_status,
 )
 from fastreg_kernels.many.precise import fit_precisely
+from fastreg_kernels.many.precise_spans import fit_spans_precisely
 from fastreg_kernels.many.rolling import fit_windows
 from fastreg_kernels.many.spans import Spans, fit_spans
 from fastreg_kernels.many.strands import fit_strands
@@ -85,20 +86,23 @@ def _first_member(spans: Spans, size: int, k: int, parts: int) -> int:
 def _some_spans(
     k: int,
     seat: int,
-    source: Source,
-    task: Task,
-    spans: Spans,
-    job: Round,
+    work: tuple[Source, Task, Spans, Round],
     alone: bool | None,
     along: bool | None,
+    precisely: bool | None,
     results: Results,
     scratches: Floats,
 ) -> None:
+    source, task, spans, job = work
     size, part = len(results.status), job.first + k
     first = _first_member(spans, size, part, job.parts)
     last = _first_member(spans, size, part + 1, job.parts)
-    if first < last:
+    if first == last:
+        return
+    if precisely is None:
         fit_spans(source, task, spans, (first, last), alone, along, results, scratches[seat])
+    else:
+        fit_spans_precisely(source, task, spans, (first, last), results, scratches[seat])
 
 
 _share_spans = shared(_some_spans)
@@ -112,6 +116,7 @@ def _span_round(
     choice: tuple[int, int, int, int, int],
     alone: bool | None,
     along: bool | None,
+    precisely: bool | None,
     results: Results,
     parts: tuple[int, int, int, int],
     scratch: Floats,
@@ -122,9 +127,8 @@ def _span_round(
     source = Source(take_rows(rows, order) if len(order) else rows, steps, absent(X.n), math.inf)
     spans = Spans(bounds, wanted, longest, set_up, together)
     scratches = _for_seats(scratch, job.seats)[0]
-    _share_spans(
-        job.last - job.first, job.seats, source, task, spans, job, alone, along, results, scratches
-    )
+    work = source, task, spans, job
+    _share_spans(job.last - job.first, job.seats, work, alone, along, precisely, results, scratches)
     return _any_left(results)
 
 
@@ -132,10 +136,11 @@ _FOUR, _LIST = types.UniTuple(types.int64, 4), types.int64[::1]
 _LAYOUT = types.Tuple((types.UniTuple(types.int64, 3), _LIST, _LIST))
 _HEAD = ANY_ROWS, _LAYOUT, TASK, types.UniTuple(types.int64, 5)
 _TAIL = (RESULTS, _FOUR, types.float64[::1])
-BESIDE, ALONE, ALONG = (None, None), (True, None), (None, True)
+BESIDE, ALONE, ALONG = (None, None, None), (True, None, None), (None, True, None)
+PRECISELY = None, None, True
 span_rounds = {
     route: entry(_span_round, *_HEAD, *map(typeof, route), *_TAIL)
-    for route in (BESIDE, ALONE, ALONG)
+    for route in (BESIDE, ALONE, ALONG, PRECISELY)
 }
 """Entries for ``(given, layout, task, (t, *Spans[1:]), *route, results, round, scratch)``.
 

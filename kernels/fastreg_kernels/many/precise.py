@@ -126,7 +126,7 @@ def _sum_window(source: Source, work: _Work, front: Floats, stop: int, A: Floats
 def fit_precisely(
     source: Source, task: Task, fronts: int, table: Integers, results: Results, scratch: Floats
 ) -> None:
-    """Like `fit_windows`, for one target and windows whose `n_rows` are known."""
+    """Like `fit_windows`, for one target and windows that are `DOUBTFUL`."""
     rows, d = source.rows, source.rows.X.d
     notes, scratch = carve_notes(rows, scratch)
     A, scratch = carve(scratch, system_shape(d))
@@ -140,4 +140,4 @@ def fit_precisely(
             first, size = m, _sum_fronts(source, table[m:], work)
         _sum_window(source, work, work.fronts[m - first], table[m, STOP], A, m % LANES)
         if m % LANES == LANES - 1 or m == len(table) - 1:
-            solve_precisely(A, notes, task, table[m - m % LANES : m + 1], results)
+            solve_precisely(A, 0.0, notes, task, table[m - m % LANES : m + 1], results)

@@ -38,6 +38,8 @@ _FAINT_PIVOT = 1e-20
 _SURELY_ROUNDING = (FLOAT64_ROUNDING / 10) ** 2
 # Sharing out the slopes loses the digits of this cancellation in a squared norm.
 _WORST_SHARING = 1e6
+# Where the fit's own terms cancel, it may lose only this much more.
+_WORST_TERMS = 1e2
 
 
 @inline
@@ -51,12 +53,12 @@ def half(A: Floats) -> int:
 
 
 @inline
-def _get(A: Floats, i: int, j: int) -> Pair:
+def get_pair(A: Floats, i: int, j: int) -> Pair:
     return get(A, i, j), get(A, i, half(A) + j)
 
 
 @inline
-def _put(A: Floats, i: int, j: int, value: Pair) -> None:
+def put_pair(A: Floats, i: int, j: int, value: Pair) -> None:
     put(A, i, j, value[0])
     put(A, i, half(A) + j, value[1])
 
@@ -64,16 +66,16 @@ def _put(A: Floats, i: int, j: int, value: Pair) -> None:
 @inline
 def _set_up(A: Floats, notes: Floats, last: int, problem: Problem) -> None:
     """Note the columns' sums of squares, add the penalty, and take out an unwanted intercept."""
-    weight, zero = _get(A, 0, 0), splat(0.0)
+    weight, zero = get_pair(A, 0, 0), splat(0.0)
     for j in range(last + 1):
-        own, linear = _get(A, j, j), _get(A, 0, j)
+        own, linear = get_pair(A, j, j), get_pair(A, 0, j)
         centred = two_sum(*less_product(times(own, weight), linear, linear))[0] / weight[0]
         put(notes, SHIFTED, j, own[0])
         put(notes, DIAGONAL, j, centred if problem.intercept or j == last else own[0])
         if 0 < j < last:
-            _put(A, j, j, add_product(*own, zero + 1.0, splat(problem.alpha), zero))
+            put_pair(A, j, j, add_product(*own, zero + 1.0, splat(problem.alpha), zero))
         if j and not problem.intercept:
-            _put(A, 0, j, (zero, zero))
+            put_pair(A, 0, j, (zero, zero))
 
 
 @inline
@@ -82,26 +84,26 @@ def _factor(A: Floats, notes: Floats, last: int, alpha: float) -> None:
     faint = math.nan if alpha else _FAINT_PIVOT
     for i in range(last + 1):
         for j in range(i, last + 1):
-            rest = _get(A, i, j)
+            rest = get_pair(A, i, j)
             for k in range(i):
-                rest = less_product(rest, _get(A, k, i), _get(A, k, j))
+                rest = less_product(rest, get_pair(A, k, i), get_pair(A, k, j))
             rest = two_sum(*rest)
             if i == j < last:
                 spare, root = rest[0] <= faint * get(notes, SHIFTED, i), inverse_root(rest)
                 put(notes, _LEFT_OVER, i, select(spare, abs(rest[0]), -1.0))
                 rest = select(spare, 0.0, root[0]), select(spare, 0.0, root[1])
-            _put(A, i, j, times(rest, _get(A, i, i)) if i < j else rest)
+            put_pair(A, i, j, times(rest, get_pair(A, i, i)) if i < j else rest)
 
 
 @jitable
 def _substitute(A: Floats, c: int, lanes: Vector) -> None:
     """In those lanes, replace column c of a factor by its slopes on the earlier columns."""
     for i in range(c - 1, -1, -1):
-        rest = old = _get(A, i, c)
+        rest = old = get_pair(A, i, c)
         for j in range(i + 1, c):
-            rest = less_product(rest, _get(A, i, j), _get(A, j, c))
-        high, low = two_sum(*times(two_sum(*rest), _get(A, i, i)))
-        _put(A, i, c, (select(lanes, high, old[0]), select(lanes, low, old[1])))
+            rest = less_product(rest, get_pair(A, i, j), get_pair(A, j, c))
+        high, low = two_sum(*times(two_sum(*rest), get_pair(A, i, i)))
+        put_pair(A, i, c, (select(lanes, high, old[0]), select(lanes, low, old[1])))
 
 
 @jitable
@@ -122,6 +124,15 @@ def _project(A: Floats, notes: Floats, c: int) -> None:
             share = _slopes_dot(A, k, c) / _slopes_dot(A, k, k)
             for i in range(k + 1):
                 put(A, i, c, select(spare, fma(-share, get(A, i, k), get(A, i, c)), get(A, i, c)))
+
+
+@inline
+def _terms(A: Floats, notes: Floats, last: int) -> Vector:
+    """Return the squares of the fit's terms xⱼbⱼ, on which its rounding depends."""
+    squares = splat(0.0)
+    for j in range(1, last):
+        squares = fma(get(notes, SHIFTED, j) * get(A, j, last), get(A, j, last), squares)
+    return squares
 
 
 @inline
@@ -147,12 +158,14 @@ def _share_out(A: Floats, notes: Floats, last: int) -> Pair:
                 before < _WORST_SHARING * _slopes_dot(A, c, c)
             )
             deficient, doubtful = deficient | spare, doubtful | (spare & ~sure)
+    before = _terms(A, notes, last)
     _project(A, notes, last)
-    return deficient, doubtful
+    bearable = _WORST_SHARING * get(notes, DIAGONAL, last) + _WORST_TERMS * _terms(A, notes, last)
+    return deficient, doubtful | (before > bearable)
 
 
 @inline
-def _judge(A: Floats, notes: Floats, last: int, problem: Problem, count: Vector) -> Pair:
+def _judge(A: Floats, notes: Floats, last: int, problem: Problem, noise: Vector) -> Pair:
     """Return where the fits on the factor's columns are accurate, and the error of their Σ w r²."""
     squares, zero = get(notes, SHIFTED, last), splat(0.0)
     safe, trace, rounding, terms, size = squares < LARGEST, zero, zero, squares, zero
@@ -165,7 +178,6 @@ def _judge(A: Floats, notes: Floats, last: int, problem: Problem, count: Vector)
             rounding = fma(get(notes, ROUNDING, j - 1) * uncentred, variance, rounding)
         # A large intercept must not excuse the slopes, unless they are next to nothing.
         size = fma((get(notes, DIAGONAL, j) if j else PROMISE**2 * uncentred) * b, b, size)
-    noise = (estimate.SOLVING_ROUNDINGS + sqrt(count) + last / 4) * (4.0 * EPSILON**2)
     full_rank = safe & (squares > SMALLEST) & (estimate.SURE_SIGNAL * rounding < 1.0)
     return full_rank & (noise * trace * sqrt(terms) <= PROMISE * sqrt(size)), noise * terms * last
 
@@ -186,9 +198,12 @@ def _put_stats(notes: Floats, last: int, kind: tuple[bool, bool], left: Vector, 
 
 @subroutine
 def solve_precisely(
-    A: Floats, notes: Floats, task: Task, table: Integers, results: Results
+    A: Floats, noise: float, notes: Floats, task: Task, table: Integers, results: Results
 ) -> None:
-    """Conclude those members of `table`, whose `n_rows` are known, that their systems can solve."""
+    """Conclude those members of `table`, whose `n_rows` are known, that their systems can solve.
+
+    The sums have `noise` beyond that of adding their terms in double-double.
+    """
     last, target, problem = results.coef.shape[2], task.first_target, task.problem
     zero = count = splat(0.0)
     for m in range(len(table)):
@@ -199,12 +214,13 @@ def solve_precisely(
     for c in range(1, last + 1):
         if bits(get(notes, _LEFT_OVER, c) >= 0.0):
             _substitute(A, c, get(notes, _LEFT_OVER, c) >= 0.0)
-    rest = _get(A, last, last)
+    rest = get_pair(A, last, last)
     for j in range(1, last):
-        b = _get(A, j, last)
+        b = get_pair(A, j, last)
         rest = less_product(rest, times((splat(problem.alpha), zero), b), b)
     find_variances(A, last, half(A), notes, VARIANCE)
-    (accurate, error), left = _judge(A, notes, last, problem, count), rest[0] + rest[1]
+    noises = noise + (estimate.SOLVING_ROUNDINGS + sqrt(count) + last / 4) * (4.0 * EPSILON**2)
+    (accurate, error), left = _judge(A, notes, last, problem, noises), rest[0] + rest[1]
     deficient, doubtful = _share_out(A, notes, last)
     for j in range(last):
         put(notes, OUTPUT, j, get(A, j, last) if j or problem.intercept else zero)

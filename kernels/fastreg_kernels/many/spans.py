@@ -82,22 +82,29 @@ def _sum_beside(source: Source, longest: int, wary: bool, work: _Work) -> None:
 
 
 @inline
-def _pack_members(source: Source, members: Integers, pack: Integers) -> int:
-    """Fill the pack. Return its longest member's rows, or −1 if they are better summed alone."""
-    X, columns, rows, longest = source.rows.X, source.rows.X.d + source.rows.y.d, 0, 0
+def fill_pack(members: Integers, pack: Integers) -> tuple[int, int]:
+    """Fill the pack. Return its longest member's rows, and what all cost alone, also in rows."""
+    rows = longest = 0
     for m in range(LANES):
         for part in (START, STOP, SLOT):
             pack[part, m] = members[min(m, len(members) - 1), part]
         length = pack[STOP, m] - pack[START, m]
         rows, longest = rows + (length + _SET_UP_ROWS) * (m < len(members)), max(longest, length)
-    most = LONGEST_BESIDE // columns
+    return longest, rows
+
+
+@inline
+def _pack_members(source: Source, members: Integers, pack: Integers) -> int:
+    """Fill the pack. Return its longest member's rows, or −1 if they are better summed alone."""
+    X, (longest, rows) = source.rows.X, fill_pack(members, pack)
+    most = LONGEST_BESIDE // (X.d + source.rows.y.d)
     if not (X.order or is_one_stream(X)):
         most = min(most, _LONGEST_GATHERED)
     return longest if longest <= min(most, max(rows // LANES, _SET_UP_ROWS)) else -1
 
 
 @inline
-def _draw(
+def draw(
     source: Source, spans: Spans, first: int, status: Statuses, table: Integers
 ) -> tuple[int, int]:
     """List the next members to fit, of those with a `status`. Return the next one, and how many."""
@@ -137,7 +144,7 @@ def fit_spans(
     owns, scratch = carve(scratch, (spans.together, *sums_shape(d, t)))
     status, wary = results.status[:last, task.first_target], 0
     while first < last:
-        after, count = _draw(source, spans, first, status, table)
+        after, count = draw(source, spans, first, status, table)
         if not count:
             return
         if along is not None:
