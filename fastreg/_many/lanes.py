@@ -31,7 +31,7 @@ from fastreg_kernels.many.precise_spans import precise_spans_space
 from fastreg_kernels.many.rolling import windows_space
 from fastreg_kernels.many.sliding import plan_sliding
 from fastreg_kernels.many.slivers import WIDEST_ALONG
-from fastreg_kernels.many.spans import LONGEST_BESIDE, members_together, spans_space
+from fastreg_kernels.many.spans import LONGEST_BESIDE, longest_beside, members_together, spans_space
 from fastreg_kernels.many.strands import strands_space
 from fastreg_kernels.many.updates import updates_space
 from fastreg_kernels.many.woodbury import strip_length
@@ -114,7 +114,7 @@ def _plan_spans(size: int, rows: int, d: int, t: int, stack: bool, scattered: bo
     """Return the cost, a seat's scratch, the end of `Spans`, and the routes of any or of C rows."""
     row = (d + t) * (0.4 + 0.015 * d)
     set_up = int((40.0 + _solve_nanoseconds(d, t)) / row) + 1
-    long = rows * (d + t) > LONGEST_BESIDE * size
+    long = rows > longest_beside(d, t) * size
     routes = (ALONE,) if stack and long else (BESIDE, ALONE)
     values = rows * ((d - 1) % LANES + 1 - _IDLE_LANES) if d > 1 else rows
     along = t == 1 < size and d <= WIDEST_ALONG and values >= _ALONG_VALUES * size

@@ -35,6 +35,8 @@ from fastreg_kernels.simd import LANES
 _SET_UP_ROWS = 96
 # Longer members, in values, do not stay in cache between their prefetch and their turn.
 LONGEST_BESIDE = 4096
+# The Gram routine takes up to three columns so quickly that this many rows repay its set-up.
+_LONGEST_NARROW = 320
 # Beyond this many rows, separate columns are read sooner in turn than side by side.
 _LONGEST_GATHERED = 200
 # After rows that needed screening, so many packs are screened at once.
@@ -82,6 +84,12 @@ def _sum_beside(source: Source, longest: int, wary: bool, work: _Work) -> None:
 
 
 @inline
+def longest_beside(d: int, t: int) -> int:
+    """Return the rows beyond which a member is summed sooner `alone`."""
+    return LONGEST_BESIDE // (d + t) if d + t > 3 else _LONGEST_NARROW
+
+
+@inline
 def fill_pack(members: Integers, pack: Integers) -> tuple[int, int]:
     """Fill the pack. Return its longest member's rows, and what all cost alone, also in rows."""
     rows = longest = 0
@@ -97,7 +105,7 @@ def fill_pack(members: Integers, pack: Integers) -> tuple[int, int]:
 def _pack_members(source: Source, members: Integers, pack: Integers) -> int:
     """Fill the pack. Return its longest member's rows, or −1 if they are better summed alone."""
     X, (longest, rows) = source.rows.X, fill_pack(members, pack)
-    most = LONGEST_BESIDE // (X.d + source.rows.y.d)
+    most = longest_beside(X.d, source.rows.y.d)
     if not (X.order or is_one_stream(X)):
         most = min(most, _LONGEST_GATHERED)
     return longest if longest <= min(most, max(rows // LANES, _SET_UP_ROWS)) else -1
