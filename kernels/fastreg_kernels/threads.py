@@ -11,8 +11,8 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from queue import SimpleQueue
 from typing import Any
 
 from fastreg_kernels.jit import inline, jitable
@@ -29,7 +29,8 @@ class _Process:
     """What a forked child must not inherit: its parent's threads are gone, with their locks."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fastreg")
+        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.helpers = 0
         self.blas_lock = threading.Lock()
         self.blas_users: set[object] = set()
         self.blas_before: Any = None
@@ -113,6 +114,24 @@ def crew_part_count(items: int, nanoseconds: float, overhead: float) -> int:
     return _split(items, nanoseconds, _CREW_PART_NS + overhead)
 
 
+def _serve(jobs: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        jobs.get()()
+
+
+def _hire(count: int) -> int:
+    """Return how many of `count` helpers the pool has, after starting those that it can.
+
+    The standard library's pool would keep one of its locks if Ctrl-C came at the wrong moment.
+    """
+    with suppress(RuntimeError):  # No thread may start at shutdown.
+        while _process.helpers < count:
+            jobs = _process.jobs
+            threading.Thread(target=_serve, args=(jobs,), name="fastreg", daemon=True).start()
+            _process.helpers += 1
+    return min(count, _process.helpers)
+
+
 def run_parts(task: Callable[[int], object], count: int, threads: int = 0) -> None:
     """Call task(0), …, task(count − 1), in that order of starting, on this thread and the pool.
 
@@ -132,17 +151,27 @@ def run_parts(task: Callable[[int], object], count: int, threads: int = 0) -> No
         finally:
             parts.clear()  # After a failure or Ctrl-C, the other threads take no more parts.
 
-    futures = []
+    def assist(turn: threading.Lock) -> None:
+        if turn.acquire(blocking=False):  # Otherwise the caller has finished.
+            try:
+                work()
+            except BaseException as failure:
+                failures.append(failure)
+            finally:
+                turn.release()
+
+    failures: list[BaseException] = []
+    turns = [threading.Lock() for _ in range(_hire(min(count, threads) - 1))]
     try:
-        with suppress(RuntimeError):  # No thread may start at shutdown; this one then does it all.
-            for _ in range(min(count, threads) - 1):
-                futures.append(_process.pool.submit(work))
+        for turn in turns:
+            _process.jobs.put(functools.partial(assist, turn))
         work()
     finally:
         parts.clear()
-        failures = [future.exception() for future in futures if not future.cancel()]
-    for failure in filter(None, failures):
-        raise failure
+        for turn in turns:
+            turn.acquire()
+    if failures:
+        raise failures[0]
 
 
 def _take(parts: deque[int]) -> int | None:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import time
 
@@ -44,3 +46,36 @@ def test_ctrl_c_just_after_blas_is_limited_gives_its_threads_back(monkeypatch):
         with pytest.raises(KeyboardInterrupt), threads.one_blas_thread():
             pass
         assert {library["num_threads"] for library in blas.info()} == {2}
+
+
+INTERRUPT_EVERYWHERE = """
+import itertools, sys, threading
+from fastreg_kernels.threads import run_parts
+
+def meet():
+    barrier = threading.Barrier(2)
+    run_parts(lambda _: barrier.wait(20), 2, threads=2)
+
+meet()
+for step in itertools.count():
+    events = itertools.count()
+
+    def interrupt(frame, event, argument):
+        if event in ("call", "c_return") and next(events) == step:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(interrupt)
+        run_parts(abs, 4, threads=2)
+        sys.setprofile(None)
+    except KeyboardInterrupt:
+        meet()
+    if next(events) <= step:
+        break
+print(step)
+"""
+
+
+def test_the_pool_still_works_after_ctrl_c_at_any_step():
+    command = [sys.executable, "-c", INTERRUPT_EVERYWHERE]
+    assert int(subprocess.run(command, capture_output=True, timeout=60, check=True).stdout) > 10
