@@ -71,20 +71,13 @@ def exact_gram(A: np.ndarray) -> Any:
     return sum(mpmath.matrix(left.T @ right) for left in parts for right in parts)
 
 
-def _exact_solver(data: Data) -> Callable[[bool], np.ndarray]:
+def _exact_fit(X: Any, y: Any, intercept: bool) -> np.ndarray:
+    first, last = 1 - intercept, 1 + X.shape[1]
     with mpmath.workdps(60):
-        gram = exact_gram(np.column_stack([with_ones(data.X), data.y]))
-
-    def solve(intercept: bool) -> np.ndarray:
-        first, last = 1 - intercept, 1 + data.work.d
-        with mpmath.workdps(60):
-            solutions = [
-                mpmath.lu_solve(gram[first:last, first:last], gram[first:last, k])
-                for k in range(last, gram.rows)
-            ]
-        return np.array([[0.0] * first + [float(value) for value in b] for b in solutions])
-
-    return solve
+        gram = exact_gram(np.column_stack([with_ones(X), y]))
+        inverse = mpmath.inverse(gram[first:last, first:last])
+        solutions = [inverse * gram[first:last, k] for k in range(last, gram.rows)]
+    return np.array([[0.0] * first + [float(value) for value in b] for b in solutions])
 
 
 def pls_path(X: Any, y: Any, w: Any, components: int) -> np.ndarray:
@@ -172,6 +165,8 @@ def _distance_from(truth: Any) -> Judge:
 def _fit_judge(data: Data, rows: Any, intercept: bool) -> Judge:
     work = data.work
     X, y, w = data.X[rows], data.y[rows], None if data.w is None else data.w[rows]
+    if work.condition > 1:
+        return _distance_from(_exact_fit(X, y, intercept))
     if work.model == "lad":
         return lad_judge(X, y, w)
     if work.model == "pls":
@@ -182,12 +177,9 @@ def _fit_judge(data: Data, rows: Any, intercept: bool) -> Judge:
 def judges(data: Data) -> Callable[[bool], Judge]:
     """Return the measure of an answer's relative error, for a fit with or without an intercept."""
     work = data.work
-    exact = _exact_solver(data) if work.condition > 1 else None
 
     @functools.cache
     def judge(intercept: bool) -> Judge:
-        if exact:
-            return _distance_from(exact(intercept))
         if work.call in MANY_FITS:
             each = [_fit_judge(data, data.kept_rows(i), intercept) for i in data.checked]
             return lambda answer: float(np.max([j(a) for j, a in zip(each, answer, strict=True)]))

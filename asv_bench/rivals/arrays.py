@@ -50,6 +50,17 @@ def stacked_bare(data: Data) -> Entry:
     return Entry(run, lambda slopes: joined(0.0, slopes[data.checked, :, 0]))
 
 
+def stacked_qr(data: Data) -> Entry:
+    """QR of each member's [X y], with no intercept and no checks."""
+
+    def run() -> np.ndarray:
+        rows = data.stacked(weighted(np.column_stack(data.given), data.w))
+        R = np.linalg.qr(rows, mode="r")[:, : data.work.d]
+        return np.linalg.solve(R[..., :-1], R[..., -1:])
+
+    return Entry(run, lambda slopes: joined(0.0, slopes[data.checked, :, 0]))
+
+
 def lstsq(data: Data) -> Entry:
     arrays, w = data.feed(lambda X, y: (with_ones(X), y)), data.w
     return Entry(
