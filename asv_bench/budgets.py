@@ -23,6 +23,7 @@ MEMORY = (
     Workload("fit", "ols", 1_000_000, 50),
     Workload("fit", "ols", 1_000_000, 50, interface="float32"),
     Workload("fit", "ols", 1_000_000, 10, condition=1e8),
+    Workload("fit", "ols", 3_000, 128, targets=15, condition=1e4),
     Workload("fit", "ridge", 20_000, 1_000),
     Workload("fit", "ridge", 1_000_000, 10, traits=("weights",), interface="pandas"),
     Workload("fit", "pls", 100_000, 100, targets=10, components=20, traits=("correlated",)),

@@ -291,3 +291,10 @@ def test_many_targets_on_correlated_and_dependent_columns(rng, condition, offset
     for y, b, slopes in zip(Y.T, model.intercept_, model.coef_, strict=True):
         ours = SimpleNamespace(intercept_=b, coef_=slopes, fit_intercept=intercept)
         assert scaled_error(ours, solve_exactly(X, y, w, 2.0**-200, intercept), X, w) < 1e-10
+
+
+@pytest.mark.usefixtures("either_route")
+def test_each_of_many_targets_is_refined(rng):
+    X, Y = conditioned(rng, 12, 2, 1e6), rng.standard_normal((12, 131))
+    model = fr.LinearRegression().fit(X, Y)
+    assert_allclose(model.coef_, [solve_exactly(X, y)[1:] for y in Y.T], rtol=1e-12)

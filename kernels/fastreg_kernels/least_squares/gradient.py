@@ -20,11 +20,13 @@ from fastreg_kernels.least_squares.precise_products import shift
 from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.passes import add_precisely, row_pass
 from fastreg_kernels.reading import BLOCK, read_block, read_column
-from fastreg_kernels.scratch import LINE, Floats, Integers, carve, fill, flat, space
+from fastreg_kernels.scratch import LINE, Floats, Integers, carve, carve_integers, fill, flat, space
 from fastreg_kernels.simd import LANES, first_lanes, load, select, splat, store
 
 # Two vectors of rows go side by side, since each step of a compensated sum waits for the last.
 _STEP = 2 * LANES
+# So many targets share a reading of the rows, which bounds the memory of their sums.
+_TOGETHER = 32
 
 
 class Point(NamedTuple):
@@ -86,11 +88,14 @@ def _rescale(values: Floats, scale: float) -> None:
         values[i] *= scale
 
 
-@kernel
-def _gradient_part(rows: Rows, point: Point, out: Floats, scratch: Floats) -> None:
-    (X, y, w), (moments, coef, doubtful) = rows, point
+@inline
+def _some_gradients(
+    rows: Rows, point: Point, chosen: Integers, out: Floats, scratch: Floats
+) -> None:
+    """Fill the gradients of the chosen targets, which are in order."""
+    (X, y, w), (moments, coef, _) = rows, point
     block, scratch = carve(scratch, (1 + X.d, _height(X.n)))
-    sums, scratch = carve(scratch, (y.d, 1 + X.d, 2, LANES))
+    sums, scratch = carve(scratch, (len(chosen), 1 + X.d, 2, LANES))
     targets, scratch = carve(scratch, (min(y.d, LINE), BLOCK))
     r, scratch = carve(scratch, (2, BLOCK))
     weights, scratch = carve(scratch, (BLOCK,))
@@ -108,30 +113,38 @@ def _gradient_part(rows: Rows, point: Point, out: Floats, scratch: Floats) -> No
             read_column(w, 0, start, count, weights)
             _rescale(weights, moments[WEIGHT_SCALE])
         first = stop = 0
-        for k in range(y.d):
-            if not doubtful[k]:
-                continue
+        for place, k in enumerate(chosen):
             if k >= stop:  # Targets that lie by rows are read a cache line at a time.
                 first, stop = k, min(k + LINE, y.d)
                 read_block(columns_between(y, first, stop), start, count, targets)
             _rescale(targets[k - first], moments[SCALE, X.d + k])
             b = coef[0, k], coef[1, k]
             _weighted_residuals(block, count, b, targets[k - first], weights, r)
-            _add_products(block, count, r, sums[k])
-    for k in range(y.d):
+            _add_products(block, count, r, sums[place])
+    for place, k in enumerate(chosen):
         for j in range(1 + X.d):
             high = low = 0.0
-            for i in range(LANES if doubtful[k] else 0):
-                high, low = add_product(high, low, 1.0, sums[k, j, 0, i], sums[k, j, 1, i])
+            for i in range(LANES):
+                high, low = add_product(high, low, 1.0, sums[place, j, 0, i], sums[place, j, 1, i])
             out[0, k, j], out[1, k, j] = high, low
+
+
+@kernel
+def _gradient_part(rows: Rows, point: Point, out: Floats, scratch: Floats) -> None:
+    chosen, scratch = carve_integers(scratch, (_TOGETHER,))
+    fill(out, 0.0)
+    count = 0
+    for k in range(rows.y.d):
+        chosen[count], count = k, count + point.doubtful[k]
+        if count == _TOGETHER or (count and k == rows.y.d - 1):
+            _some_gradients(rows, point, chosen[:count], out, scratch)
+            count = 0
 
 
 @jitable
 def gradient_space(n: int, d: int, t: int) -> int:
-    block = space((1 + d) * _height(n))
-    return (
-        space(2 * t * (1 + d)) + block + space(t * (1 + d) * 2 * LANES) + (3 + min(t, LINE)) * BLOCK
-    )
+    arrays = space((1 + d) * _height(n)) + space(min(t, _TOGETHER) * (1 + d) * 2 * LANES)
+    return space(2 * t * (1 + d)) + _TOGETHER + arrays + (3 + min(t, LINE)) * BLOCK
 
 
 @jitable

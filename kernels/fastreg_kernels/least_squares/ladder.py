@@ -5,6 +5,8 @@
 3. A factor from QR, and refinement with it.
 4. A basis of columns, for the slopes of smallest norm, and refinement on it.
 
+Where it is quicker, `precise` takes the place of rungs 2 and 3.
+
 Every function fills coef, (t, 1 + d) with the intercept first.
 """
 

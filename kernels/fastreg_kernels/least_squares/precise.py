@@ -143,7 +143,12 @@ def _solve(
 
 @jitable
 def _own_space(d: int, t: int) -> int:
-    return 2 * products_space(d, t) + 2 * factor_space(d, t) + direct_space(d, t)
+    return products_space(d, t) + factor_space(d, t)
+
+
+@jitable
+def _solving_space(d: int, t: int) -> int:
+    return _own_space(d, t) + direct_space(d, t)
 
 
 @driver
@@ -158,7 +163,7 @@ def fit_precisely(
     P, scratch = carve(reserve(scratch, _own_space(d, t)), products_shape(d, t))
     R, scratch = carve(scratch, factor_shape(d, t))
     multiply_precisely(rows, moments, P, scratch)
-    estimate = _solve(moments, problem, P, R, coef, scratch)
+    estimate = _solve(moments, problem, P, R, coef, reserve(scratch, _solving_space(d, t)))
     if estimate.full_rank and not estimate.accurate:
         refine(rows, problem, moments, whole_basis(R), estimate, coef, scratch)
     return estimate.full_rank
@@ -167,4 +172,4 @@ def fit_precisely(
 @jitable
 def precise_space(n: int, d: int, t: int) -> int:
     d = min(d, MOST_COLUMNS)
-    return _own_space(d, t) + products_pass_space(n, d, t)
+    return _own_space(d, t) + max(products_pass_space(n, d, t), _solving_space(d, t))

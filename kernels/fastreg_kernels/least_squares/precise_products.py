@@ -15,15 +15,7 @@ from fastreg_kernels.moments import SQUARES, WEIGHT, mean
 from fastreg_kernels.passes import add_precisely, row_pass
 from fastreg_kernels.reading import read_block, read_column
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
-from fastreg_kernels.simd import (
-    LANES,
-    fma,
-    load,
-    select,
-    splat,
-    store,
-    total,
-)
+from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
 from fastreg_kernels.vectors import inner, set_multiple
 
 # Rows in a block, which make an odd number of cache lines; and targets, which fill whole lines.
@@ -32,9 +24,10 @@ _HEIGHT, _TARGETS = 248, 64
 _FAR = 16.0
 # Using the products costs as much as this many rows for each column.
 _SOLVING_ROWS = 3.0
+# A fit's allowance of memory holds the products of this many columns, and this many more a target.
+_AFFORDABLE, _FOR_A_TARGET = 128, 0.3
 
 MOST_COLUMNS = 200
-"""With more, the products would exceed a fit's allowance of memory."""
 GRADIENT_COST = 6.0
 """The products that cost as much as one value of X does in one target's `gradient`."""
 NOISE = LANES * anchored_noise(_HEIGHT / LANES)
@@ -58,7 +51,8 @@ def products_space(d: int, t: int) -> int:
 @inline
 def are_cheaper(n: int, d: int, t: int, otherwise: float) -> bool:
     """Tell whether these cost less than other work, which is given in products for each value."""
-    return d < n and d <= MOST_COLUMNS and (0.5 * d + t) * (n + _SOLVING_ROWS * d) <= otherwise * n
+    affordable = d < n and d <= min(MOST_COLUMNS, _AFFORDABLE + _FOR_A_TARGET * t)
+    return affordable and (0.5 * d + t) * (n + _SOLVING_ROWS * d) <= otherwise * n
 
 
 @inline

@@ -128,8 +128,13 @@ def _correct(
 
 @jitable
 def _own_space(d: int, t: int) -> int:
-    stepping = space(d * padded(t)) + space(1 + d) + 2 * solve_in_basis_space(d, t)
-    return 2 * space(2 * t * (1 + d)) + space(t) + max(stepping, 2 * space(2 * (1 + d) * LANES))
+    return 2 * space(2 * t * (1 + d)) + space(t)
+
+
+@jitable
+def _step_space(d: int, t: int) -> int:
+    correcting = space(d * padded(t)) + space(1 + d) + 2 * solve_in_basis_space(d, t)
+    return max(correcting, 2 * space(2 * (1 + d) * LANES))
 
 
 @inline
@@ -160,17 +165,17 @@ def refine(
     precise, scratch = carve(scratch, (2, t, 1 + d))
     slope, scratch = carve(scratch, (2, t, 1 + d))
     doubtful, scratch = carve_integers(scratch, (t,))
-    point = Point(moments, precise, doubtful)
+    point, length = Point(moments, precise, doubtful), _step_space(d, t)
     _start(point, problem.alpha, estimate.error, coef)
     # However near the start is, its mere rounding misleads the first step as this much error would.
     hidden = EPSILON * math.sqrt(estimate.error.inverse_norm) if estimate.full_rank else 0.0
     previous, reached, first = math.inf, False, (math.inf, math.inf)
     for count in range(_MOST_STEPS):
         if by_products and not products[LOST]:
-            gradient_from_products(products, point, slope, scratch)
+            gradient_from_products(products, point, slope, reserve(scratch, length))
         else:
             gradient(rows, point, slope, scratch)
-        step, misfit = _correct(point, problem, basis, slope, scratch)
+        step, misfit = _correct(point, problem, basis, slope, reserve(scratch, length))
         first = first if count else (step, misfit)
         # The second step may exceed the first, which removes error mainly from the fitted values.
         if not step < (previous if count > 1 else math.inf):
@@ -186,7 +191,5 @@ def refine(
 @jitable
 def refine_space(n: int, d: int, t: int) -> int:
     side = min(n, d, MOST_COLUMNS)
-    products = products_space(side, t)
-    return (
-        _own_space(d, t) + products + max(gradient_space(n, d, t), products_pass_space(n, side, t))
-    )
+    passes = max(gradient_space(n, d, t), products_pass_space(n, side, t))
+    return _own_space(d, t) + products_space(side, t) + max(passes, _step_space(d, t))
