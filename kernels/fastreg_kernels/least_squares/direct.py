@@ -81,7 +81,7 @@ def keeps_promise(moments: Floats, alpha: float, error: Error, k: int, coef: Flo
     )
 
 
-@kernel
+@jitable
 def count_doubtful(moments: Floats, alpha: float, error: Error, coef: Floats) -> int:
     """Return how many targets' direct solutions may miss the promise."""
     count = 0
@@ -90,7 +90,7 @@ def count_doubtful(moments: Floats, alpha: float, error: Error, coef: Floats) ->
     return count
 
 
-@subroutine
+@jitable
 def estimate_error(moments: Floats, alpha: float, R: Floats, scratch: Floats) -> tuple[Error, bool]:
     """Judge a factor as if it came from cross-products.
 
