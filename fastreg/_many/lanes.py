@@ -62,7 +62,7 @@ _WIDEST_STRANDS, _STRANDS_VALUES, _LEAST_FILL = 24, 3 << 17, 0.5
 _NARROWEST_UPDATES, _ROWS_A_FEATURE = (20, 44), 1.25
 # Wider windows overflow the cache when each lane has a factor of its own.
 _WIDEST_LANES = 384
-# Sums in double-double cost this many times as much, and each target has its own.
+# Sums in double-double cost this many times as much as plain ones, and each target has its own.
 _PRECISE_COST = 4.0
 # Beyond so many columns for all targets, or values in a member, spans are fitted sooner one by one.
 _PRECISE_COLUMNS, _PRECISE_VALUES = 100, 2 * LONGEST_BESIDE
@@ -236,7 +236,8 @@ def fit_precisely(members: Members, task: Task, results: Results) -> None:
     """Fit doubtful members from sums in double-double, where that pays. Leave others pending."""
     status, d, spans = results.status, results.coef.shape[2] - 1, type(members) is Spans
     fit: Any = _fit_spans_precisely if spans else _fit_windows_precisely
-    if status.shape[1] * (d + 2) <= _PRECISE_COLUMNS if spans else d <= _WIDEST_LANES:
+    pays = status.shape[1] * (d + 2) <= _PRECISE_COLUMNS if spans else d <= _WIDEST_LANES
+    if pays:
         counts = np.count_nonzero(status == DOUBTFUL, axis=0)
         targets = np.flatnonzero(counts > FEW_MEMBERS).tolist()
         for_each(targets, lambda k: fit(members, task._replace(first_target=k), results, counts[k]))

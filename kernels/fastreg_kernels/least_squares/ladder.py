@@ -189,7 +189,7 @@ def _fit_tall(
         reached, suffice = found.reached, _LATER_MARGIN * error <= PROMISE
         if reached and (suffice or qr_is_dear):
             return d, suffice
-    if problem.alpha and estimate.full_rank and moments[FORM] != FACTOR:
+    if problem.alpha and estimate.full_rank and moments[FORM] != FACTOR:  # X itself may lack rank.
         fit_dependent(rows, False, moments, R, coef, rest)
     rank = d if reached else NEEDS_BASIS
     if n == d and not estimate.full_rank:  # Centring has taken a row, which makes them wide.

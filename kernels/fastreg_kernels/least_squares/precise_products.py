@@ -28,6 +28,7 @@ _SOLVING_ROWS = 3.0
 _AFFORDABLE, _FOR_A_TARGET = 128, 0.3
 
 MOST_COLUMNS = 200
+"""The most with any number of targets, which bounds the scratch of compiled fits."""
 GRADIENT_COST = 6.0
 """The products that cost as much as one value of X does in one target's `gradient`."""
 NOISE = LANES * anchored_noise(_HEIGHT / LANES)

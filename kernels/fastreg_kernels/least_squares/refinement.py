@@ -156,6 +156,7 @@ def refine(
     scratch: Floats,
 ) -> Refined:
     """Refine coef, (t, 1 + d) in working units, for the targets that the estimate doubts."""
+    # A penalty on a basis may act below the products' noise. Full rank has `fit_precisely`.
     t, d, on_basis = rows.y.d, rows.X.d, len(basis.order) > 0 and not problem.alpha
     by_products = on_basis and _suits_products(rows, moments, estimate.contraction)
     scratch = reserve(scratch, _own_space(d, t) + by_products * products_space(d, t))
@@ -167,7 +168,7 @@ def refine(
     doubtful, scratch = carve_integers(scratch, (t,))
     point, length = Point(moments, precise, doubtful), _step_space(d, t)
     _start(point, problem.alpha, estimate.error, coef)
-    # However near the start is, its mere rounding misleads the first step as this much error would.
+    # Even the rounding of a perfect start misleads the first step, as much as this error would.
     hidden = EPSILON * math.sqrt(estimate.error.inverse_norm) if estimate.full_rank else 0.0
     previous, reached, first = math.inf, False, (math.inf, math.inf)
     for count in range(_MOST_STEPS):

@@ -19,7 +19,7 @@ from fastreg_kernels.simd import LANES, bits, first_lanes, fma, select, splat, s
 
 # Rows of each member in a block. More would add to the noise.
 _DEPTH = 32
-# Members are left to single fits if the longest has this many times the rows of a full pack's.
+# A pack is left to single fits if it would take this many times the rows that its members cost.
 _RAGGED = 2
 
 
