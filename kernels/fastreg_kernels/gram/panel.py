@@ -13,11 +13,20 @@ from fastreg_kernels.jit import inline, jitable, subroutine
 from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK, column, is_dense
 from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space
-from fastreg_kernels.simd import LANES, address
+from fastreg_kernels.simd import LANES, address, prefetch
+from fastreg_kernels.strips import lies_by_rows, row_address
 from fastreg_kernels.tile import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES, tile
 
 # Rows in a panel. With some tens of columns, it and the next rows share the first-level cache.
 _HEIGHT = 96
+
+
+@jitable
+def _fetch_scattered(X: Matrix, start: int, stop: int) -> None:
+    """Prefetch rows that come in an order of their own."""
+    for i in range(start, min(stop, X.n) if lies_by_rows(X) else 0):
+        for byte in range(0, X.d * X.column_step + CACHE_LINE - 1, CACHE_LINE):
+            prefetch(row_address(X, i) + byte)
 
 
 @inline
@@ -25,14 +34,17 @@ def _ahead(X: Matrix, start: int, turn: int, turns: int, idle: tuple[int, int]) 
     """Return what the tile of this turn should prefetch of the rows from `start` on.
 
     All `turns` fetch at an even pace, since a tile waits if it asks faster than memory delivers.
-    Contiguous rows need only the next block. Contiguous columns take turns to fetch several.
+    Rows need only the next block, and scattered ones are fetched here. Contiguous columns take
+    turns to fetch several blocks.
     """
     if X.order:
+        _fetch_scattered(X, start + turn * _HEIGHT // turns, start + (turn + 1) * _HEIGHT // turns)
         return idle
-    if is_dense(X.kind, X.column_step):
-        pace = min(CACHE_LINE, X.row_step // turns + 1)
-        at = X.address + (X.first + start) * X.row_step + turn * _HEIGHT * pace
-        return (at, pace) if turn * pace < X.row_step else idle
+    if lies_by_rows(X):
+        pace = min(CACHE_LINE, abs(X.row_step) // turns + 1)
+        step = pace if X.row_step > 0 else -pace
+        at = X.address + (X.first + start) * X.row_step + turn * _HEIGHT * step
+        return (at, step) if turn * pace < abs(X.row_step) else idle
     blocks = min(LINE, X.d // turns + 1)
     j = start // _HEIGHT % blocks + turn * blocks
     if j >= X.d:
