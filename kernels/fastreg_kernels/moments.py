@@ -23,7 +23,7 @@ from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT16, FLOAT32, Matrix
 from fastreg_kernels.reading import column
 from fastreg_kernels.scratch import Floats, copy, fill
-from fastreg_kernels.simd import LANES, load, store
+from fastreg_kernels.simd import LANES, Vector, load, store
 
 WEIGHT, COUNT, FORM = (2, 1), (3, 0), (3, 1)
 OFFSET, SQUARES, ROUNDING, HEAD = 4, 5, 6, 7
@@ -41,6 +41,12 @@ FLOAT16_ROUNDING = 2.0**-11
 @inline
 def mean(moments: Floats, j: int) -> float:
     return moments[ORIGIN, j] + moments[OFFSET, j]
+
+
+@inline
+def load_means(moments: Floats, j: int, count: int) -> Vector:
+    """Return the means of up to `count` columns from j on, and then zeros."""
+    return load(moments, (ORIGIN, j), count) + load(moments, (OFFSET, j), count)
 
 
 @inline

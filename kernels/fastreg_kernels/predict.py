@@ -12,11 +12,12 @@ from numba.core import types
 
 from fastreg_kernels.crew import borrowed, shared
 from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly, subroutine
-from fastreg_kernels.matrix import FLOAT32, FLOAT64, INT64, Matrix, between
+from fastreg_kernels.matrix import FLOAT32, FLOAT64, INT64, Matrix, between, columns_between, matrix
 from fastreg_kernels.reading import (
     BLOCK,
     dense_run,
     read_block,
+    read_column,
     read_some,
     read_vector,
     stored_row,
@@ -43,12 +44,12 @@ from fastreg_kernels.simd import (
     prefetch,
     splat,
     store,
-    total,
 )
 from fastreg_kernels.strips import has_dense_rows, lies_by_rows
 from fastreg_kernels.threads import LONGEST_PART_NS, crew_part_count
 from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile, transposed
 from fastreg_kernels.unboxing import ANY_MATRIX
+from fastreg_kernels.vectors import all_finite
 
 FEW_VALUES = 1 << 17
 """Up to this many values, a prediction takes less time than setting up threads."""
@@ -57,6 +58,8 @@ _Job = tuple[int, int, int, int]
 """The first row, the row at which to stop, the parts and the seats."""
 
 _AHEAD_BYTES = 4096
+# The coefficients of so many columns and targets stay in cache while a block of rows goes by.
+_PATCH_COLUMNS, _PATCH_TARGETS = 128, 192
 # Memory delivers a column faster in long runs. Four at a time spare loads and stores of the sums.
 _COLUMN_RUN = 8 * BLOCK
 
@@ -157,16 +160,6 @@ def _by_pairs(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
             store(out, start + i, sums + intercept, count - i)
 
 
-@jitable
-def _all_finite(values: Floats) -> bool:
-    whole = len(values) // LANES * LANES
-    a = b = c = splat(0.0)
-    d = 0.0 * load(values, whole, len(values) - whole)
-    for i in range(0, whole, LANES):
-        a, b, c, d = b, c, d, fma(0.0, load(values, i), a)
-    return total((a + b) + (c + d)) == 0.0
-
-
 @subroutine
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
     """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
@@ -177,43 +170,56 @@ def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scrat
         _by_rows(X, coef, intercept, out, square)
     else:
         _by_columns(X, coef, intercept, out, scratch)
-    return _all_finite(out)
+    return all_finite(out)
+
+
+@subroutine
+def _add_patch(block: Floats, B: Floats, top: int, targets: tuple[int, int], out: Floats) -> None:
+    """Add the shares of X's columns from `top` on, which the block holds, to a range of targets.
+
+    The first columns add to the intercepts instead.
+    """
+    sums = view(0.0, stack_room(LANES * TILE_COLUMNS), (LANES, TILE_COLUMNS))
+    first, stop = targets
+    for i in range(0, len(out), LANES):
+        a = address(block, (0, i)), block.strides[0]
+        for k in range(first, stop, TILE_COLUMNS):
+            fill(sums, 0.0)
+            c = address(sums), sums.strides[0]
+            b = address(B, (1 + top, k)), B.strides[0], VECTOR_BYTES
+            # A short tile would sum in another order, so a row's place would change its bits.
+            tile(LANES, min(TILE_VECTORS, padded(stop - k) // LANES), c, a, b, len(block), 1.0, a)
+            for row in range(min(LANES, len(out) - i)):
+                for j in range(k, min(k + TILE_COLUMNS, stop), LANES):
+                    before = load(out, (i + row, j), stop - j) if top else load(B, (0, j))
+                    store(out, (i + row, j), load(sums, (row, j - k)) + before, stop - j)
 
 
 @subroutine
 def predict_targets(X: Matrix, B: Floats, out: Floats, scratch: Floats) -> bool:
     """out = [1 X] B, where B is (1 + d, padded(t)) and out is (n, t)."""
-    t, width = out.shape[1], B.shape[1]
-    block, scratch = carve(scratch, (X.d, min(padded(X.n), BLOCK) + LANES))
-    sums, scratch = carve(scratch, (LANES, width))
-    finite = True
+    block, _ = carve(scratch, _block_shape(X.n, X.d))
+    t, finite = out.shape[1], True
     for start in range(0, X.n, BLOCK):
-        count = min(BLOCK, X.n - start)
-        read_block(X, start, count, block)
-        for i in range(0, count, LANES):
-            fill(sums, 0.0)
-            for k in range(0, width, TILE_COLUMNS):
-                c, a = (
-                    (address(sums, (0, k)), 8 * width),
-                    (address(block, (0, i)), block.strides[0]),
-                )
-                b = address(B, (1, k)), 8 * width, VECTOR_BYTES
-                # A short tile would sum in another order, so a row's place would change its bits.
-                tile(LANES, min(TILE_VECTORS, (width - k) // LANES), c, a, b, X.d, 1.0, a)
-            for row in range(min(LANES, count - i)):
-                for k in range(0, t, LANES):
-                    store(out, (start + i + row, k), load(sums, (row, k)) + load(B, (0, k)), t - k)
-        finite &= _all_finite(flat(out[start : start + count]))
+        some = out[start : start + BLOCK]
+        for top in range(0, X.d, _PATCH_COLUMNS):
+            columns = columns_between(X, top, min(top + _PATCH_COLUMNS, X.d))
+            read_block(columns, start, len(some), block)
+            for k in range(0, t, _PATCH_TARGETS):
+                _add_patch(block[: columns.d], B, top, (k, min(k + _PATCH_TARGETS, t)), some)
+        finite &= all_finite(flat(some))
     return finite
+
+
+@inline
+def _block_shape(n: int, d: int) -> tuple[int, int]:
+    return min(d, _PATCH_COLUMNS), min(padded(n), BLOCK) + LANES
 
 
 @jitable
 def predict_space(n: int, d: int, t: int) -> int:
-    return (
-        4 * _COLUMN_RUN
-        if t == 1
-        else space(d * (min(padded(n), BLOCK) + LANES)) + space(LANES * padded(t))
-    )
+    columns, height = _block_shape(n, d)
+    return 4 * _COLUMN_RUN if t == 1 else space(columns * height)
 
 
 @jitable
@@ -240,11 +246,12 @@ def _predict(
     B, scratch = carve(scratch[misalignment(scratch) :], (1 + d, padded(t) if t > 1 else 1))
     finite, scratch = carve(scratch, (count,))
     scratches, _ = carve(scratch, (seats, predict_space(X.n, d, t)))
-    fill(B, 0.0)
-    for k in range(t):
-        B[0, k] = intercept[k]
-        for j in range(d):
-            B[1 + j, k] = coef[k, j]
+    if t > 1:
+        read_column(matrix(intercept), 0, 0, t, B[0])
+        read_block(matrix(coef), 0, t, B[1:])
+    else:
+        for j in range(1 + d):
+            B[j, 0] = coef[0, j - 1] if j else intercept[0]
     _predict_parts(count, seats, X, B, out, finite, scratches)
     good = 0.0
     for part in range(count):

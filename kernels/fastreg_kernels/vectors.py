@@ -44,6 +44,16 @@ def set_product(x: Floats, y: Floats, z: Floats) -> None:
 
 
 @jitable
+def all_finite(values: Floats) -> bool:
+    whole = len(values) // LANES * LANES
+    a = b = c = splat(0.0)
+    d = 0.0 * load(values, whole, len(values) - whole)
+    for i in range(0, whole, LANES):
+        a, b, c, d = b, c, d, fma(0.0, load(values, i), a)
+    return total((a + b) + (c + d)) == 0.0
+
+
+@jitable
 def largest_at(x: Floats) -> int:
     """Return where the first entry of the greatest magnitude lies."""
     lanes, most = splat(0.0), 0.0

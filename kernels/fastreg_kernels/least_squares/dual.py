@@ -31,6 +31,8 @@ from fastreg_kernels.triangular import cholesky, dot, solve_lower, solve_upper
 
 # Each step gains a digit or more, and usually many.
 _MOST_STEPS = 16
+# So many columns of X stay in cache while all the targets go by.
+_CACHED_COLUMNS = 16 * DOT_COLUMNS
 
 
 class Wide(NamedTuple):
@@ -156,10 +158,11 @@ def _slopes_of_strip(
     tiled = start + (stop - start) // DOT_COLUMNS * DOT_COLUMNS if tiled_targets else start
     for k in range(tiled_targets):
         fill(coef[k, 1 + start : 1 + tiled], 0.0)
-    for j in range(start, tiled, DOT_COLUMNS):
+    for first in range(start, tiled, _CACHED_COLUMNS):
         for k in range(0, tiled_targets, DOT_COLUMNS):
-            c, a, b = address(coef, (k, 1 + j)), address(duals, (k, 0)), address(A, (j, 0))
-            dot_tile(c, coef.strides[0], a, b, A.strides[0], A.shape[1])
+            for j in range(first, min(first + _CACHED_COLUMNS, tiled), DOT_COLUMNS):
+                c, a, b = address(coef, (k, 1 + j)), address(duals, (k, 0)), address(A, (j, 0))
+                dot_tile(c, coef.strides[0], a, b, A.strides[0], A.shape[1])
     for j in range(start, stop):
         for k in range(tiled_targets if j < tiled else 0, len(coef)):
             coef[k, 1 + j] = dot(A[j], duals[k], A.shape[1])

@@ -1,12 +1,13 @@
 """What the rungs of the ladder share."""
 
-import math
 from typing import NamedTuple
 
 from fastreg_kernels.gram import SCALE
 from fastreg_kernels.jit import jitable, kernel
-from fastreg_kernels.moments import SQUARES, WEIGHT, mean
-from fastreg_kernels.scratch import Floats
+from fastreg_kernels.moments import SQUARES, WEIGHT, load_means, mean
+from fastreg_kernels.scratch import Floats, flat
+from fastreg_kernels.simd import LANES, fma, load, splat, total
+from fastreg_kernels.vectors import all_finite
 
 PROMISE = 1e-10
 """The largest error of a fit, relative to the norm of its coefficients on scaled columns."""
@@ -19,14 +20,13 @@ class Problem(NamedTuple):
     intercept: bool
 
 
-@jitable
+@kernel
 def set_intercept(moments: Floats, target: int, coef: Floats) -> None:
     """Set coef[0] to the intercept that goes with one target's slopes, coef[1:]."""
-    d = len(coef) - 1
-    intercept = mean(moments, d + target)
-    for j in range(d):
-        intercept -= mean(moments, j) * coef[1 + j]
-    coef[0] = intercept
+    d, terms = len(coef) - 1, splat(0.0)
+    for j in range(0, d, LANES):
+        terms = fma(load_means(moments, j, d - j), load(coef, 1 + j, d - j), terms)
+    coef[0] = mean(moments, d + target) - total(terms)
 
 
 @jitable
@@ -41,18 +41,20 @@ def set_coefficients(moments: Floats, slopes: Floats, coef: Floats) -> None:
 @jitable
 def scaled_squares(moments: Floats, coef: Floats) -> tuple[float, float]:
     """Return the squared size of one target's intercept, and of its slopes, on unit columns."""
-    slopes = 0.0
-    for j in range(len(coef) - 1):
-        slopes += moments[SQUARES, j] * coef[1 + j] * coef[1 + j]
-    return moments[WEIGHT] * coef[0] * coef[0], slopes
+    d, slopes = len(coef) - 1, splat(0.0)
+    for j in range(0, d, LANES):
+        b = load(coef, 1 + j, d - j)
+        slopes = fma(load(moments, (SQUARES, j), d - j) * b, b, slopes)
+    return moments[WEIGHT] * coef[0] * coef[0], total(slopes)
 
 
 @kernel
 def to_user_units(moments: Floats, coef: Floats) -> bool:
     """Convert coefficients from working units, and tell whether they are finite."""
-    d, finite = coef.shape[1] - 1, True
-    for k in range(len(coef)):
+    d, plain = coef.shape[1] - 1, True
+    for scale in moments[SCALE]:
+        plain &= scale == 1.0
+    for k in range(0 if plain else len(coef)):
         for j in range(1 + d):
             coef[k, j] = coef[k, j] * (moments[SCALE, j - 1] if j else 1.0) / moments[SCALE, d + k]
-            finite &= math.isfinite(coef[k, j])
-    return finite
+    return all_finite(flat(coef))
