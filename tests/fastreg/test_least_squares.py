@@ -143,9 +143,17 @@ def test_a_constant_target_does_not_hide_lost_rank(seed):
     assert fr.LinearRegression(fit_intercept=False).fit(X.T, np.zeros(4)).rank_ == 3
 
 
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("n", "d", "t"), [(1, 1, 2), (5, 129, 193), (131, 257, 7), (259, 3, 389)])
+def test_many_targets_are_predicted_from_any_layout(rng, n, d, t, layout):
+    model = fr.Ridge().fit(rng.standard_normal((9, d)), rng.standard_normal((9, t)))
+    X, model.coef_ = layout(rng.standard_normal((n, d))), layout(model.coef_)
+    assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, atol=1e-13)
+
+
 @pytest.mark.parametrize("targets", [1, 3, 30])
 def test_a_prediction_has_the_same_bits_wherever_its_row_stands(rng, targets):
-    X = rng.standard_normal((1923, 104))
+    X = rng.standard_normal((1923, 134))
     model = fr.LinearRegression().fit(X, rng.standard_normal((1923, targets)))
     whole = model.predict(X)
     for start, stop in (0, 1), (3, 964), (1915, 1918):
