@@ -202,7 +202,7 @@ def predict_targets(X: Matrix, B: Floats, out: Floats, scratch: Floats) -> bool:
     t, finite = out.shape[1], True
     for start in range(0, X.n, BLOCK):
         some = out[start : start + BLOCK]
-        for top in range(0, X.d, _PATCH_COLUMNS):
+        for top in range(0, max(X.d, 1), _PATCH_COLUMNS):  # PLS may have no scores.
             columns = columns_between(X, top, min(top + _PATCH_COLUMNS, X.d))
             read_block(columns, start, len(some), block)
             for k in range(0, t, _PATCH_TARGETS):
