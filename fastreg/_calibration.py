@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg._chunks import KEPT_MATRICES, copy_of
 from fastreg._inputs import Given, matrix_of, rows_of
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import gram_parts, gram_space, pitch
@@ -28,8 +29,8 @@ from fastreg_kernels.status import Status
 from fastreg_kernels.strips import strip_count
 from fastreg_kernels.threads import LONGEST_PART_NS
 
-# A copy of X may take the memory of this many matrices of cross-products, and this many values.
-_KEPT_MATRICES, _SPARE_VALUES = 4, 300_000
+# A copy of X may take this many values beyond `KEPT_MATRICES`.
+_SPARE_VALUES = 300_000
 # What it costs to copy a value to fresh memory, and what Python spends on a copy.
 _COPY_NS, _KEEPING_NS = 0.6, 30_000.0
 # Cross-products that are put off may be paid for after all, so the copy must be this much faster.
@@ -47,7 +48,7 @@ class Fitted(NamedTuple):
 
 
 def may_copy(n: int, d: int) -> bool:
-    return n * pitch(d) <= _KEPT_MATRICES * d * d + _SPARE_VALUES or n < d
+    return n * pitch(d) <= KEPT_MATRICES * d * d + _SPARE_VALUES or n < d
 
 
 def _does_without_products(n: int, d: int, t: int, k: int) -> bool:
@@ -55,7 +56,7 @@ def _does_without_products(n: int, d: int, t: int, k: int) -> bool:
     if may_copy(n, d) or d < _FEWEST_COLUMNS + _COLUMNS_A_SWEEP * (k + t):
         return False
     vectors = k + t + 2 + strip_count(n, d)
-    return vectors * n <= driver.room_for_scores(n, d) + _KEPT_MATRICES * d * d
+    return vectors * n <= driver.room_for_scores(n, d) + KEPT_MATRICES * d * d
 
 
 def _shapes(n: int, d: int, t: int, setting: Setting, products: bool) -> tuple:
@@ -99,12 +100,12 @@ def _drive(
 
 
 def _copy_of(given: Given) -> Given:
-    X, y, w = given
+    X = given[0]
     shape = X.shape[0], pitch(X.shape[1])
     dense, _ = carve(new_scratch(shape[0] * shape[1]), shape)
     with borrowed():
         copy_rows(matrix_of(X), dense)
-    return dense[:, : X.shape[1]], np.array(np.asarray(y)), None if w is None else w.copy()
+    return copy_of(given, dense[:, : X.shape[1]])
 
 
 def calibrate(given: Given, setting: Setting, path: Floats) -> Fitted | None:

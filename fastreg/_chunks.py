@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg._inputs import (
     Array,
+    Given,
     Names,
     check_same_places,
     check_training,
@@ -19,13 +20,15 @@ from fastreg._model import Model, check_same_columns
 from fastreg_kernels.least_squares import one_pass
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.merging import merge_entry, merge_space
-from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, SQUARES, sum_noise
+from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, ROUNDING, SQUARES, sum_noise
 from fastreg_kernels.scratch import Floats, check_memory
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import one_blas_thread
 
 WORKING_COPIES = 6
 """About how many matrices of cross-products a fit holds at once."""
+KEPT_MATRICES = 4
+"""A model may keep rows that take the memory of this many, in place of their summary."""
 
 _merge_space = functools.lru_cache(maxsize=64)(merge_space)
 
@@ -119,10 +122,43 @@ def _as_factor(moments: Floats) -> Floats:
     return np.ascontiguousarray(factored)
 
 
-class Chunked(Model):
+def copy_of(given: Given, X: Floats) -> Given:
+    """Return rows that the user cannot change, from a copy of their X."""
+    _, y, w = given
+    return X, np.array(np.asarray(y)), None if w is None else w.copy()
+
+
+class Summarised(Model):
     """A model whose `fit` leaves its rows' moments in `_moments`, or None if it cannot."""
 
-    _moments: Floats | None
+    _put_off: tuple[Given, Floats, bool] | None = None
+
+    def _put_off_summary(self, rows: Given | None, head: Floats, intercept: bool) -> None:
+        """Keep a `copy_of` the rows, if any, in place of the `_moments` that were just set."""
+        if rows:
+            self._put_off = rows, head[ROUNDING].copy(), intercept
+            del self._moments
+        elif self._put_off:
+            del self._put_off
+
+    @functools.cached_property
+    def _moments(self) -> Floats | None:
+        if put_off := self._put_off:
+            rows, rounding, intercept = put_off
+            if chunk := summarise_chunk(Problem(0.0, intercept), *rows):
+                chunk.moments[ROUNDING] = rounding  # The copy is float64.
+                self._moments = chunk.moments
+                vars(self).pop("_put_off", None)
+        return vars(self).get("_moments")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the moments, and never the user's rows."""
+        return {"_moments": self._moments, **vars(self)} if self._put_off else vars(self)
+
+
+class Chunked(Summarised):
+    """A model that takes further rows."""
+
     _centred = True
 
     def _problem(self) -> Problem:

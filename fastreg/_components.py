@@ -1,32 +1,29 @@
 """The state of a fitted PLS model, and the attributes and paths that follow from it."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from fastreg._calibration import Fitted
-from fastreg._chunks import summarise_chunk
-from fastreg._inputs import Given, Names
-from fastreg._model import Model, linear_map
+from fastreg._chunks import Summarised
+from fastreg._inputs import Names
+from fastreg._model import linear_map
 from fastreg._settings import check_count
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
-from fastreg_kernels.least_squares.problem import Problem
-from fastreg_kernels.moments import HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT
+from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT
 from fastreg_kernels.pls.components import Calibration, coefficients, parts
 from fastreg_kernels.pls.driver import Setting
 from fastreg_kernels.scratch import Floats
 
 
-class Components(Model):
+class Components(Summarised):
     """A model made of PLS components. Its attributes are worked out from them when asked for."""
 
     n_components_: int
     _head: Floats
     _units: Floats
     _components: Floats
-    _rows: Given | None = None
     _asked: int
     _scaled: bool
     _variation: float
@@ -42,27 +39,10 @@ class Components(Model):
         (moments, self._units, components), found, rows = fitted
         resumable = len(moments) > HEAD and found.accurate
         self._head, self._moments = moments[:HEAD], moments if resumable else None
-        if rows:
-            self._rows = rows
-            del self._moments
-        elif self._rows:
-            del self._rows
+        self._put_off_summary(rows, moments, True)
         self.n_components_, self._components = found.components, components[: found.components]
         self._asked, self._scaled, self._variation = *setting, found.variation
         self._keep(coef, one_target, names)
-
-    @functools.cached_property
-    def _moments(self) -> Floats | None:
-        """The rows' moments, if known. A fit may leave rows instead, until this is read."""
-        if (rows := self._rows) and (chunk := summarise_chunk(Problem(0.0, True), *rows)):
-            chunk.moments[ROUNDING] = self._head[ROUNDING]  # The copy is float64.
-            self._moments = chunk.moments
-            vars(self).pop("_rows", None)
-        return vars(self).get("_moments")
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickle the moments, and never the user's rows."""
-        return {"_moments": self._moments, **vars(self)} if self._rows else vars(self)
 
     def _parts(self) -> tuple[Floats, Floats, Floats, Floats]:
         self._check_fitted()

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg._chunks import WORKING_COPIES, Chunk, Chunked
+from fastreg._chunks import KEPT_MATRICES, WORKING_COPIES, Chunk, Chunked, copy_of
 from fastreg._inputs import (
     OUT_OF_RANGE,
     Given,
@@ -21,6 +21,7 @@ from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space, is_br
 from fastreg_kernels.least_squares import ladder, one_pass, quick
 from fastreg_kernels.least_squares.precise_products import products_pass_space
 from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.moments import HEAD, moments_shape
 from fastreg_kernels.passes import crew_space
 from fastreg_kernels.qr import factor_rows_space
 from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, check_memory
@@ -33,6 +34,9 @@ _FITTED = Status.OK, Status.RANK_DEFICIENT
 _THREADED_CLIMB, _SMALL_CLIMB = 100_000, 100_000_000
 # That call takes the scratch of every rung at once. Larger fits hardly notice a driver in Python.
 _MOST_SCRATCH = 400_000
+# QR costs little more than a step of refinement up to this many columns, and little at all up to
+# this many multiplications. It then follows rung 2, since it lets a fit take further rows.
+_CHEAP_QR_COLUMNS, _CHEAP_QR_WORK = 24, 1e8
 
 
 @functools.lru_cache(maxsize=1024)
@@ -42,12 +46,16 @@ def _plan(n: int, d: int, t: int, centred: bool) -> tuple[tuple[int, int], int, 
     The second is 0 if the shape suits no quick fit, and the third if it suits no threads.
     """
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
-    if centred and n == d and ladder.is_large(n, d):  # Centring takes a row, so X is wide.
-        return ladder.moments_shape(n - 1, d, t), 0, 0
-    brief = n >= d and not is_broad(n, d) and n * gram_nanoseconds(d, t) < LONGEST_PART_NS
+    shape = moments_shape(ladder.spanning_rows(n, Problem(0.0, centred)), d, t)
+    brief = shape[0] > HEAD and not is_broad(n, d) and n * gram_nanoseconds(d, t) < LONGEST_PART_NS
     length = quick.first_rung_space(n, d, t) if brief else 0
     each = gram_space(n, d, t, d) if brief and gram_parts(n, d, t) > 1 else 0
-    return ladder.moments_shape(n, d, t), length, each
+    return shape, length, each
+
+
+def _takes_further_rows(n: int, d: int) -> bool:
+    """Tell whether `partial_fit` may follow a fit of this shape, however badly conditioned."""
+    return n == d or (n > d and (d <= _CHEAP_QR_COLUMNS or n * d * d <= _CHEAP_QR_WORK))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,14 +71,17 @@ def _climb(
 ) -> tuple[int, int, bool]:
     """Run the rest of the ladder, and return the fields of its outcome."""
     (n, d), t = given[0].shape, len(coef)
+    resumes = _takes_further_rows(n, d) and n > KEPT_MATRICES * d
     work, (length, each) = n * d * (min(n, d) + t), _climb_lengths(n, d, t)
     if work > _SMALL_CLIMB or length > _MOST_SCRATCH or not (all_rungs := quick.all_rungs()):
         climb = ladder.fit if reached == quick.UNMEASURED else ladder.fit_measured
         with borrowed():
-            return climb(rows_of(*given), problem, moments, coef, NO_SCRATCH)
+            return climb(rows_of(*given), problem, resumes, moments, coef, NO_SCRATCH)
     with borrowed() if work > _THREADED_CLIMB else nullcontext(1) as threads:
         scratch = np.empty(length + crew_space(threads, each))
-        status, rank, resumable = all_rungs(given, *problem, moments, coef, scratch, reached)
+        status, rank, resumable = all_rungs(
+            given, *problem, moments, coef, scratch, reached, resumes
+        )
         if rank != ladder.NEEDS_BASIS:
             return status, rank, resumable
         return ladder.finish(rows_of(*given), problem, moments, (rank, resumable), coef, NO_SCRATCH)
@@ -109,9 +120,9 @@ class _LeastSquares(Chunked):
         X, y, w, names = check_training(X, y, sample_weight)
         (n, d), one_target = X.shape, y.ndim == 1
         t = 1 if one_target else y.shape[1]
-        moments_shape, length, each = _plan(n, d, t, intercept and not alpha)
-        given, moments, coef = (X, y, w), np.empty(moments_shape), np.empty((t, 1 + d))
-        reached, rank, resumable = quick.UNMEASURED, d, True
+        shape, length, each = _plan(n, d, t, intercept and not alpha)
+        given, moments, coef = (X, y, w), np.empty(shape), np.empty((t, 1 + d))
+        reached, rank, resumable, kept = quick.UNMEASURED, d, True, None
         if each:
             with borrowed() as threads:
                 scratch = np.empty(length + crew_space(threads, each))
@@ -123,11 +134,16 @@ class _LeastSquares(Chunked):
             status, rank, resumable = _climb(given, problem, reached, moments, coef)
             if status not in _FITTED:
                 refuse_values(X, y, w, names)
-            resumable = resumable and not (alpha and one_pass.has_lost_column(moments, coef[:, 1:]))
+            if alpha and one_pass.has_lost_column(moments, coef[:, 1:]):
+                resumable = False
+            elif not resumable and _takes_further_rows(n, d):
+                kept = copy_of(given, np.array(X, float))
         self._keep(coef, one_target, names)
         self._targets = target_names(y)
         self.rank_, self._centred = rank, intercept
         self._moments = moments if resumable else None
+        if kept or self._put_off:
+            self._put_off_summary(kept, moments, intercept)
         return self
 
 

@@ -25,7 +25,7 @@ def check_setting(name: str, count: Any, scale: Any) -> Setting:
     return Setting(min(check_count(name, count), _MOST_COMPONENTS), check_flag("scale", scale))
 
 
-class PLSRegression(Latent, Chunked):  # type: ignore[override]
+class PLSRegression(Latent, Chunked):
     """Partial least squares: regress y on the few directions of X that covary most with it.
 
     Each component's weights w maximise ‖Yᵀ X w‖ with ‖w‖ = 1, on the centred X and Y that the

@@ -13,6 +13,7 @@ from fastreg._frames import Columns
 from fastreg._inputs import check_training, rows_of
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.moments import moments_shape
 from fastreg_kernels.scratch import NO_SCRATCH, Floats
 from fastreg_kernels.simd import LANES
 
@@ -67,8 +68,8 @@ def _least_squares() -> None:
     for X, y in _problems():  # Larger fits climb each of these ways in Python.
         rows = rows_of(*check_training(X, y, None)[:3])
         n, d, t = rows.X.n, rows.X.d, rows.y.d
-        moments = np.empty(ladder.moments_shape(n, d, t))
-        ladder.fit(rows, Problem(0.0, True), moments, np.empty((t, 1 + d)), NO_SCRATCH)
+        moments = np.empty(moments_shape(n, d, t))
+        ladder.fit(rows, Problem(0.0, True), True, moments, np.empty((t, 1 + d)), NO_SCRATCH)
     X, y = _problem(20_000, 80)  # Too large to climb in one call, so Python splits each pass.
     for further in (X[:, 0], 100 * X[:, 0], X[:, 0] + 1e-8 * y * y):
         fr.LinearRegression().fit(np.c_[X, further], y)

@@ -12,9 +12,8 @@ from fastreg._least_squares import LinearRegression
 from fastreg._summary.sample import Sample
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
 from fastreg_kernels.inference import covariance_root_entry, invert_factor_entry
-from fastreg_kernels.least_squares.ladder import moments_shape
 from fastreg_kernels.measuring import measure
-from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, SQUARES, floor
+from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, SQUARES, floor, moments_shape
 from fastreg_kernels.qr import factor_rows
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.sandwich import Bread, white_meat

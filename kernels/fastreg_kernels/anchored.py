@@ -1,4 +1,4 @@
-"""A tile of products in double-double, summed lane by lane.
+"""Sums of products in double-double, lane by lane.
 
 A sum starts from an *anchor* over twice as large as its terms together. It then changes by less
 than half at each step, so the change is exact, and one more multiply-add finds what the step lost.
@@ -11,8 +11,8 @@ from fastreg_kernels.moments import EPSILON
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.simd import LANES, Vector, fma, keep_rolled, load, splat
 
-# Anchors are this many times the product of two columns' norms, which bounds their terms.
-_ANCHOR = 2.5
+ANCHOR = 2.5
+"""An anchor is this many times a bound on its terms together."""
 
 type _Two = tuple[Pair, Pair]
 
@@ -20,7 +20,14 @@ type _Two = tuple[Pair, Pair]
 @inline
 def anchored_noise(terms: float) -> float:
     """Return the error of a lane's sum beside its columns' norms, if equal terms make it grow."""
-    return _ANCHOR * (terms * EPSILON) ** 2 / 4
+    return ANCHOR * (terms * EPSILON) ** 2 / 4
+
+
+@inline
+def add_anchored(total: Pair, a: Vector, b: Pair) -> Pair:
+    """Return an anchored total + a · (b[0] + b[1])."""
+    high = fma(a, b[0], total[0])
+    return high, total[1] + fma(a, b[1], fma(a, b[0], total[0] - high))
 
 
 @inline
@@ -57,7 +64,7 @@ def anchored_tile(
     The weights give the length, and count only if `weighted`. `norms` has a vector for each of Z's
     rows: at least √Σ w z² of each lane. If that is the whole row's, the high parts' total is exact.
     """
-    top, bottom = _ANCHOR * load(norms, (i, 0)), _ANCHOR * load(norms, (i + 1, 0))
+    top, bottom = ANCHOR * load(norms, (i, 0)), ANCHOR * load(norms, (i + 1, 0))
     left, right, zero = load(norms, (j, 0)), load(norms, (j + 1, 0)), splat(0.0)
     start = (
         ((top * left, zero), (top * right, zero)),

@@ -8,7 +8,7 @@ from fastreg_kernels.lad import problem as lad_problem
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.matrix import FLOAT64, Rows, absent, matrix
-from fastreg_kernels.moments import HEAD
+from fastreg_kernels.moments import HEAD, moments_shape
 from fastreg_kernels.pls import driver as pls_driver
 from fastreg_kernels.rls import stream
 from fastreg_kernels.rls.state import MOST_FEATURES, features_of, solve_slopes
@@ -120,8 +120,9 @@ def ridge(
     if status != _OK:
         return _fail(status, out)
     rows, coef, rest = _begin(X, y, scratch)
-    moments, rest = carve(rest, ladder.moments_shape(n, d, 1))
-    outcome = ladder.fit(rows, Problem(float(alpha), bool(fit_intercept)), moments, coef, rest)
+    problem = Problem(float(alpha), bool(fit_intercept))
+    moments, rest = carve(rest, moments_shape(ladder.spanning_rows(n, problem), d, 1))
+    outcome = ladder.fit(rows, problem, False, moments, coef, rest)
     return _deliver(outcome.status.value, coef, out)
 
 

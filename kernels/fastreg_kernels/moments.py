@@ -17,6 +17,7 @@ squares would leave float64's range. Without an intercept, the means are taken a
 """
 
 import math
+from typing import Any
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
@@ -39,8 +40,20 @@ FLOAT16_ROUNDING = 2.0**-11
 
 
 @inline
+def moments_shape(n: int, d: int, t: int) -> tuple[int, int]:
+    """Return the shape of the moments of n rows: wide data has no cross-products."""
+    return HEAD + (d if n >= d else 0), d + t
+
+
+@inline
 def mean(moments: Floats, j: int) -> float:
     return moments[ORIGIN, j] + moments[OFFSET, j]
+
+
+@inline
+def uncentred_squares(moments: Floats, j: Any) -> Any:
+    """Return Σ w z² of column j, or in Python of a slice of columns."""
+    return moments[SQUARES, j] + moments[WEIGHT] * mean(moments, j) ** 2
 
 
 @inline
@@ -69,8 +82,7 @@ def rounding_of(M: Matrix, j: int, d: int) -> float:
 @inline
 def floor(moments: Floats, j: int) -> float:
     """Return the norm below which what is left of column j is rounding."""
-    uncentred = moments[SQUARES, j] + moments[WEIGHT] * mean(moments, j) ** 2
-    return moments[ROUNDING, j] * math.sqrt(uncentred)
+    return moments[ROUNDING, j] * math.sqrt(uncentred_squares(moments, j))
 
 
 @inline

@@ -1,9 +1,12 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from tests.designs import LAYOUTS
+from tests.designs import LAYOUTS, conditioned
 from tests.naive import normal_equations
 
 
@@ -171,13 +174,44 @@ def test_square_and_wide_data_of_any_targets_gets_the_smallest_slopes(rng, n, d,
     assert_allclose(model.coef_, truth, atol=1e-10 * abs(truth).max())
 
 
-def test_a_large_square_fit_is_a_wide_one(rng):
-    X, y = 3 + rng.standard_normal((470, 470)), rng.standard_normal(470)
+@pytest.mark.parametrize("d", [2, 5, 40, 470])
+def test_a_square_fit_has_the_smallest_slopes(rng, d):
+    X, y = 3 + rng.standard_normal((d, d)), rng.standard_normal(d)
     model, truth = fr.LinearRegression().fit(X, y), np.linalg.lstsq(X - X.mean(0), y, 1e-10)[0]
-    assert model.rank_ == 469
+    assert model.rank_ == d - 1
     assert_allclose(model.coef_, truth, atol=1e-10 * abs(truth).max())
-    with pytest.raises(ValueError, match="cannot take further rows"):
-        model.partial_fit(X, y)
+    assert_allclose(model.partial_fit(X, y).coef_, truth, atol=1e-10 * abs(truth).max())
+
+
+@pytest.mark.parametrize("n", [40, 41, 160])
+@pytest.mark.parametrize("model", [fr.LinearRegression(), fr.Ridge(1e-9, fit_intercept=False)])
+def test_further_rows_follow_a_fit_that_put_off_its_summary(rng, tmp_path, model, n):
+    X, w = conditioned(rng, 200, 40, 1e4), 1.0 + np.arange(200) % 3
+    y = X @ rng.standard_normal(40) + 1e-3 * rng.standard_normal(200)
+    head = X[:n].copy(), y[:n].copy(), w[:n].copy()
+    models = [copy.copy(model).fit(*head) for _ in range(3)]
+    assert models[0]._put_off
+    for array in head:
+        array[:] = 0
+    models[1].save(tmp_path / "model")
+    pickled = pickle.dumps(models[2])
+    assert X[0].tobytes() not in pickled
+    alpha, intercept = getattr(model, "alpha", 0.0), model.fit_intercept
+    Z = (X - intercept * np.average(X, 0, w)) * np.sqrt(w)[:, None]
+    u = (y - intercept * np.average(y, 0, w)) * np.sqrt(w)
+    truth = np.linalg.lstsq(np.r_[Z, alpha**0.5 * np.eye(40)], np.r_[u, np.zeros(40)])[0]
+    for each in models[0], fr.load(tmp_path / "model"), pickle.loads(pickled):
+        each.partial_fit(X[n:], y[n:], w[n:])
+        assert_allclose(each.coef_, truth, atol=1e-10 * abs(truth).max())
+        assert each._put_off is None
+
+
+def test_a_new_fit_drops_the_rows_that_the_last_one_kept(rng):
+    X, y = rng.standard_normal((60, 5)), rng.standard_normal(60)
+    model = fr.LinearRegression().fit(X[:5], y[:5]).fit(X[5:30], y[5:30])
+    assert model._put_off is None
+    truth = normal_equations.solve(X[5:], y[5:])
+    assert_allclose(coefficients(model.partial_fit(X[30:], y[30:])), truth, rtol=1e-10)
 
 
 def test_further_rows_follow_a_square_fit(rng):

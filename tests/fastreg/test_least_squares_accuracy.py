@@ -89,6 +89,16 @@ def test_ten_digits_at_every_condition_number(digits):
         assert scaled_error(model, solve_exactly(X, y, w, alpha, intercept), X, w) < 1e-10
 
 
+@pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize("condition", [1e4, 1e9])
+def test_ten_digits_where_tiny_weights_offset_huge_rows(rng, condition):
+    X, sizes = conditioned(rng, 150, 4, condition), 2.0 ** rng.integers(-150, 150, 150)
+    y = X @ rng.standard_normal(4) + rng.standard_normal(150)
+    X, y, w = X * sizes[:, None], y * sizes, sizes**-2.0
+    model = fr.LinearRegression(fit_intercept=False).fit(X, y, w)
+    assert scaled_error(model, solve_exactly(X, y, w, intercept=False), X, w) < 1e-10
+
+
 @pytest.mark.parametrize("condition", [1, 300, 1e4, 1e6, 1e9])
 def test_ten_digits_on_large_input_that_threads_share(rng, condition):
     # Each row comes twice with opposite residuals, and all values are exact, so b is the answer.

@@ -24,10 +24,9 @@ from fastreg_kernels.lad.problem import (
 )
 from fastreg_kernels.lad.span import find_span, lift, pick_columns, span_space
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
-from fastreg_kernels.least_squares.ladder import moments_shape
 from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.measuring import measure, measure_products, measure_space, use_plain_units
-from fastreg_kernels.moments import HEAD
+from fastreg_kernels.moments import HEAD, moments_shape
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space

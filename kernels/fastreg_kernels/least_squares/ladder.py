@@ -7,7 +7,8 @@
 
 Where it is quicker, `precise` takes the place of rungs 2 and 3.
 
-Every function fills coef, (t, 1 + d) with the intercept first.
+Every function fills coef, (t, 1 + d) with the intercept first. A fit that `resumes` must leave
+moments into which further rows can be merged, even if that takes a QR which it does not need.
 """
 
 from typing import NamedTuple
@@ -59,9 +60,6 @@ from fastreg_kernels.triangular import factor_shape, factor_space
 # Refinement with Cholesky's factor is worth trying if each step gains two digits. Where a better
 # factor will be made in any case, one step must do.
 _USEFUL_CONTRACTION, _STRONG_CONTRACTION = 1e-2, 1e-6
-# QR costs little more than a step of refinement up to this many columns, and little at all up
-# to this many multiplications. It then follows rung 2, since it lets a fit take further rows.
-_CHEAP_QR_COLUMNS, _CHEAP_QR_WORK = 24, 1e8
 # Further rows give other slopes, on which the products' noise may act this much more strongly.
 _LATER_MARGIN = 8.0
 
@@ -78,15 +76,9 @@ class Outcome(NamedTuple):
 
 
 @inline
-def is_large(n: int, d: int) -> bool:
-    """Tell whether a fit does without a QR whose only use is to let it take further rows."""
-    return d > _CHEAP_QR_COLUMNS and n * d * d > _CHEAP_QR_WORK
-
-
-@inline
-def moments_shape(n: int, d: int, t: int) -> tuple[int, int]:
-    """Return the shape of the moments that `fit` fills: wide data has no cross-products."""
-    return HEAD + (d if n >= d else 0), d + t
+def spanning_rows(n: int, problem: Problem) -> int:
+    """Return how many of n rows make X tall: without a penalty, centring takes one."""
+    return n - (problem.intercept and not problem.alpha)
 
 
 @jitable
@@ -166,9 +158,9 @@ def _fit_wide(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scrat
 
 @driver
 def _fit_tall(
-    rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
+    rows: Rows, problem: Problem, resumes: bool, moments: Floats, coef: Floats, scratch: Floats
 ) -> tuple[int, bool]:
-    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    d, t = rows.X.d, rows.y.d
     scratch = reserve(scratch, factor_space(d, t) + direct_space(d, t))
     R, rest = carve(scratch, factor_shape(d, t))
     estimate = solve_by_cholesky(moments, problem.alpha, R, coef, rest)
@@ -178,25 +170,23 @@ def _fit_tall(
         rank = fit_dependent(rows, problem.alpha == 0.0, moments, R, coef, rest)
         if rank >= 0:
             return rank, True
-    qr_is_dear = is_large(n, d)
-    worthwhile, reached = _USEFUL_CONTRACTION if qr_is_dear else _STRONG_CONTRACTION, False
-    if suits_precision(moments, problem.alpha, estimate, coef):
+    worthwhile, reached = _STRONG_CONTRACTION if resumes else _USEFUL_CONTRACTION, False
+    needs_qr = resumes or estimate.contraction >= _STRONG_CONTRACTION  # Or more steps.
+    if suits_precision(moments, problem.alpha, estimate, needs_qr, coef):
         reached = fit_precisely(rows, problem, moments, coef, scratch)
     elif estimate.full_rank and estimate.contraction < worthwhile:
         found = refine(rows, problem, moments, whole_basis(R), estimate, coef, rest)
         # The estimate allows for the worst rounding. The products are mostly far better.
         error = max(found.error, max(found.noise, EPSILON) * estimate.error.inverse_norm)
         reached, suffice = found.reached, _LATER_MARGIN * error <= PROMISE
-        if reached and (suffice or qr_is_dear):
+        if reached and (suffice or not resumes):
             return d, suffice
-    if problem.alpha and estimate.full_rank and moments[FORM] != FACTOR:  # X itself may lack rank.
-        fit_dependent(rows, False, moments, R, coef, rest)
-    rank = d if reached else NEEDS_BASIS
-    if n == d and not estimate.full_rank:  # Centring has taken a row, which makes them wide.
-        rank = _fit_wide(rows, problem, moments, coef, scratch)
-    allowed = bearable_growth(moments, coef) / _LATER_MARGIN if estimate.full_rank else 0.0
-    factor_rows_within(rows, allowed, moments, scratch)
-    return _fit_by_factor(rows, problem, moments, coef, scratch) if rank < 0 else rank, True
+    if moments[FORM] != FACTOR:
+        if problem.alpha and estimate.full_rank:  # X itself may lack rank.
+            fit_dependent(rows, False, moments, R, coef, rest)
+        allowed = bearable_growth(moments, coef) / _LATER_MARGIN if estimate.full_rank else 0.0
+        factor_rows_within(rows, allowed, moments, scratch)
+    return d if reached else _fit_by_factor(rows, problem, moments, coef, scratch), True
 
 
 @jitable
@@ -209,7 +199,7 @@ def conclude(moments: Floats, rank: int, coef: Floats) -> Status:
 
 @driver
 def fit_without_basis(
-    rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
+    rows: Rows, problem: Problem, resumes: bool, moments: Floats, coef: Floats, scratch: Floats
 ) -> tuple[int, bool]:
     """Rungs 1 to 3, which call no LAPACK, on measured rows.
 
@@ -217,7 +207,7 @@ def fit_without_basis(
     """
     if len(moments) == HEAD:
         return _fit_wide(rows, problem, moments, coef, scratch), False
-    return _fit_tall(rows, problem, moments, coef, scratch)
+    return _fit_tall(rows, problem, resumes, moments, coef, scratch)
 
 
 @driver
@@ -238,20 +228,22 @@ def finish(
 
 @driver
 def fit_measured(
-    rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
+    rows: Rows, problem: Problem, resumes: bool, moments: Floats, coef: Floats, scratch: Floats
 ) -> Outcome:
-    """Fit rows whose moments, of `moments_shape`, are known."""
-    found = fit_without_basis(rows, problem, moments, coef, scratch)
+    """Fit rows whose moments are known, in the `moments_shape` of their `spanning_rows`."""
+    found = fit_without_basis(rows, problem, resumes, moments, coef, scratch)
     return finish(rows, problem, moments, found, coef, scratch)
 
 
 @driver
-def fit(rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> Outcome:
-    """Fit one or more rows. `moments`, of `moments_shape`, receives theirs."""
+def fit(
+    rows: Rows, problem: Problem, resumes: bool, moments: Floats, coef: Floats, scratch: Floats
+) -> Outcome:
+    """Fit one or more rows. `moments`, shaped as for `fit_measured`, receives theirs."""
     status = measure(rows, problem.intercept, problem.alpha, moments, scratch)
     if status != Status.OK:
         return Outcome(status, 0, False)
-    return fit_measured(rows, problem, moments, coef, scratch)
+    return fit_measured(rows, problem, resumes, moments, coef, scratch)
 
 
 @jitable

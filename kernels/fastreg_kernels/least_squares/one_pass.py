@@ -6,7 +6,6 @@ A summary's units follow its data alone: in those of a large penalty, its square
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 from numba.core import types
@@ -32,11 +31,9 @@ from fastreg_kernels.moments import (
     FACTOR,
     FORM,
     HEAD,
-    SQUARES,
-    WEIGHT,
     keep_factor,
-    mean,
     penalty,
+    uncentred_squares,
 )
 from fastreg_kernels.passes import crew_space
 from fastreg_kernels.qr import factor_rows
@@ -170,15 +167,10 @@ def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> S
     return Status.OK
 
 
-@inline
-def _uncentred(moments: Floats, j: Any) -> Any:
-    return moments[SQUARES, j] + moments[WEIGHT] * mean(moments, j) ** 2
-
-
 def has_lost_column(moments: Floats, slopes: Floats) -> bool:
     """Tell whether a column that has a slope lost its squares, in units that suit a penalty."""
     d = slopes.shape[-1]
-    return bool(slopes[..., _uncentred(moments, slice(d)) < _LOST_SQUARES].any())
+    return bool(slopes[..., uncentred_squares(moments, slice(d)) < _LOST_SQUARES].any())
 
 
 def _excess(moments: Floats, alpha: float, j: int) -> int:
@@ -186,7 +178,7 @@ def _excess(moments: Floats, alpha: float, j: int) -> int:
     if alpha == 0.0:
         return 0
     root = math.frexp(math.sqrt(alpha) * math.sqrt(moments[WEIGHT_SCALE]))[1]
-    norm = math.frexp(math.sqrt(_uncentred(moments, j)))[1]
+    norm = math.frexp(math.sqrt(uncentred_squares(moments, j)))[1]
     return max(0, root + math.frexp(moments[SCALE, j])[1] - norm - _OVERWHELMING)
 
 
@@ -194,7 +186,8 @@ def _excess(moments: Floats, alpha: float, j: int) -> int:
 def _is_overwhelmed(moments: Floats, alpha: float) -> bool:
     found = False
     for j in range(len(moments) - HEAD):
-        found |= penalty(moments, alpha, j) > 4.0**_OVERWHELMING * (_uncentred(moments, j) or 1.0)
+        squares = uncentred_squares(moments, j) or 1.0
+        found |= penalty(moments, alpha, j) > 4.0**_OVERWHELMING * squares
     return found
 
 

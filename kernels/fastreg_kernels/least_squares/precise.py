@@ -26,12 +26,12 @@ from fastreg_kernels.least_squares.direct import (
     estimate_error,
 )
 from fastreg_kernels.least_squares.precise_products import (
-    GRADIENT_COST,
     LOST,
     MOST_COLUMNS,
     NOISE,
     are_cheaper,
     centred_noise,
+    gradient_cost,
     multiply_precisely,
     products_pass_space,
     products_shape,
@@ -46,21 +46,24 @@ from fastreg_kernels.scratch import Floats, carve, copy, fill, reserve
 from fastreg_kernels.simd import LANES, lane, store
 from fastreg_kernels.triangular import factor_shape, factor_space
 
-# Reading the rows again for QR costs as much as this many products for each value.
-_READING = 3.0
+# For each value, QR by a second pass costs this many products, and this many more a column.
+_READING, _WHITENING = 1.0, 0.15
 # Most products are far within their noise, so a fit with this margin is as good as a refined one.
 _MARGIN = 30.0
 
 
 @kernel
-def suits_precision(moments: Floats, alpha: float, estimate: Estimate, coef: Floats) -> bool:
-    """Tell whether `fit_precisely` is quicker than refinement and QR, after rung 1's estimate."""
+def suits_precision(
+    moments: Floats, alpha: float, estimate: Estimate, needs_qr: bool, coef: Floats
+) -> bool:
+    """Tell whether `fit_precisely` is quicker than refinement and any QR, after rung 1."""
     t, d = len(coef), coef.shape[1] - 1
     if estimate.full_rank:
-        otherwise = GRADIENT_COST * count_doubtful(moments, alpha, estimate.error, coef)
+        otherwise = gradient_cost(count_doubtful(moments, alpha, estimate.error, coef))
+        otherwise += needs_qr * (_READING + _WHITENING * d)
     else:  # Reflections cost at least as much as the products, and two steps follow them.
-        otherwise = 0.5 * d + 2.0 * GRADIENT_COST * t
-    return moments[FORM] != FACTOR and are_cheaper(int(moments[COUNT]), d, t, otherwise + _READING)
+        otherwise = _READING + 0.5 * d + 2.0 * gradient_cost(t)
+    return moments[FORM] != FACTOR and are_cheaper(int(moments[COUNT]), d, t, otherwise)
 
 
 @jitable

@@ -29,8 +29,6 @@ _AFFORDABLE, _FOR_A_TARGET = 128, 0.3
 
 MOST_COLUMNS = 200
 """The most with any number of targets, which bounds the scratch of compiled fits."""
-GRADIENT_COST = 6.0
-"""The products that cost as much as one value of X does in one target's `gradient`."""
 NOISE = LANES * anchored_noise(_HEIGHT / LANES)
 """A generous error of a product, beside the norms of its shifted columns."""
 LOST = 0, -1, 0
@@ -47,6 +45,12 @@ def products_shape(d: int, t: int) -> tuple[int, int, int]:
 def products_space(d: int, t: int) -> int:
     _, height, width = products_shape(d, t)
     return space(2 * height * width)
+
+
+@inline
+def gradient_cost(t: int) -> float:
+    """Return how many products cost as much as a value of X does in a `gradient` of t targets."""
+    return 2.5 + 3.5 * t
 
 
 @inline

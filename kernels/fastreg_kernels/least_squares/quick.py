@@ -44,6 +44,7 @@ def _all_rungs(
     coef: Floats,
     scratch: Floats,
     reached: int,
+    resumes: bool,
 ) -> tuple[int, int, bool]:
     rows, problem, scratch = (
         Rows(*given),
@@ -55,7 +56,7 @@ def _all_rungs(
     )
     if status != Status.OK:
         return status.value, 0, False
-    found = ladder.fit_without_basis(rows, problem, moments, coef, scratch)
+    found = ladder.fit_without_basis(rows, problem, resumes, moments, coef, scratch)
     if found[0] == ladder.NEEDS_BASIS and rows.X.d > UNSPLIT_COLUMNS:
         return status.value, found[0], found[1]
     status, rank, resumable = ladder.finish(rows, problem, moments, found, coef, scratch)
@@ -65,5 +66,5 @@ def _all_rungs(
 _TABLE = types.float64[:, ::1]
 _ARGUMENTS = ANY_ROWS, types.float64, types.boolean, _TABLE, _TABLE, types.float64[::1]
 first_rung = entry(_first_rung, *_ARGUMENTS)
-all_rungs = shortcut(_all_rungs, *_ARGUMENTS, types.int64)
+all_rungs = shortcut(_all_rungs, *_ARGUMENTS, types.int64, types.boolean)
 """Like `ladder.fit` with `LINE` more scratch, but the rank may be `NEEDS_BASIS`."""

@@ -15,11 +15,11 @@ from fastreg_kernels.least_squares.gradient import (
     gradient_space,
 )
 from fastreg_kernels.least_squares.precise_products import (
-    GRADIENT_COST,
     LOST,
     MOST_COLUMNS,
     NOISE,
     are_cheaper,
+    gradient_cost,
     multiply_precisely,
     products_pass_space,
     products_shape,
@@ -141,7 +141,7 @@ def _step_space(d: int, t: int) -> int:
 def _suits_products(rows: Rows, moments: Floats, contraction: float) -> bool:
     """Tell whether precise products serve a basis as well as the rows do, and sooner."""
     condition = contraction / sum_noise(moments[COUNT])
-    cheaper = are_cheaper(rows.X.n, rows.X.d, rows.y.d, GRADIENT_COST * rows.y.d)
+    cheaper = are_cheaper(rows.X.n, rows.X.d, rows.y.d, gradient_cost(rows.y.d))
     return cheaper and NOISE * condition * condition <= _GOAL
 
 

@@ -52,7 +52,7 @@ def test_a_nearly_square_fit_carries_on_though_it_put_off_its_products(rng, tmp_
     X = X.astype(np.float32).astype(float)
     head = layout(X[:400].copy()), y[:400].copy(), w[:400].copy()
     models = [fr.PLSRegression(2).fit(*head) for _ in range(4)]
-    assert models[0]._rows
+    assert models[0]._put_off
     assert_is_textbook(models[0], X[:400], y[:400], w[:400])
     limits = fr.PLSRegression(2).partial_fit(*head).distances(X)[2:]
     for array in head[layout is pl.DataFrame :]:
@@ -60,7 +60,7 @@ def test_a_nearly_square_fit_carries_on_though_it_put_off_its_products(rng, tmp_
     assert_allclose(models[1].distances(X)[2:], limits, rtol=1e-9)
     models[2].save(tmp_path / "model")
     models[2:] = fr.load(tmp_path / "model"), pickle.loads(pickle.dumps(models[3]))
-    assert models[3]._rows is None
+    assert models[3]._put_off is None
     for model in models:
         assert_is_textbook(model.partial_fit(X[400:], y[400:], w[400:]), X, y, w)
 
