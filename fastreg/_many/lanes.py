@@ -116,8 +116,8 @@ def _plan_spans(size: int, rows: int, d: int, t: int, stack: bool, scattered: bo
     set_up = int((40.0 + _solve_nanoseconds(d, t)) / row) + 1
     long = rows > longest_beside(d, t) * size
     routes = (ALONE,) if stack and long else (BESIDE, ALONE)
-    values = rows * ((d - 1) % LANES + 1 - _IDLE_LANES) if d > 1 else rows
-    along = t == 1 < size and d <= WIDEST_ALONG and values >= _ALONG_VALUES * size
+    values = rows * ((d - 1) % LANES + 1 - _IDLE_LANES)
+    along = t == 1 < size and d <= WIDEST_ALONG and (d == 1 or values >= _ALONG_VALUES * size)
     along &= not long or d == 1 or LANES // 2 < d <= LANES  # Else the Gram routine wastes less.
     together = members_together(size, d, t)
     large = rows >= _SWEPT_ROWS * size and rows * (d + t) > _CACHED_VALUES
@@ -133,21 +133,22 @@ def _fit_spans(spans: Spans, task: Task, t: int, wanted: int, results: Results) 
     size, rows, given, layout = spans
     d, scattered = results.coef.shape[2] - 1, len(layout[2]) > 0
     plan = _plan_spans(size, rows, d, t, not len(layout[1]), scattered)
-    (cost, length, limits, routes, more), X = plan, given[0]
-    by_rows = more and (
+    (cost, length, limits, routes, along), X = plan, given[0]
+    by_rows = along and (
         X.shape[1] == 1 or (type(X) is np.ndarray and abs(X.strides[1]) <= abs(X.strides[0]))
     )
     work = given, layout, task, (t, wanted, *limits)
-    for route in more if by_rows and wanted == PENDING else routes:
+    for route in along if by_rows and wanted == PENDING else routes:
         run = span_rounds[route]()
         if cost < _BRIEF_NS:
-            left = run(*work, *route, results, (0, 1, 1, 1), np.empty(length + LINE))
+            left, more = run(*work, *route, results, (0, 1, 1, 1), np.empty(length + LINE))
         else:
             few = limits[-1] > LANES  # Each part is a pass over all the rows.
-            left = _in_rounds(size, cost, length, partial(run, *work, *route, results), few)
-        if not left:
-            return False
-    return True
+            job = partial(run, *work, *route, results)
+            left, more = _in_rounds(size, cost, length, job, few)
+        if not more:
+            break
+    return left
 
 
 def _reach(windows: Windows) -> int:
@@ -237,8 +238,9 @@ def fit_precisely(members: Members, task: Task, results: Results) -> None:
     status, d, spans = results.status, results.coef.shape[2] - 1, type(members) is Spans
     fit: Any = _fit_spans_precisely if spans else _fit_windows_precisely
     pays = status.shape[1] * (d + 2) <= _PRECISE_COLUMNS if spans else d <= _WIDEST_LANES
-    if pays:
-        counts = np.count_nonzero(status == DOUBTFUL, axis=0)
+    doubtful = status == DOUBTFUL
+    if pays and np.count_nonzero(doubtful) > FEW_MEMBERS:
+        counts = doubtful.sum(axis=0)
         targets = np.flatnonzero(counts > FEW_MEMBERS).tolist()
         for_each(targets, lambda k: fit(members, task._replace(first_target=k), results, counts[k]))
     status[status == DOUBTFUL] = PENDING

@@ -50,7 +50,13 @@ def _for_problem(alpha: float, intercept: bool, plain: bool, d: int) -> Method:
     problem, min_rows = Problem(alpha, intercept), d + intercept if plain else 1
     cost = 3000.0 + 0.2 * d**3, 5.0 * gram_nanoseconds(d, 1)
     return Method(
-        (loop,), problem, fit_space, Rule(min_rows, 0), cost, in_lanes=True, std_err=plain
+        (loop,),
+        problem,
+        _remembering(fit_space),
+        Rule(min_rows, 0),
+        cost,
+        in_lanes=True,
+        std_err=plain,
     )
 
 

@@ -4,6 +4,7 @@ Least squares and ridge go through the lanes first. What those leave, and every 
 method, is fitted on its own.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -32,6 +33,9 @@ from fastreg_kernels.threads import one_blas_thread, part_count, run_parts
 WIDEST_SPANS, _WIDEST_WINDOWS = 96, 640
 # BLAS does not use threads on this many columns, and holding it to one takes time.
 _NARROW = 16
+# A member that costs less takes far longer to drive from Python.
+_BRIEF_NS = 1e6
+_pages_of_few = itertools.count()
 _task = lru_cache(64)(Task)  # A named tuple takes longer to make than to look up.
 
 
@@ -95,13 +99,18 @@ def _expand(job: Job, windows: Windows, target: int) -> None:
 
 
 def _fit_page(job: Job, table: Integers, t: int, few: bool) -> None:
-    """Fit entries of t targets each. If they are `few`, Python drives them."""
+    """Fit entries of t targets each. If they are `few`, Python drives them.
+
+    That spares a script of one call the loading of the loop. Brief ones get it from then on.
+    """
     method, d = job.method, job.source.rows.X.d
     if method.longest < math.inf:
         table = table[lengths(table) <= method.longest]
     fixed, per_row = (cost * (1.0 + (t - 1) / d) for cost in method.nanoseconds)
     costs = fixed + per_row * lengths(table)
-    limit = 0.0 if few else LARGE_NS * (5 if method.in_lanes else 1)
+    limit = LARGE_NS * (5 if method.in_lanes else 1)
+    if few:
+        limit = _BRIEF_NS if next(_pages_of_few) else 0.0
     if (large := costs > limit).any():
         with borrowed():
             _fit_entries(job, table[large], compiled=False)

@@ -115,8 +115,8 @@ def read_vector(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 
 
 @primitive(vector)
-def _read_spaced(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    """``_read_spaced(address, kind, step, count)``: values of any kind, `step` bytes apart.
+def read_spaced(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``read_spaced(address, kind, step, count)``: values of any kind, `step` bytes apart.
 
     If `count` is less than `LANES`, the last value fills the other lanes.
     """
@@ -183,9 +183,7 @@ def is_dense(kind: int, step: int) -> bool:
 def read_some(at: int, kind: int, step: int, count: int) -> Vector:
     """Return up to `count` values that lie in any way. The caller gives other lanes no weight."""
     return (
-        read_vector(at, kind, count)
-        if is_dense(kind, step)
-        else _read_spaced(at, kind, step, count)
+        read_vector(at, kind, count) if is_dense(kind, step) else read_spaced(at, kind, step, count)
     )
 
 
@@ -248,7 +246,7 @@ def _read_any_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> 
         prefetch(here + 2 * BLOCK * step)
         for k in range(1, LANES if abs(step) > 8 else 1):
             prefetch(here + (2 * BLOCK + k) * step)
-        store(out, i, _read_spaced(here, kind, step, LANES))
+        store(out, i, read_spaced(here, kind, step, LANES))
     for i in range(whole, padded(count)):
         out[i] = cell(M, start + i, j) if i < count else 0.0
 

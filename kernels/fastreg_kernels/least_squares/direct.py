@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE, scaled_squares, set_coefficients
+from fastreg_kernels.matrix import FLOAT64
 from fastreg_kernels.moments import (
     COUNT,
     EPSILON,
@@ -16,14 +17,16 @@ from fastreg_kernels.moments import (
     WEIGHT,
     copy_triangle,
     floor,
+    load_means,
     mean,
     penalty,
     sum_noise,
 )
 from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
 from fastreg_kernels.qr import absorb_space, absorb_triangle
+from fastreg_kernels.reading import read_spaced
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
-from fastreg_kernels.simd import LANES, load, store
+from fastreg_kernels.simd import LANES, address, bits, first_lanes, fma, load, splat, sqrt, store
 from fastreg_kernels.triangular import cholesky, solve_upper
 
 
@@ -56,37 +59,43 @@ class Estimate(NamedTuple):
 
 
 @inline
-def keeps_promise(moments: Floats, alpha: float, error: Error, k: int, coef: Floats) -> bool:
-    """Tell whether target k's direct solution, coef, is accurate.
+def doubtful_targets(moments: Floats, alpha: float, error: Error, first: int, coef: Floats) -> int:
+    """Return a bit for each of `LANES` targets, set if its direct solution may miss the promise.
 
     Each scaled cross-product is off by some noise, so the scaled slopes z are off by about
     noise · ‖Â⁻¹‖ · (‖z‖ + ‖y‖), and the intercept by that error's product with the means.
     """
     noise, inverse_norm, leverage, data_share = error
-    d, (intercept, size) = len(coef) - 1, scaled_squares(moments, coef)
-    penalised, terms, spread = size, abs(mean(moments, d + k)), math.sqrt(moments[SQUARES, d + k])
+    d, count, step = coef.shape[1] - 1, len(coef) - first, coef.strides[0]
+    terms = abs(load_means(moments, d + first, count))
+    size = penalised = splat(0.0)
     for j in range(d):
-        penalised += penalty(moments, alpha, j) * coef[1 + j] * coef[1 + j]
-        terms += abs(mean(moments, j) * coef[1 + j])
-    push = noise * (math.sqrt(penalised) + math.sqrt(data_share) * spread)
+        b = read_spaced(address(coef, (first, 1 + j)), FLOAT64, step, count)
+        size = fma(moments[SQUARES, j] * b, b, size)
+        penalised = fma(penalty(moments, alpha, j) * b, b, penalised)
+        terms += abs(mean(moments, j) * b)
+    intercept = read_spaced(address(coef, (first, 0)), FLOAT64, step, count)
+    spread = sqrt(load(moments, (SQUARES, d + first), count))
+    push = noise * (sqrt(size + penalised) + math.sqrt(data_share) * spread)
     slope_error = push * inverse_norm * math.sqrt(data_share)
     intercept_error = math.sqrt(moments[WEIGHT]) * (
         push * leverage + min(noise, 2.0 * EPSILON) * terms
     )
     intercept_error += noise * spread  # That of the mean of y.
-    return (
-        (noise * inverse_norm <= PROMISE)
-        & (slope_error <= PROMISE * math.sqrt(size))
-        & (intercept_error <= PROMISE * math.sqrt(intercept + size))
+    accurate = (slope_error <= PROMISE * sqrt(size)) & (
+        intercept_error <= PROMISE * sqrt(fma(moments[WEIGHT] * intercept, intercept, size))
     )
+    return bits(first_lanes(count) & ~(accurate & (splat(noise * inverse_norm) <= PROMISE)))
 
 
 @jitable
 def count_doubtful(moments: Floats, alpha: float, error: Error, coef: Floats) -> int:
     """Return how many targets' direct solutions may miss the promise."""
     count = 0
-    for k in range(len(coef)):
-        count += not keeps_promise(moments, alpha, error, k, coef[k])
+    for first in range(0, len(coef), LANES):
+        doubtful = doubtful_targets(moments, alpha, error, first, coef)
+        while doubtful:
+            count, doubtful = count + 1, doubtful & (doubtful - 1)
     return count
 
 
@@ -136,7 +145,7 @@ def solve_with_factor(
 def bearable_growth(moments: Floats, coef: Floats) -> float:
     """Return by how much the products' noise may grow, in any direction, in a fit like coef.
 
-    This is the estimate of `keeps_promise`, with the means along the weakest direction.
+    This is the estimate of `doubtful_targets`, with the means along the weakest direction.
     """
     t, d = len(coef), coef.shape[1] - 1
     means, share = 0.0, 1.0

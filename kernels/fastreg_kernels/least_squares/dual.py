@@ -19,7 +19,7 @@ from fastreg_kernels.least_squares.dual_refinement import (
     exact_step_space,
     take_exact_step,
 )
-from fastreg_kernels.least_squares.problem import PROMISE, Problem, scaled_squares, set_intercept
+from fastreg_kernels.least_squares.problem import PROMISE, Problem, scaled_squares, set_intercepts
 from fastreg_kernels.matrix import Matrix, Rows, absent, columns_between, matrix
 from fastreg_kernels.moments import EPSILON, SQUARES, WEIGHT, floor, mean, sum_noise
 from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
@@ -196,8 +196,8 @@ def _solve_plainly(
             duals[k, i] = B[i, k]
     count, accurate = strip_count(n * t, d), True
     _slopes_of_strips(count, count, A, count, duals, coef)
+    set_intercepts(moments, coef)
     for k in range(t):
-        set_intercept(moments, k, coef[k])
         intercept, size = scaled_squares(moments, coef[k])
         terms = math.sqrt(size + moments[SQUARES, d + k]) * estimate.even / estimate.least_singular
         terms += estimate.by_size * math.sqrt(dot(duals[k], duals[k], n))

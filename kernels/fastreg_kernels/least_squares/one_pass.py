@@ -23,7 +23,7 @@ from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.dependence import fit_dependent
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
-from fastreg_kernels.least_squares.problem import Problem, set_intercept, to_user_units
+from fastreg_kernels.least_squares.problem import Problem, set_intercepts, to_user_units
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.measuring import measure, measure_in_units, measure_space, use_plain_units
 from fastreg_kernels.moments import (
@@ -235,7 +235,7 @@ def solve(problem: Problem, moments: Floats, coef: Floats) -> int | None:
     with np.errstate(all="ignore"):
         slopes = np.ldexp(coef[:, 1:], powers[:d] - 2 * excess - powers[d:, None])
         coef[:, 1:] = np.ldexp(coef[:, 1:], -2 * excess)
-        for k in range(t if excess.any() else 0):
-            set_intercept(moments, k, coef[k])
+        if excess.any():
+            set_intercepts(moments, coef)
         coef[:, 0], coef[:, 1:] = np.ldexp(coef[:, 0], -powers[d:]), slopes
     return rank if np.isfinite(coef).all() else None

@@ -21,12 +21,14 @@ class Problem(NamedTuple):
 
 
 @kernel
-def set_intercept(moments: Floats, target: int, coef: Floats) -> None:
-    """Set coef[0] to the intercept that goes with one target's slopes, coef[1:]."""
-    d, terms = len(coef) - 1, splat(0.0)
-    for j in range(0, d, LANES):
-        terms = fma(load_means(moments, j, d - j), load(coef, 1 + j, d - j), terms)
-    coef[0] = mean(moments, d + target) - total(terms)
+def set_intercepts(moments: Floats, coef: Floats) -> None:
+    """Give each target's slopes in coef, (t, 1 + d), the intercept that goes with them."""
+    d = coef.shape[1] - 1
+    for k in range(len(coef)):
+        terms = splat(0.0)
+        for j in range(0, d, LANES):
+            terms = fma(load_means(moments, j, d - j), load(coef, (k, 1 + j), d - j), terms)
+        coef[k, 0] = mean(moments, d + k) - total(terms)
 
 
 @jitable
@@ -35,7 +37,7 @@ def set_coefficients(moments: Floats, slopes: Floats, coef: Floats) -> None:
     for k in range(len(coef)):
         for j in range(coef.shape[1] - 1):
             coef[k, 1 + j] = slopes[j, k]
-        set_intercept(moments, k, coef[k])
+    set_intercepts(moments, coef)
 
 
 @jitable

@@ -7,7 +7,7 @@ from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import ORIGIN
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis_space, step_in_basis
-from fastreg_kernels.least_squares.direct import Error, Estimate, keeps_promise
+from fastreg_kernels.least_squares.direct import Error, Estimate, doubtful_targets
 from fastreg_kernels.least_squares.gradient import (
     Point,
     gradient,
@@ -74,8 +74,10 @@ def _start(point: Point, alpha: float, error: Error, coef: Floats) -> None:
     (moments, precise, doubtful), d = point, coef.shape[1] - 1
     copy(precise[0], coef)
     fill(precise[1], 0.0)
+    some = 0
     for k in range(len(coef)):
-        doubtful[k] = not keeps_promise(moments, alpha, error, k, coef[k])
+        some = some >> 1 if k % LANES else doubtful_targets(moments, alpha, error, k, coef)
+        doubtful[k] = some & 1
         if doubtful[k]:
             high, low = two_sum(moments[ORIGIN, d + k], moments[OFFSET, d + k])
             for j in range(d):

@@ -61,11 +61,11 @@ def _for_seats(scratch: Floats, seats: int) -> tuple[Floats, Floats]:
 
 
 @inline
-def _any_left(results: Results) -> bool:
-    status, signs = results.status.flat, np.int8(0)
+def _what_is_left(results: Results, wanted: int) -> tuple[bool, bool]:
+    status, signs, found = results.status.flat, np.int8(0), False
     for k in range(results.status.size):
-        signs |= status[k]
-    return bool(signs < 0)
+        signs, found = signs | status[k], found | (status[k] == np.int8(wanted))
+    return bool(signs < 0), found
 
 
 @inline
@@ -120,7 +120,7 @@ def _span_round(
     results: Results,
     parts: tuple[int, int, int, int],
     scratch: Floats,
-) -> bool:
+) -> tuple[bool, bool]:
     (X, y, w), (steps, bounds, order), job = given, layout, Round(*parts)
     t, wanted, longest, set_up, together = choice
     rows = Rows(X, columns_between(y, task.first_target, task.first_target + t), w)
@@ -129,7 +129,7 @@ def _span_round(
     scratches = _for_seats(scratch, job.seats)[0]
     work = source, task, spans, job
     _share_spans(job.last - job.first, job.seats, work, alone, along, precisely, results, scratches)
-    return _any_left(results)
+    return _what_is_left(results, wanted)
 
 
 _FOUR, _LIST = types.UniTuple(types.int64, 4), types.int64[::1]
@@ -145,7 +145,8 @@ span_rounds = {
 """Entries for ``(given, layout, task, (t, *Spans[1:]), *route, results, round, scratch)``.
 
 The layout is (steps, bounds, order), where an empty order is that in which the rows are stored.
-Scratch that is not aligned has `LINE` values to spare. They return whether any member is left.
+Scratch that is not aligned has `LINE` values to spare. They return whether any member is left,
+and whether any still has the wanted status.
 """
 
 
