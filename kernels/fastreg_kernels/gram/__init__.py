@@ -50,6 +50,9 @@ __all__ = [
 # Dot products win up to this many columns, a target counting as three; or this many, if X would
 # leave most of a sliver empty; or this many features, if they need a transpose.
 _FEW_COLUMNS, _FEW_IF_NARROW, _FEW_BY_ROWS = 24, 14, 5 if LANES == 4 else LANES
+# Targets stay unpacked beside this many features. Beside more, whose own products are slower that
+# way, each feature needs this many targets and one more for every feature.
+_FEW_FEATURES, _TARGETS_A_FEATURE = 3, 8
 # From this many columns and this many products on, threads may share out the products.
 _BROAD_COLUMNS, _BROAD_WORK = 96, 1e7
 # Narrower vectors take long enough over a shallow panel to hide the fetching of large sums. Threads
@@ -59,7 +62,8 @@ _BROAD_DIVISOR = 16_000 if LANES == 8 else 250_000
 
 @inline
 def _suits_targets(X: Matrix, y: Matrix) -> bool:
-    return 0 < X.d <= MOST_FEATURES and y.d >= LANES and has_dense_rows(y) and not y.order
+    fewest = LANES if X.d <= _FEW_FEATURES else X.d * (X.d + _TARGETS_A_FEATURE)
+    return 0 < X.d <= MOST_FEATURES and y.d >= fewest and has_dense_rows(y) and not y.order
 
 
 @inline

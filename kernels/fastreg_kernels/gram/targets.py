@@ -1,7 +1,7 @@
-"""The Gram routine for one or two features and several targets, which lie by rows.
+"""The Gram routine for few features and many targets, which lie by rows.
 
-Each target has so few products that packing it would cost more than they do. So a vector of
-targets is read once, and multiplied by every feature while it is in a register.
+Each target has so few products that packing it would cost as much as they do. So a patch of y is
+read once, and multiplied by every feature while it is in registers.
 """
 
 import numpy as np
@@ -17,103 +17,133 @@ from fastreg_kernels.gram.layout import (
     read_shifted,
 )
 from fastreg_kernels.jit import inline, subroutine
-from fastreg_kernels.matrix import FLOAT32, FLOAT64, Matrix, Rows, columns_between, rows_between
+from fastreg_kernels.matrix import FLOAT32, FLOAT64, Matrix, Rows, between, columns_between
 from fastreg_kernels.reading import BLOCK, read_vector
-from fastreg_kernels.scratch import Floats, fill, stack_room, view
-from fastreg_kernels.simd import LANES, bits, first_lanes, fma, load, prefetch, select, splat, store
-from fastreg_kernels.strips import row_address
-from fastreg_kernels.tile import CACHE_LINE
+from fastreg_kernels.scratch import LINE, Floats, fill, stack_room, view
+from fastreg_kernels.simd import (
+    LANES,
+    address,
+    bits,
+    first_lanes,
+    fma,
+    keep_rolled,
+    load,
+    prefetch,
+    select,
+    splat,
+    store,
+)
 from fastreg_kernels.triangular import dot
 
-MOST_FEATURES = 2
+MOST_FEATURES = 32
 
-# Short rows are prefetched a block ahead, if that is no further than this, and long ones along.
-_FARTHEST_BYTES, _ALONG_BYTES = 1 << 16, 3 * CACHE_LINE
-# So many rows take turns, so that no sum waits for its last term.
-_WAYS = 4
-# Rows a multiple of this far apart compete for the few lines of one set of the cache.
-_SET_BYTES, _SET_LINES = 4096, 8
+# A patch has so many rows of so many vectors, which fill half of the registers.
+_ROWS, _VECTORS = 4, 2
+_WIDTH = _VECTORS * LANES
+# The totals of a strip of targets take so many values, and stay in the first-level cache.
+_TOTALS = 2048
+# A line more than a block spreads the features over the cache's sets.
+_PITCH = BLOCK + LINE
+# About what memory delivers while one request is under way.
+_AHEAD_BYTES = 4096
 
 
 @inline
-def _sum_vector(y: Matrix, form: tuple, units: tuple, shares: Floats, totals: Floats) -> None:
-    """Fill `totals` with the products of y's first vector with each row of `shares`, and itself.
+def _add_patch(patch: Floats, shares: int, d: int, plain: bool, totals: Floats) -> None:
+    """Add the patch's sums and squares, and its products with the `shares` at that address."""
+    roots = view(0.0, shares + 8 * _PITCH * d, (_ROWS,))
+    for v in range(_VECTORS):
+        linear, squares = load(totals, (0, v, 0)), load(totals, (1, v, 0))
+        for i in range(_ROWS):
+            z = load(patch, (i, v, 0))
+            linear, squares = linear + z if plain else fma(z, roots[i], linear), fma(z, z, squares)
+        store(totals, (0, v, 0), linear)
+        store(totals, (1, v, 0), squares)
+    for j in range(d):
+        keep_rolled()
+        factors = view(0.0, shares + 8 * _PITCH * j, (_ROWS,))
+        for v in range(_VECTORS):
+            terms = load(totals, (2 + j, v, 0))
+            for i in range(_ROWS):
+                terms = fma(load(patch, (i, v, 0)), factors[i], terms)
+            store(totals, (2 + j, v, 0), terms)
 
-    The `form` is (features, kind, whether it needs no weights or scales). These are constants, so
-    that the small array becomes registers.
+
+@inline
+def _sum_strip(y: Matrix, form: tuple, units: tuple, shares: Floats, totals: Floats) -> None:
+    """Add up a strip, whose last vectors may repeat some targets.
+
+    The `form` is (kind, whether it needs no weights or scales): constants, which spare choices.
     """
-    (d, kind, plain), (scale, origin) = form, units
-    ways, at, step = _WAYS // d, row_address(y, 0), y.row_step
-    running = view(0.0, stack_room(ways * (d + 2) * LANES), (ways, d + 2, LANES))
-    for way in range(ways):
-        for k in range(d + 2):
-            store(running, (way, k, 0), splat(0.0))
-    ahead = BLOCK * step if BLOCK * abs(step) <= _FARTHEST_BYTES else _ALONG_BYTES
-    for first in range(0, y.n, ways):
-        for way in range(ways):
-            i = np.uint64(first + way)
-            prefetch(at + ahead)
-            value, root = read_vector(at, kind), 1.0 if plain else shares[d, i]
-            z = value - origin if plain else fma(value, scale, -origin) * root
-            at += step if plain or first + way + 1 < y.n else 0  # Further rows have no weight.
-            for k in range(d + 2):
-                other = splat(shares[k, i]) if k < d else splat(root) if k == d else z
-                store(running, (way, k, 0), fma(z, other, load(running, (way, k, 0))))
-    for k in range(d + 2):
-        terms = load(running, (0, k, 0))
-        for way in range(1, ways):
-            terms += load(running, (way, k, 0))
-        store(totals, (k, 0), terms)
+    patch = view(0.0, stack_room(_ROWS * _WIDTH), (_ROWS, _VECTORS, LANES))
+    (kind, plain), (scales, origins), step = form, units, y.row_step
+    size, d = 4 if kind == FLOAT32 else 8, len(shares) - 1
+    ahead = max(_ROWS, _AHEAD_BYTES // (y.d * size)) * step
+    for top in range(0, y.n, _ROWS):
+        corner, roots = y.address + (y.first + top) * step, shares[d][top:]
+        for k in range(len(totals)):
+            for v in range(_VECTORS):
+                j = min(k * _WIDTH + v * LANES, y.d - LANES)
+                at, origin = corner + j * size, load(origins, j)
+                for i in range(_ROWS):
+                    if v * LANES % LINE == 0:
+                        prefetch(at + ahead)
+                    x = read_vector(at, kind)
+                    z = x - origin if plain else fma(x, load(scales, j), -origin) * roots[i]
+                    store(patch, (i, v, 0), z)
+                    at += step if plain or top + i + 1 < y.n else 0  # Further rows have no weight.
+            _add_patch(patch, address(shares, (0, top)), d, plain, totals[np.uint64(k)])
 
 
 @inline
-def _sum_any_vector(
-    d: int, weighted: bool, y: Matrix, units: tuple, shares: Floats, totals: Floats
-) -> None:
-    plain = not (weighted or y.n % _WAYS or bits(~(units[0] == 1.0)))
+def _add_strip(y: Matrix, plain: bool, units: tuple, shares: Floats, totals: Floats) -> None:
+    fill(totals, 0.0)
     if plain and y.kind == FLOAT64:
-        _sum_vector(y, (d, FLOAT64, True), units, shares, totals)
+        _sum_strip(y, (FLOAT64, True), units, shares, totals)
     elif plain and y.kind == FLOAT32:
-        _sum_vector(y, (d, FLOAT32, True), units, shares, totals)
+        _sum_strip(y, (FLOAT32, True), units, shares, totals)
     else:
-        _sum_vector(y, (d, y.kind, False), units, shares, totals)
+        _sum_strip(y, (y.kind, False), units, shares, totals)
 
 
 @inline
-def _add_targets(rows: Rows, shares: Floats, frame: Floats, sums: Floats) -> None:
+def _add_targets(y: Matrix, plain: bool, shares: Floats, frame: Floats, sums: Floats) -> None:
     """Add a block of rows, whose `shares` are the z of each feature and then √w."""
-    totals = view(0.0, stack_room((MOST_FEATURES + 2) * LANES), (MOST_FEATURES + 2, LANES))
-    d, y, weighted = rows.X.d, rows.y, rows.w.d > 0
-    for k in range(0, y.d, LANES):
-        first = min(k, y.d - LANES)  # The last vector is whole too, and may repeat some targets.
-        some, j = columns_between(y, first, y.d), d + first
-        units = load(frame, (SCALE, j)), load(frame, (ORIGIN, j))
-        if d == 1:
-            _sum_any_vector(1, weighted, some, units, shares, totals)
-        else:
-            _sum_any_vector(MOST_FEATURES, weighted, some, units, shares, totals)
-        for part in range(d + 2):
-            row = part if part < d else len(sums) + (SUMS if part == d else SUMS_OF_SQUARES)
-            terms = select(first_lanes(k - first), 0.0, load(totals, (part, 0)))
-            store(sums, (row, j), load(sums, (row, j)) + terms)
+    room, d = stack_room(_TOTALS), len(shares) - 1
+    width = _TOTALS // (d + 2) // _WIDTH * _WIDTH
+    for start in range(0, y.d, width):
+        first, stop = min(start, y.d - LANES), min(start + width, y.d)
+        totals = view(0.0, room, ((stop - first + _WIDTH - 1) // _WIDTH, d + 2, _VECTORS, LANES))
+        units = frame[SCALE][d + first :], frame[ORIGIN][d + first :]
+        _add_strip(columns_between(y, first, stop), plain, units, shares, totals)
+        for k in range(first, stop, LANES):
+            j, (patch, v) = min(k, stop - LANES), divmod((k - first) // LANES, _VECTORS)
+            repeated = first_lanes(max(k, start) - j)
+            for part in range(d + 2):
+                row = part - 2 if part >= 2 else len(sums) + (SUMS, SUMS_OF_SQUARES)[part]
+                terms = select(repeated, 0.0, load(totals, (patch, part, v, 0)))
+                store(sums, (row, d + j), load(sums, (row, d + j)) + terms)
 
 
 @subroutine
 def add_by_targets(rows: Rows, frame: Floats, sums: Floats) -> None:
     """Fill the `sums`, which must be zero, for at least `LANES` targets."""
-    shares = view(0.0, stack_room((MOST_FEATURES + 1) * BLOCK), (MOST_FEATURES + 1, BLOCK))
-    (n, d), weight = (rows.X.n, rows.X.d), 0.0
-    height = BLOCK if rows.y.row_step % _SET_BYTES else _SET_LINES
-    for start in range(0, n, height):
-        count = min(height, n - start)
-        if count < height:
+    (X, y, w), weight = rows, 0.0
+    shares = view(0.0, stack_room((MOST_FEATURES + 1) * _PITCH), (X.d + 1, _PITCH))
+    plain = not w.d
+    for k in range(0, y.d, LANES):
+        plain &= not bits(~(load(frame, (SCALE, X.d + min(k, y.d - LANES))) == 1.0))
+    for start in range(0, X.n, BLOCK):
+        count = min(BLOCK, X.n - start)
+        if count < BLOCK:
             fill(shares, 0.0)
-        if rows.w.d or start == 0 or count < height:  # Otherwise the ones are still there.
-            weight = read_root_weights(rows.w, start, count, frame[WEIGHT_SCALE], shares[d])
+        if w.d or start == 0 or count < BLOCK:  # Otherwise the ones are still there.
+            weight = read_root_weights(w, start, count, frame[WEIGHT_SCALE], shares[X.d])
         sums[SUM_OF_WEIGHTS, 0] += weight
-        for j in range(d):
-            read_shifted(rows, start, j, shares[d][:count], frame, shares[j], sums)
+        for j in range(X.d):
+            read_shifted(rows, start, j, shares[X.d][:count], frame, shares[j], sums)
             for i in range(j):
                 sums[i, j] += dot(shares[i], shares[j], count)
             sums[j, j] = sums[SUMS_OF_SQUARES, j]
-        _add_targets(rows_between(rows, start, start + count), shares, frame, sums)
+        some = between(y, start, start + count)
+        _add_targets(some, plain and count % _ROWS == 0, shares, frame, sums)
