@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from fastreg._frames import check_same_order
-from fastreg._inputs import Array, Table, as_numbers, check_training, rows_of
+from fastreg._inputs import Array, Given, Table, as_numbers, check_training, rows_of
 from fastreg._many.call import Call
 from fastreg._many.fits import BatchFits, GroupFits, RollingFits
 from fastreg._many.frames import layout_of, named
 from fastreg._many.groups import Groups
 from fastreg._many.labels import check_paired, read_labels
+from fastreg._many.lanes import FEW_MEMBERS
 from fastreg._many.members import NO_STEPS, NONE, Spans
 from fastreg._many.schedule import WIDEST_SPANS, fit_singly, new_results, run
 from fastreg._many.times import (
@@ -49,6 +50,14 @@ def _stacked(X: Array, y: Any, w: Array | None) -> Spans:
     first = X[0], y[0], None if w is None else w[0]
     steps = X.strides[0], y.strides[0], 0 if w is None else w.strides[0]
     return Spans(fits, fits * n, first, (steps, NONE, NONE))
+
+
+def _beyond_lanes(X: Any, y: Any, w: Array | None) -> list[Given]:
+    """Return the members of a batch if they are too few, and too wide, to gain from the lanes."""
+    if X.ndim == 2:
+        return [(X, y, w)] if y.ndim == 2 and y.shape[1] > FEW_MEMBERS else []
+    count = len(X) if len(X) <= FEW_MEMBERS and X.shape[2] > WIDEST_SPANS else 0
+    return [(X[m], y[m], None if w is None else w[m]) for m in range(count)]
 
 
 def fit_batch(
@@ -107,8 +116,8 @@ def fit_batch(
     call = Call(model, d, min_rows, missing, stats)
     call.check_values(table, targets, w, names)
     results = new_results(members.size, d, members.given[1], call.stats, call.method)
-    wide = stacked and d > WIDEST_SPANS
-    if not (wide and fit_singly(call.method, (table, targets, w), call.rule, results)):
+    few = _beyond_lanes(table, targets, w)
+    if not (few and fit_singly(call.method, few, call.rule, results)):
         run(call.method, members, call.rule, results)
     layout = layout_of(
         model, names, None if stacked else y, targets.ndim == 2 and not stacked, X, y

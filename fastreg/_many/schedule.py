@@ -9,12 +9,12 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import fastreg
-from fastreg._inputs import Array, Table, matrix_of
+from fastreg._inputs import Given, Table, matrix_of
 from fastreg._many.calling import call_typed
 from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, fit_precisely, for_each
 from fastreg._many.members import PAGE, Members, Spans, Windows, lengths, pages
@@ -136,22 +136,19 @@ def _has_pending_run(status: Statuses) -> bool:
     return bool(((status[:, 1:] == PENDING) & (status[:, :-1] == PENDING)).any())
 
 
-def fit_singly(
-    method: Method, stack: tuple[Array, Any, Array | None], rule: Rule, results: Results
-) -> bool:
-    """Give a few wide members to the model itself, which screens no rows. Tell if it fitted all."""
-    X, y, w = stack
-    if not method.in_lanes or len(X) > FEW_MEMBERS or results.stats.size:
+def fit_singly(method: Method, members: list[Given], rule: Rule, results: Results) -> bool:
+    """Give a few members to the model itself, which screens no rows. Tell if it fitted all."""
+    if not method.in_lanes or results.stats.size:
         return False
     model = fastreg.Ridge(method.setting.alpha, fit_intercept=method.setting.intercept)
     with suppress(ValueError):
-        for m, coef in enumerate(results.coef):
-            count = X.shape[1] if w is None else np.count_nonzero(w[m])
+        for m, (X, y, w) in enumerate(members):
+            count, coef = X.shape[0] if w is None else np.count_nonzero(w), results.coef[m]
             if count < rule.min_rows:
                 return False
-            rank = model.fit(X[m], y[m], None if w is None else w[m]).rank_
+            rank = model.fit(X, y, w).rank_
             coef[:, 0], coef[:, 1:], results.n_rows[m] = model.intercept_, model.coef_, count
-            results.status[m] = Status.OK if rank == X.shape[2] else Status.RANK_DEFICIENT
+            results.status[m] = Status.OK if rank == X.shape[1] else Status.RANK_DEFICIENT
         return True
     return False
 

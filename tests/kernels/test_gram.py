@@ -21,10 +21,11 @@ from fastreg_kernels.triangular import cholesky, factor_shape
 from tests.designs import LAYOUTS
 
 
-def check_gram(X, y, w=None, described=None):
+def check_gram(X, y, w=None, described=None, targets=None):
     n, d = X.shape
     columns = d + y.shape[1]
-    rows = Rows(described or matrix(X), matrix(y), absent(n) if w is None else matrix(w))
+    weights = absent(n) if w is None else matrix(w)
+    rows = Rows(described or matrix(X), targets or matrix(y), weights)
     w = np.ones(n) if w is None else w
     for scale in 1, 2:  # Unscaled rows take loops of their own.
         frame = np.array([np.arange(columns), np.full(columns, scale), np.ones(columns)], float)
@@ -73,6 +74,22 @@ def test_gram_is_exact_for_features_and_targets_of_one_dtype(rng, dtype, order):
         X, y = (rng.integers(-9, 99, (n, k)).astype(dtype, order) for k in (d, t))
         check_gram(X, y)
         check_gram(X, y, rng.integers(0, 4, n) ** 2)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_gram_is_exact_for_many_targets_on_few_features(rng, layout):
+    for d, t in (1, 681), (1, 1363), (3, 402), (4, 49), (7, 225), (13, 301), (32, 1283):
+        n, dtype = rng.choice([5, 64, 131, 530]), rng.choice(DTYPES[:5])
+        X, y = rng.integers(-9, 99, (n, d)), layout(rng.integers(-9, 99, (n, t)).astype(dtype))
+        check_gram(X, y)
+        check_gram(X, y, rng.integers(0, 4, n) ** 2)
+
+
+def test_gram_reads_targets_of_mixed_dtypes_in_pieces(rng):
+    X, y = rng.integers(9, size=(700, 2)), rng.integers(99, size=(700, 2 * len(DTYPES) + 1))
+    columns = [column.astype(DTYPES[k // 2 % len(DTYPES)]) for k, column in enumerate(y.T)]
+    columns[1] = np.split(columns[1].copy(), [3, 520])
+    check_gram(X[30:], y[30:], targets=between(matrix_of_columns(columns), 30, 700))
 
 
 def test_large_integers_are_read_as_the_nearest_floats(rng):

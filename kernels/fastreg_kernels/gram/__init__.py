@@ -26,7 +26,7 @@ from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
 from fastreg_kernels.scratch import Floats, fill, space
 from fastreg_kernels.simd import LANES
-from fastreg_kernels.strips import has_dense_rows
+from fastreg_kernels.strips import has_dense_rows, lies_by_rows
 
 __all__ = [
     "ORIGIN",
@@ -63,7 +63,8 @@ _BROAD_DIVISOR = 16_000 if LANES == 8 else 250_000
 @inline
 def _suits_targets(X: Matrix, y: Matrix) -> bool:
     fewest = LANES if X.d <= _FEW_FEATURES else X.d * (X.d + _TARGETS_A_FEATURE)
-    return 0 < X.d <= MOST_FEATURES and y.d >= fewest and has_dense_rows(y) and not y.order
+    readable = not y.order and (has_dense_rows(y) or not lies_by_rows(y))
+    return 0 < X.d <= MOST_FEATURES and y.d >= fewest and readable
 
 
 @inline
