@@ -32,14 +32,15 @@ class NotFittedError(ValueError, AttributeError):
 
 def linear_map(X: Table, names: Names, coef: Floats, intercept: Any) -> Floats:
     """Return X @ coef.T + intercept for a checked X, refusing values that are not finite."""
-    out = np.empty((X.shape[0], *coef.shape[:-1]))
-    slopes, intercepts = np.atleast_2d(np.asarray(coef, float)), np.empty(out.shape[1:] or 1)
-    intercepts[:] = intercept
-    if slopes.shape != (len(intercepts), X.shape[1]):
-        raise ValueError(f"X has {X.shape[1]} features, but coef_ has the shape {coef.shape}")
-    if out.size and not predict(X, slopes, intercepts, out.reshape(len(out), len(slopes))):
+    slopes = np.asarray(coef, float) if coef.ndim == 2 else np.asarray(coef, float)[None]
+    (n, d), t = X.shape, len(slopes)
+    if slopes.shape != (t, d):
+        raise ValueError(f"X has {d} features, but coef_ has the shape {coef.shape}")
+    out, intercepts = np.empty((n, t)), np.empty(t)
+    intercepts[...] = intercept
+    if n and t and not predict(X, slopes, intercepts, out):
         check_finite(X, "X", names)
-    return out
+    return out if coef.ndim == 2 else out.reshape(n)
 
 
 def check_same_columns(owner: str, expected: int, known: Names, count: int, names: Names) -> None:
@@ -93,7 +94,7 @@ class Model:
             out = np.empty(len(X))
             if predict_few()(X, coef, self.intercept_, out):
                 return out
-        if plain:
+        if plain and X.shape[1] != getattr(self, "n_features_in_", None):
             self._check_features(X)
         return linear_map(X, names, np.asarray(coef), self.intercept_)
 

@@ -41,6 +41,7 @@ RIVALS = (
     Rival("bare", FIT, LINEAR, arrays.bare, BOTH, intercept=False),
     Rival("stacked bare", ("batch",), LINEAR, arrays.stacked_bare, BOTH, intercept=False),
     Rival("stacked QR", ("batch",), OLS, arrays.stacked_qr, ("weights",), intercept=False),
+    Rival("bare", ("predict",), OLS + PLS, arrays.product, BOTH),
     Rival("lstsq", FIT, OLS, arrays.lstsq, BOTH),
     Rival("dask lstsq", ("dask",), OLS, arrays.dask_lstsq),
     Rival("one fastreg fit", ("chunks",), LINEAR + PLS, ours.fit, ("targets",)),

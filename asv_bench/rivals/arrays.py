@@ -69,6 +69,16 @@ def lstsq(data: Data) -> Entry:
     )
 
 
+def product(data: Data) -> Entry:
+    """Predictions as X B + b, in X's precision and with no checks."""
+    X = data.given[0]
+    solution = np.linalg.lstsq(with_ones(data.X), data.y)[0].astype(as_floats(X, None)[0].dtype)
+    intercept, slopes = solution[0], solution[1:]
+    if as_floats(X, None)[0] is X:
+        return Entry(lambda: X @ slopes + intercept, np.asarray)
+    return Entry(lambda: as_floats(X, None)[0] @ slopes + intercept, np.asarray)
+
+
 def dask_lstsq(data: Data) -> Entry:
     import dask.array as da
 

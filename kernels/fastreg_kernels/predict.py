@@ -4,7 +4,6 @@ Each kernel returns whether all that it wrote is finite, which is also the check
 """
 
 import functools
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,16 @@ from numba.core import types
 
 from fastreg_kernels.crew import borrowed, shared
 from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly, subroutine
-from fastreg_kernels.matrix import FLOAT32, FLOAT64, INT64, Matrix, between, columns_between, matrix
+from fastreg_kernels.matrix import (
+    COLUMNS,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Matrix,
+    between,
+    columns_between,
+    matrix,
+)
 from fastreg_kernels.reading import (
     BLOCK,
     dense_run,
@@ -107,6 +115,18 @@ def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats, square: Flo
 
 
 @inline
+def _add_runs(runs: tuple, kind: int, slopes: tuple, out: Floats) -> None:
+    """Add whole vectors of four runs. They are all of that kind, unless it is `COLUMNS`."""
+    for i in range(len(out) // LANES):
+        sums = load(out, i * LANES)
+        for k, (at, step, own) in enumerate(runs):
+            size = step if kind == COLUMNS else 4 if kind == FLOAT32 else 8
+            x = read_vector(at + i * LANES * size, own if kind == COLUMNS else kind)
+            sums = fma(x, slopes[k], sums)
+        store(out, i * LANES, sums)
+
+
+@inline
 def _add_four(X: Matrix, j: int, start: int, coef: Floats, out: Floats, spare: Floats) -> None:
     """out += X[start : start + len(out), j : j + 4] · coef[j : j + 4], column by column."""
     count = len(out)
@@ -114,11 +134,12 @@ def _add_four(X: Matrix, j: int, start: int, coef: Floats, out: Floats, spare: F
     c, d = dense_run(X, j + 2, start, count, spare[2]), dense_run(X, j + 3, start, count, spare[3])
     slopes = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
     whole = count // LANES * LANES
-    for i in range(0, whole, LANES):
-        sums = load(out, i)
-        for k, (at, step, kind) in enumerate((a, b, c, d)):
-            sums = fma(read_vector(at + i * step, kind), slopes[k], sums)
-        store(out, i, sums)
+    if a[2] == b[2] == c[2] == d[2] == FLOAT64:  # Constants spare a branch for each vector.
+        _add_runs((a, b, c, d), FLOAT64, slopes, out[:whole])
+    elif a[2] == b[2] == c[2] == d[2] == FLOAT32:
+        _add_runs((a, b, c, d), FLOAT32, slopes, out[:whole])
+    else:
+        _add_runs((a, b, c, d), COLUMNS, slopes, out[:whole])
     for k, run in enumerate((a, b, c, d)):
         _add_one(run, slopes[k], whole, out)
 
@@ -286,7 +307,10 @@ def predict(X: Any, coef: Floats, intercept: Floats, out: Floats) -> bool:
     The float64 coef is (t, d), and intercept is (t,).
     """
     (t, d), finite = coef.shape, True
-    with borrowed() if len(out) * (d + t) > FEW_VALUES else nullcontext(1) as threads:
+    if len(out) * (d + t) <= FEW_VALUES:
+        ((job, length),) = _plan(len(out), d, t, 1)
+        return _run()(X, coef, intercept, out, job, np.empty(length))
+    with borrowed() as threads:
         for job, length in _plan(len(out), d, t, threads):
             finite &= _run()(X, coef, intercept, out, job, np.empty(length))
     return finite

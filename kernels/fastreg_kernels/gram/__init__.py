@@ -62,7 +62,7 @@ _BROAD_DIVISOR = 16_000 if LANES == 8 else 250_000
 
 @inline
 def _suits_targets(X: Matrix, y: Matrix) -> bool:
-    fewest = LANES if X.d <= _FEW_FEATURES else X.d * (X.d + _TARGETS_A_FEATURE)
+    fewest = 2 * LANES if X.d <= _FEW_FEATURES else X.d * (X.d + _TARGETS_A_FEATURE)
     readable = not y.order and (has_dense_rows(y) or not lies_by_rows(y))
     return 0 < X.d <= MOST_FEATURES and y.d >= fewest and readable
 
