@@ -2,12 +2,14 @@
 
 import math
 
-from fastreg_kernels.inference import covariance_root, invert_factor, subtract
-from fastreg_kernels.jit import jitable, kernel, subroutine
+from fastreg_kernels.inference import covariance_root, invert_factor, row_norms, subtract
+from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR
+from fastreg_kernels.many.sums import larger
 from fastreg_kernels.matrix import Rows, between
-from fastreg_kernels.reading import BLOCK, cell, read_column
-from fastreg_kernels.scratch import Floats, carve, padded, space
+from fastreg_kernels.reading import BLOCK, read_column
+from fastreg_kernels.scratch import Floats, carve, copy, padded, space
+from fastreg_kernels.simd import LANES, first_lanes, fma, lane, load, select, splat, store, total
 from fastreg_kernels.triangular import factor_shape, factor_space
 
 
@@ -20,10 +22,7 @@ def unit_errors(moments: Floats, intercept: bool, errors: Floats, scratch: Float
     root, scratch = carve(scratch, (1 + d, 1 + d))
     invert_factor(moments, R, inverse)
     covariance_root(moments, inverse, intercept, root)
-    for j in range(1 + d):
-        errors[j] = 0.0
-        for k in range(1 + d):
-            errors[j] = math.hypot(errors[j], root[j, k])
+    row_norms(root, 1.0, errors)
 
 
 @jitable
@@ -31,9 +30,33 @@ def unit_errors_space(d: int) -> int:
     return factor_space(d, 0) + space(d * padded(d)) + space((1 + d) * (1 + d))
 
 
-@jitable
-def _weight(rows: Rows, i: int) -> float:
-    return cell(rows.w, i, 0) if rows.w.d else 1.0
+@inline
+def _read(rows: Rows, start: int, y: Floats, w: Floats) -> int:
+    """Read a block of the target and its weights, with zeros to a whole vector. Return its rows."""
+    count = min(BLOCK, rows.X.n - start)
+    read_column(rows.y, 0, start, count, y)
+    if rows.w.d:
+        read_column(rows.w, 0, start, count, w)
+    for i in range(0, 0 if rows.w.d else count, LANES):
+        store(w, i, select(first_lanes(count - i), splat(1.0), 0.0))
+    return count
+
+
+@inline
+def _extremes(rows: Rows, y: Floats, w: Floats) -> tuple[float, float, float]:
+    """Return the greatest weight, the target of a row that has it, and the largest that counts."""
+    weights = targets = sizes = splat(0.0)
+    for start in range(0, rows.X.n, BLOCK):
+        for i in range(0, _read(rows, start, y, w), LANES):
+            value, weight = load(y, i), load(w, i)
+            targets, weights = select(weight > weights, value, targets), larger(weight, weights)
+            sizes = larger(select(weight > 0.0, abs(value), 0.0), sizes)
+    heaviest = target = largest = 0.0
+    for k in range(LANES):
+        if lane(weights, k) > heaviest:
+            heaviest, target = lane(weights, k), lane(targets, k)
+        largest = max(largest, lane(sizes, k))
+    return heaviest, target, largest
 
 
 @subroutine
@@ -42,27 +65,25 @@ def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
 
     Where those show a least squares fit without an intercept, R² is uncentred.
     """
-    n, d = rows.X.n, rows.X.d
-    r, scratch = carve(scratch, (BLOCK,))
+    block, scratch = carve(scratch, (3, BLOCK))
+    y, w, r, d = block[0], block[1], block[2], rows.X.d
     uncentred = len(stats) > STD_ERR and stats[STD_ERR] == 0.0
-    origin = largest = heaviest = 0.0
-    for i in range(n):
-        w, y = _weight(rows, i), cell(rows.y, i, 0)
-        if w > heaviest:
-            heaviest, origin = w, 0.0 if uncentred else y
-        largest = max(largest, abs(y) if w > 0.0 else 0.0)
-    unit = largest if largest else 1.0
-    count = weight = linear = squares = left = 0.0
-    for start in range(0, n, BLOCK):
-        length = min(BLOCK, n - start)
-        read_column(rows.y, 0, start, length, r)
+    heaviest, target, largest = _extremes(rows, y, w)
+    origin, unit = 0.0 if uncentred else target, largest if largest else 1.0
+    counts = weights = sums = targets = residuals = splat(0.0)
+    for start in range(0, rows.X.n, BLOCK):
+        length = _read(rows, start, y, w)
+        copy(r, y)
         subtract(between(rows.X, start, start + length), coef[1:], coef[0], r, scratch)
-        for i in range(length):
-            w, y = _weight(rows, start + i) / heaviest, (cell(rows.y, start + i, 0) - origin) / unit
-            if w > 0.0:
-                count, weight, linear = count + 1.0, weight + w, linear + w * y
-                squares, left = squares + w * y * y, left + w * (r[i] / unit) ** 2
-    squares -= 0.0 if uncentred else linear * linear / weight
+        for i in range(0, length, LANES):
+            share = load(w, i) / heaviest
+            z = select(share > 0.0, (load(y, i) - origin) / unit, 0.0)
+            error = select(share > 0.0, load(r, i) / unit, 0.0)
+            counts, weights = counts + select(share > 0.0, splat(1.0), 0.0), weights + share
+            sums, targets = fma(share, z, sums), fma(share * z, z, targets)
+            residuals = fma(share * error, error, residuals)
+    count, weight, left = total(counts), total(weights), total(residuals)
+    squares = total(targets) - (0.0 if uncentred else total(sums) ** 2 / weight)
     stats[R2] = 1.0 - left / squares if squares > 0.0 else 1.0 if left == 0.0 else 0.0
     stats[RMSE] = unit * math.sqrt(left / weight)
     freedom = count - d - (not uncentred)
@@ -72,4 +93,4 @@ def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
 
 
 def assess_space(d: int) -> int:
-    return (1 + d) * BLOCK
+    return (3 + d) * BLOCK
