@@ -134,9 +134,10 @@ class _LeastSquares(Chunked):
             status, rank, resumable = _climb(given, problem, reached, moments, coef)
             if status not in _FITTED:
                 refuse_values(X, y, w, names)
-            if alpha and one_pass.has_lost_column(moments, coef[:, 1:]):
+            put_off = not resumable and _takes_further_rows(n, d)
+            if alpha and (resumable or put_off) and one_pass.has_lost_column(moments, coef[:, 1:]):
                 resumable = False
-            elif not resumable and _takes_further_rows(n, d):
+            elif put_off:
                 kept = copy_of(given, np.array(X, float))
         self._keep(coef, one_target, names)
         self._targets = target_names(y)

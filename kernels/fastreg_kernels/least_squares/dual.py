@@ -21,7 +21,15 @@ from fastreg_kernels.least_squares.dual_refinement import (
 )
 from fastreg_kernels.least_squares.problem import PROMISE, Problem, scaled_squares, set_intercepts
 from fastreg_kernels.matrix import Matrix, Rows, absent, columns_between, matrix
-from fastreg_kernels.moments import EPSILON, SQUARES, WEIGHT, floor, mean, sum_noise
+from fastreg_kernels.moments import (
+    EPSILON,
+    SQUARES,
+    WEIGHT,
+    floor,
+    mean,
+    sum_noise,
+    uncentred_squares,
+)
 from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
 from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space
 from fastreg_kernels.simd import address
@@ -131,8 +139,7 @@ def _factor(
         widest = max(widest, squares + offset)
     sizes = 0.0
     for j in range(d):
-        uncentred = moments[SQUARES, j] + moments[WEIGHT] * mean(moments, j) ** 2
-        sizes += moments[SQUARES, j] * (uncentred / widest)
+        sizes += moments[SQUARES, j] * (uncentred_squares(moments, j) / widest)
     even, by_size = math.sqrt(longest + means), math.sqrt(sizes) * math.sqrt(widest)
     return _Estimate(rank, contraction, least_singular, even, by_size) if sound else useless
 

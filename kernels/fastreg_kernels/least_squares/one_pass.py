@@ -31,6 +31,7 @@ from fastreg_kernels.moments import (
     FACTOR,
     FORM,
     HEAD,
+    SQUARES,
     keep_factor,
     penalty,
     uncentred_squares,
@@ -170,6 +171,8 @@ def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> S
 def has_lost_column(moments: Floats, slopes: Floats) -> bool:
     """Tell whether a column that has a slope lost its squares, in units that suit a penalty."""
     d = slopes.shape[-1]
+    if moments[SQUARES, :d].min() >= _LOST_SQUARES:
+        return False
     return bool(slopes[..., uncentred_squares(moments, slice(d)) < _LOST_SQUARES].any())
 
 
