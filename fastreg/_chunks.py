@@ -89,11 +89,13 @@ def combine(first: Chunk | None, second: Chunk | None, owner: str) -> Chunk | No
 
 
 def _as_factor(moments: Floats) -> Floats:
-    """Return moments that hold a `FACTOR`, by pivoted Cholesky: products may be singular.
+    """Return moments that hold a `FACTOR`, by pivoted Cholesky if the products may be singular.
 
     A direction of size 10⁻⁸ is lost in XᵀX but not in Xᵀy. So each target gets a further row,
     which restores its products with the columns that have no pivot, and adds only noise to XᵀX.
     """
+    if moments[FORM] != FACTOR:
+        one_pass.try_cholesky(moments := moments.copy())
     if moments[FORM] == FACTOR:
         return moments
     from scipy.linalg import lapack, qr, solve_triangular

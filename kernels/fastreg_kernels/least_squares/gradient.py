@@ -19,7 +19,7 @@ from fastreg_kernels.compensated import (
 )
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.least_squares.precise_products import shift
+from fastreg_kernels.least_squares.precise_products import moved_intercept, shift
 from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.moments import WEIGHT, uncentred_squares
 from fastreg_kernels.passes import add_precisely, row_pass
@@ -233,11 +233,9 @@ def gradient_from_products(P: Floats, point: Point, out: Floats, scratch: Floats
     fill(b, 0.0)
     for first in range(0, t, LANES):
         for i, k in enumerate(range(first, min(first + LANES, t))):
-            high, low = add_product(coef[0, k, 0], coef[1, k, 0], -1.0, shift(moments, d + k), 0.0)
+            b[0, 0, i], b[1, 0, i] = moved_intercept(moments, k, -1.0, coef[:, k])
             for j in range(1, 1 + d):
                 b[0, j, i], b[1, j, i] = coef[0, k, j], coef[1, k, j]
-                high, low = add_product(high, low, shift(moments, j - 1), b[0, j, i], b[1, j, i])
-            b[0, 0, i], b[1, 0, i] = two_sum(high, low)
         for i in range(1 + d):
             rest = load_pair(P, i, 1 + d + first)
             for j in range(1 + d):

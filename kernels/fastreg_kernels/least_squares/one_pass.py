@@ -89,6 +89,12 @@ def _try_cholesky(moments: Floats, scratch: Floats) -> None:
         keep_factor(R, moments)
 
 
+def try_cholesky(moments: Floats) -> None:
+    """Turn products into a `FACTOR` if plain Cholesky serves, from Python."""
+    d = len(moments) - HEAD
+    _try_cholesky(moments, np.empty(_solving_space(d, moments.shape[1] - d)))
+
+
 @kernel
 def _measure_plainly(given: Rows, intercept: bool, moments: Floats, scratch: Floats) -> bool:
     scratch = scratch[misalignment(scratch) :]
@@ -163,7 +169,7 @@ def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> S
     if not measured:
         if (status := measure(rows, intercept, 0.0, moments, NO_SCRATCH)) != Status.OK:
             return status
-        _try_cholesky(moments, np.empty(_solving_space(rows.X.d, rows.y.d)))
+        try_cholesky(moments)
     _factor(rows, moments, NO_SCRATCH)
     return Status.OK
 

@@ -32,11 +32,11 @@ from fastreg_kernels.least_squares.precise_products import (
     are_cheaper,
     centred_noise,
     gradient_cost,
+    moved_intercept,
     multiply_precisely,
     products_pass_space,
     products_shape,
     products_space,
-    shift,
 )
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.least_squares.refinement import refine
@@ -111,12 +111,9 @@ def _substitute(moments: Floats, F: Floats, coef: Floats) -> None:
                 rest = less_product(rest, splat_pair(F, i, j), load_pair(F, j, k))
             store_pair(F, i, k, two_sum(*times(two_sum(*rest), splat_pair(F, i, i))))
     for k in range(t):
-        b = F[:, :, 1 + d + k]
-        high, low = add_product(b[0, 0], b[1, 0], 1.0, shift(moments, d + k), 0.0)
+        coef[k, 0] = moved_intercept(moments, k, 1.0, F[:, : 1 + d, 1 + d + k])[0]
         for j in range(1, 1 + d):
-            high, low = add_product(high, low, -shift(moments, j - 1), b[0, j], b[1, j])
-            coef[k, j] = b[0, j]
-        coef[k, 0] = high + low
+            coef[k, j] = F[0, j, 1 + d + k]
 
 
 @kernel

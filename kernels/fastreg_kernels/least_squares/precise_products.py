@@ -66,6 +66,16 @@ def shift(moments: Floats, j: int) -> float:
     return centre if moments[WEIGHT] * centre**2 > _FAR**2 * moments[SQUARES, j] else 0.0
 
 
+@jitable
+def moved_intercept(moments: Floats, k: int, sign: float, b: Floats) -> Pair:
+    """Return the intercept of target k's b, (2, 1 + d), with the shifts undone (1) or made (−1)."""
+    d = b.shape[1] - 1
+    high, low = add_product(b[0, 0], b[1, 0], sign, shift(moments, d + k), 0.0)
+    for j in range(1, 1 + d):
+        high, low = add_product(high, low, -sign * shift(moments, j - 1), b[0, j], b[1, j])
+    return two_sum(high, low)
+
+
 @inline
 def centred_noise(moments: Floats) -> float:
     """Return the `NOISE` beside the norms of the centred columns."""
