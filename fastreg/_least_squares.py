@@ -17,7 +17,7 @@ from fastreg._inputs import (
 )
 from fastreg._settings import check_flag, check_number
 from fastreg_kernels.crew import borrowed
-from fastreg_kernels.gram import gram_nanoseconds, gram_parts, gram_space, is_broad
+from fastreg_kernels.gram import FEWEST_TARGETS, gram_nanoseconds, gram_parts, gram_space, is_broad
 from fastreg_kernels.least_squares import ladder, one_pass, quick
 from fastreg_kernels.least_squares.precise_products import products_pass_space
 from fastreg_kernels.least_squares.problem import Problem
@@ -123,12 +123,14 @@ class _LeastSquares(Chunked):
         shape, length, each = _plan(n, d, t, intercept and not alpha)
         given, moments, coef = (X, y, w), np.empty(shape), np.empty((t, 1 + d))
         reached, rank, resumable, kept = quick.UNMEASURED, d, True, None
+        many = True if t >= FEWEST_TARGETS else None
+        first_rung = quick.first_rungs[many]
         if each:
             with borrowed() as threads:
                 scratch = np.empty(length + crew_space(threads, each))
-                reached = quick.first_rung()(given, alpha, intercept, moments, coef, scratch)
+                reached = first_rung()(given, alpha, intercept, moments, coef, scratch, many)
         elif length:
-            reached = quick.first_rung()(given, alpha, intercept, moments, coef, np.empty(length))
+            reached = first_rung()(given, alpha, intercept, moments, coef, np.empty(length), many)
         if reached != quick.SOLVED:
             problem = Problem(alpha, intercept)
             status, rank, resumable = _climb(given, problem, reached, moments, coef)

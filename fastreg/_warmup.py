@@ -70,6 +70,7 @@ def _least_squares() -> None:
         n, d, t = rows.X.n, rows.X.d, rows.y.d
         moments = np.empty(moments_shape(n, d, t))
         ladder.fit(rows, Problem(0.0, True), True, moments, np.empty((t, 1 + d)), NO_SCRATCH)
+    fr.LinearRegression().fit(_problem(40, 2)[0], np.eye(40))  # Many targets go their own way.
     X, y = _problem(20_000, 80)  # Too large to climb in one call, so Python splits each pass.
     for further in (X[:, 0], 100 * X[:, 0], X[:, 0] + 1e-8 * y * y):
         fr.LinearRegression().fit(np.c_[X, further], y)

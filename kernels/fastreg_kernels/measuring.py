@@ -10,8 +10,10 @@ from fastreg_kernels.gram import (
     column_sums,
     gram,
     gram_space,
+    suits_targets,
     sums_shape,
     tall_gram,
+    targets_gram,
 )
 from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.matrix import Rows, place_of
@@ -150,8 +152,9 @@ def _measure(
     wide: bool | None,
     products: bool | None,
     tall: bool | None,
+    targets: bool | None,
 ) -> bool:
-    """None leaves a pass out of the compiled code, which saves seconds. `tall` goes alone."""
+    """None leaves a pass out of the compiled code, which saves seconds."""
     shape = sums_shape(len(moments) - HEAD, moments.shape[1])
     sums, scratch = carve(reserve(scratch, space(shape[0] * shape[1])), shape)
     _place_origin(rows, intercept, moments)
@@ -161,9 +164,11 @@ def _measure(
     while True:
         if wide is not None and len(moments) == HEAD:
             column_sums(rows, moments, sums, scratch)
-        if products is not None and len(moments) > HEAD:
+        elif targets is not None and suits_targets(rows.X, rows.y):
+            targets_gram(rows, moments, sums, scratch)
+        elif products is not None:
             gram(rows, moments, sums, scratch)
-        if tall is not None:
+        elif tall is not None:
             tall_gram(rows, moments, sums, scratch)
         in_range = _centre(rows, sums, intercept, alpha, moments)
         if again or not _move_origin(moments):
@@ -176,21 +181,29 @@ def measure_in_units(
     rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
 ) -> bool:
     """Measure in the units that `moments` already holds, and tell whether those sufficed."""
-    return _measure(rows, intercept, alpha, moments, scratch, True, True, None)
+    return _measure(rows, intercept, alpha, moments, scratch, True, True, None, True)
 
 
 @inline
 def measure_products(rows: Rows, intercept: bool, moments: Floats, scratch: Floats) -> bool:
     """Like `measure_in_units`, for moments that have cross-products."""
-    return _measure(rows, intercept, 0.0, moments, scratch, None, True, None)
+    return _measure(rows, intercept, 0.0, moments, scratch, None, True, None, True)
 
 
 @inline
 def measure_tall(
-    rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch: Floats
+    rows: Rows,
+    intercept: bool,
+    alpha: float,
+    moments: Floats,
+    scratch: Floats,
+    targets: bool | None,
 ) -> bool:
-    """Like `measure_in_units`, for rows that are neither wide nor broad. It compiles sooner."""
-    return _measure(rows, intercept, alpha, moments, scratch, None, None, True)
+    """Like `measure_in_units`, for rows that are neither wide nor broad.
+
+    It compiles sooner, the more so if `targets` is None, which suits fewer than `FEWEST_TARGETS`.
+    """
+    return _measure(rows, intercept, alpha, moments, scratch, None, None, True, targets)
 
 
 @kernel
@@ -199,7 +212,7 @@ def measure_wide(rows: Rows, moments: Floats, covariances: Floats, scratch: Floa
 
     The same pass fills `covariances`, (d,), with Xᶜᵀ W yᶜ for the first target.
     """
-    in_range = _measure(rows, True, 0.0, moments, scratch, True, None, None)
+    in_range = _measure(rows, True, 0.0, moments, scratch, True, None, None, None)
     sums, _ = carve(scratch, sums_shape(0, moments.shape[1]))
     for j in range(len(covariances)):
         covariances[j] = fma(-moments[OFFSET, j], sums[SUMS, rows.X.d], sums[0, j])

@@ -30,7 +30,8 @@ def check_gram(X, y, w=None, described=None, targets=None):
     for scale in 1, 2:  # Unscaled rows take loops of their own.
         frame = np.array([np.arange(columns), np.full(columns, scale), np.ones(columns)], float)
         sums = np.full(g.sums_shape(d, columns), np.nan)
-        g.gram(rows, frame, sums, NO_SCRATCH)
+        gram = g.targets_gram if g.suits_targets(*rows[:2]) else g.gram
+        gram(rows, frame, sums, NO_SCRATCH)
         Z = np.c_[X.astype(float), y] * scale - frame[g.ORIGIN]
         assert_array_equal(np.triu(sums[:d, :columns]), np.triu((Z.T * w)[:d] @ Z))
         assert_array_equal(sums[g.SUMS, :columns], w @ Z)

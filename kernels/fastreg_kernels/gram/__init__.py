@@ -20,7 +20,7 @@ from fastreg_kernels.gram.layout import (
 )
 from fastreg_kernels.gram.panel import add_by_panels, panel_space
 from fastreg_kernels.gram.streaming import column_sums
-from fastreg_kernels.gram.targets import MOST_FEATURES, add_by_targets
+from fastreg_kernels.gram.targets import FEWEST_TARGETS, MOST_FEATURES, add_by_targets
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
@@ -29,6 +29,7 @@ from fastreg_kernels.simd import LANES
 from fastreg_kernels.strips import has_dense_rows, lies_by_rows
 
 __all__ = [
+    "FEWEST_TARGETS",
     "ORIGIN",
     "SCALE",
     "SUMS",
@@ -43,8 +44,10 @@ __all__ = [
     "is_broad",
     "pitch",
     "read_root_weights",
+    "suits_targets",
     "sums_shape",
     "tall_gram",
+    "targets_gram",
 ]
 
 # Dot products win up to this many columns, a target counting as three; or this many, if X would
@@ -61,8 +64,9 @@ _BROAD_DIVISOR = 16_000 if LANES == 8 else 250_000
 
 
 @inline
-def _suits_targets(X: Matrix, y: Matrix) -> bool:
-    fewest = 2 * LANES if X.d <= _FEW_FEATURES else X.d * (X.d + _TARGETS_A_FEATURE)
+def suits_targets(X: Matrix, y: Matrix) -> bool:
+    """Tell whether `targets_gram` takes these rows, and sooner than `gram`."""
+    fewest = FEWEST_TARGETS if X.d <= _FEW_FEATURES else X.d * (X.d + _TARGETS_A_FEATURE)
     readable = not y.order and (has_dense_rows(y) or not lies_by_rows(y))
     return 0 < X.d <= MOST_FEATURES and y.d >= fewest and readable
 
@@ -79,12 +83,16 @@ def _suits_columns(X: Matrix, t: int) -> bool:
 @kernel
 def _gram_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
     fill(sums, 0.0)
-    if _suits_targets(rows.X, rows.y):
-        add_by_targets(rows, frame, sums)
-    elif _suits_columns(rows.X, rows.y.d):
+    if _suits_columns(rows.X, rows.y.d):
         add_by_columns(rows, frame, sums, scratch)
     else:
         add_by_panels(rows, frame, sums, scratch)
+
+
+@kernel
+def _targets_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
+    fill(sums, 0.0)
+    add_by_targets(rows, frame, sums)
 
 
 @jitable
@@ -105,6 +113,8 @@ def gram_parts(n: int, d: int, t: int) -> int:
 
 
 tall_gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)
+targets_gram = row_pass(_targets_part, add, gram_nanoseconds, _part_space)
+"""Like `gram`. It is a pass of its own, so that a first fit of one target does not compile it."""
 
 
 @jitable

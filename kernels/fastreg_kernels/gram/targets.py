@@ -42,7 +42,7 @@ from fastreg_kernels.simd import (
 from fastreg_kernels.strips import has_dense_rows
 from fastreg_kernels.triangular import dot
 
-MOST_FEATURES = 32
+MOST_FEATURES, FEWEST_TARGETS = 32, 2 * LANES
 
 # A patch adds so many terms to each of so many vectors, and so fills half of the registers.
 _TERMS, _VECTORS = 4, 2
@@ -203,7 +203,7 @@ def _add_down(y: Matrix, plain: bool, shares: Floats, frame: Floats, sums: Float
 
 @subroutine
 def add_by_targets(rows: Rows, frame: Floats, sums: Floats) -> None:
-    """Fill the `sums`, which must be zero, for at least `LANES` targets."""
+    """Fill the `sums`, which must be zero, for at least `FEWEST_TARGETS`."""
     room, (X, y, w), weight = stack_room(_SHARES), rows, 0.0
     across = has_dense_rows(y) and not y.order
     height = BLOCK if across else min(_LONGEST, (_SHARES // (X.d + 1) - LINE) // BLOCK * BLOCK)

@@ -20,11 +20,17 @@ UNMEASURED, MEASURED, SOLVED = range(3)
 
 @kernel
 def _first_rung(
-    given: Rows, alpha: float, intercept: bool, moments: Floats, coef: Floats, scratch: Floats
+    given: Rows,
+    alpha: float,
+    intercept: bool,
+    moments: Floats,
+    coef: Floats,
+    scratch: Floats,
+    targets: bool | None,
 ) -> int:
     rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     use_plain_units(moments)
-    if not measure_tall(rows, intercept, alpha, moments, scratch):
+    if not measure_tall(rows, intercept, alpha, moments, scratch, targets):
         return UNMEASURED
     R, scratch = carve(scratch, factor_shape(rows.X.d, rows.y.d))
     return SOLVED if solve_by_cholesky(moments, alpha, R, coef, scratch).accurate else MEASURED
@@ -65,6 +71,10 @@ def _all_rungs(
 
 _TABLE = types.float64[:, ::1]
 _ARGUMENTS = ANY_ROWS, types.float64, types.boolean, _TABLE, _TABLE, types.float64[::1]
-first_rung = entry(_first_rung, *_ARGUMENTS)
+first_rungs = {
+    None: entry(_first_rung, *_ARGUMENTS, types.none),
+    True: entry(_first_rung, *_ARGUMENTS, types.boolean),
+}
+"""For each last argument, which is the `targets` of `measure_tall`."""
 all_rungs = shortcut(_all_rungs, *_ARGUMENTS, types.int64, types.boolean)
 """Like `ladder.fit` with `LINE` more scratch, but the rank may be `NEEDS_BASIS`."""

@@ -135,7 +135,7 @@ def _measure_into(rows: Rows, m: int, block: Floats, sums: Floats, scratch: Floa
     n, d, columns = rows.X.n, rows.X.d, rows.X.d + rows.y.d
     moments, scratch = carve(scratch, (measured.HEAD + d, columns))
     use_plain_units(moments)
-    in_range = measure_tall(rows, True, 0.0, moments, scratch)
+    in_range = measure_tall(rows, True, 0.0, moments, scratch, True)
     weight, offsets = moments[measured.WEIGHT] if in_range else math.nan, moments[measured.OFFSET]
     roundings = measured.sum_noise(n) / measured.EPSILON - SOLVING_ROUNDINGS
     sums[TALLY, WEIGHT * LANES + m], sums[TALLY, DEPTH * LANES + m] = weight, roundings**2

@@ -61,7 +61,7 @@ def _fit(
     use_plain_units(moments)
     if swept is not None:
         found = measure_and_sweep(train, train, calibration, setting.scale, False, scratch)
-    if merged is not None and measure_tall(train, True, 0.0, moments, scratch):
+    if merged is not None and measure_tall(train, True, 0.0, moments, scratch, True):
         if outside is not None:
             part, rest = carve(scratch, outside.shape)
             copy(part, outside)
