@@ -1,15 +1,24 @@
 """Reading pandas, Polars and PyArrow tables and columns, through narwhals."""
 
 import functools
+import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastreg_kernels.matrix import COLUMNS, DTYPES, KINDS, Column, Matrix, matrix_of_columns
+from fastreg_kernels.matrix import (
+    COLUMNS,
+    DTYPES,
+    KINDS,
+    Column,
+    Matrix,
+    columns_between,
+    matrix_of_columns,
+)
 from fastreg_kernels.simd import address
 
 # A column in shorter pieces than this is copied sooner than Python visits the pieces.
@@ -46,6 +55,11 @@ class Columns:
 
     def __getitem__(self, rows: Any) -> Columns:
         return Columns([column[rows] for column in self.columns])
+
+    def split(self, width: int) -> Iterator[Columns]:
+        """Yield tables of so many columns in turn."""
+        for k, stored in enumerate(itertools.batched(self._stored, width, strict=False)):
+            yield Columns(stored, columns_between(self.matrix, k * width, k * width + len(stored)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.columns, dtype=dtype).T

@@ -24,6 +24,9 @@ from fastreg._many.times import (
 from fastreg._many.windows import find_windows, leave_out, share_fits
 from fastreg_kernels.matrix import take_rows
 
+# The lanes solve this many targets of one design sooner than a model is set up.
+_FEW_TARGETS = 40
+
 
 def _check_stack(X: Array, y: Any, sample_weight: Any) -> tuple[Array, Array | None]:
     """Return the targets and weights of a 3-D X, both (fits, n)."""
@@ -55,7 +58,7 @@ def _stacked(X: Array, y: Any, w: Array | None) -> Spans:
 def _beyond_lanes(X: Any, y: Any, w: Array | None) -> list[Given]:
     """Return the members of a batch if they are too few, and too wide, to gain from the lanes."""
     if X.ndim == 2:
-        return [(X, y, w)] if y.ndim == 2 and y.shape[1] > FEW_MEMBERS else []
+        return [(X, y, w)] if y.ndim == 2 and y.shape[1] > _FEW_TARGETS else []
     count = len(X) if len(X) <= FEW_MEMBERS and X.shape[2] > WIDEST_SPANS else 0
     return [(X[m], y[m], None if w is None else w[m]) for m in range(count)]
 

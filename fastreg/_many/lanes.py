@@ -44,9 +44,9 @@ LARGE_NS = 40e6
 """A member that costs more is driven from Python, where it uses every thread and hears Ctrl-C."""
 FEW_MEMBERS = 8
 """So few members cost less to drive from Python than the whole ladder takes to load or compile."""
+MOST_TARGETS = 128
+"""The lanes take this many targets at a time, which bounds their memory."""
 
-# The lanes take this many targets at a time, which bounds their memory.
-_MOST_TARGETS = 128
 # Rows in vectors pay if the last fills more than this many lanes, by this many values in a member.
 _IDLE_LANES, _ALONG_VALUES = 3 / 8 * LANES, 64
 # Scattered groups are summed together if they have this many rows each, need no more than so many
@@ -250,14 +250,14 @@ def fit_in_lanes(members: Members, task: Task, results: Results) -> bool:
     """Fit every target of the members that the lanes can solve. Tell whether any may be left."""
     t = results.status.shape[1]
     fit: Any = _fit_spans if type(members) is Spans else _fit_windows
-    if t <= _MOST_TARGETS and not fit(members, task, t, PENDING, results):
+    if t <= MOST_TARGETS and not fit(members, task, t, PENDING, results):
         return False
 
     def some(first: int, count: int, wanted: int) -> None:
         fit(members, task._replace(first_target=first), min(count, t - first), wanted, results)
 
-    if t > _MOST_TARGETS:
-        for_each(list(range(0, t, _MOST_TARGETS)), lambda k: some(k, _MOST_TARGETS, PENDING))
+    if t > MOST_TARGETS:
+        for_each(list(range(0, t, MOST_TARGETS)), lambda k: some(k, MOST_TARGETS, PENDING))
     if t > 1 and type(members) is Spans and (stack := members.by_target()):
         apart = Results._make(array.reshape(t, 1, *array.shape[2:]) for array in results)
         _fit_spans(stack, task, 1, GAPPED, apart)

@@ -6,7 +6,7 @@ method, is fitted on its own.
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -14,9 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 import fastreg
+from fastreg._frames import Columns
 from fastreg._inputs import Given, Table, matrix_of
 from fastreg._many.calling import call_typed
-from fastreg._many.lanes import FEW_MEMBERS, LARGE_NS, fit_in_lanes, fit_precisely, for_each
+from fastreg._many.lanes import (
+    FEW_MEMBERS,
+    LARGE_NS,
+    MOST_TARGETS,
+    fit_in_lanes,
+    fit_precisely,
+    for_each,
+)
 from fastreg._many.members import PAGE, Members, Spans, Windows, lengths, pages
 from fastreg._many.methods import Method
 from fastreg_kernels.crew import borrowed
@@ -24,6 +32,8 @@ from fastreg_kernels.many.lanes import Task
 from fastreg_kernels.many.members import PENDING, STD_ERR, Results, Rule, Source, Statuses
 from fastreg_kernels.many.one_by_one import FIRST, LAST, carve_work, list_pending, work_space
 from fastreg_kernels.many.screening import is_surely_finite
+from fastreg_kernels.matrix import between
+from fastreg_kernels.moments import HEAD
 from fastreg_kernels.scratch import Floats, Integers, check_memory, new_scratch
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import one_blas_thread, part_count, run_parts
@@ -35,6 +45,9 @@ WIDEST_SPANS, _WIDEST_WINDOWS = 96, 640
 _NARROW = 16
 # A member that costs less takes far longer to drive from Python.
 _BRIEF_NS = 1e6
+# The moments of a slice of targets have this many values. Its fit takes about eight times as many.
+_SLICE_VALUES = 1 << 15
+_SAMPLED_ROWS = 4
 _pages_of_few = itertools.count()
 _task = lru_cache(64)(Task)  # A named tuple takes longer to make than to look up.
 
@@ -136,6 +149,21 @@ def _has_pending_run(status: Statuses) -> bool:
     return bool(((status[:, 1:] == PENDING) & (status[:, :-1] == PENDING)).any())
 
 
+def _slices(y: Table, d: int) -> Iterator[tuple[slice, Table]]:
+    """Cut the targets into ranges that take little memory, and which the lanes keep whole."""
+    step = MOST_TARGETS * math.ceil(max(4 * d, _SLICE_VALUES // (HEAD + d)) / MOST_TARGETS)
+    if y.ndim == 1 or y.shape[1] <= step:
+        return iter([(slice(None), y)])
+    ranges = [slice(start, start + step) for start in range(0, y.shape[1], step)]
+    tables = y.split(step) if isinstance(y, Columns) else (y[:, each] for each in ranges)
+    return zip(ranges, tables, strict=True)
+
+
+def _starts_finite(y: Table) -> bool:
+    """Tell whether the first rows have no gap, which spares most data with gaps a failed fit."""
+    return bool(call_typed(is_surely_finite, between(matrix_of(y), 0, min(len(y), _SAMPLED_ROWS))))
+
+
 def fit_singly(method: Method, members: list[Given], rule: Rule, results: Results) -> bool:
     """Give a few members to the model itself, which screens no rows. Tell if it fitted all."""
     if not method.in_lanes or results.stats.size:
@@ -143,12 +171,14 @@ def fit_singly(method: Method, members: list[Given], rule: Rule, results: Result
     model = fastreg.Ridge(method.setting.alpha, fit_intercept=method.setting.intercept)
     with suppress(ValueError):
         for m, (X, y, w) in enumerate(members):
-            count, coef = X.shape[0] if w is None else np.count_nonzero(w), results.coef[m]
-            if count < rule.min_rows:
+            count, d = X.shape[0] if w is None else np.count_nonzero(w), X.shape[1]
+            if count < rule.min_rows or not _starts_finite(y):
                 return False
-            rank = model.fit(X, y, w).rank_
-            coef[:, 0], coef[:, 1:], results.n_rows[m] = model.intercept_, model.coef_, count
-            results.status[m] = Status.OK if rank == X.shape[1] else Status.RANK_DEFICIENT
+            for targets, some in _slices(y, d):
+                rank, coef = model.fit(X, some, w).rank_, results.coef[m, targets]
+                coef[:, 0], coef[:, 1:] = model.intercept_, model.coef_
+                results.n_rows[m, targets] = count
+                results.status[m, targets] = Status.OK if rank == d else Status.RANK_DEFICIENT
         return True
     return False
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import statsmodels.api as sm
 
@@ -226,6 +227,19 @@ def test_targets_with_scattered_gaps_equal_the_model_alone(rng, n, layout):
     Y[rng.integers(n, size=25), rng.integers(21, size=25)] = np.nan
     fits = fr.fit_batch(OLS, X, LAYOUTS[layout](Y), w, stats=True)
     check_members(fits, OLS, ((k, X, Y[:, k], w) for k in range(21)))
+
+
+@pytest.mark.parametrize("table", [np.array, np.asfortranarray, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("gap", [None, 5, 200, 299])
+def test_targets_of_one_design_are_fitted_in_slices_until_one_has_a_gap(
+    rng, monkeypatch, table, gap
+):
+    monkeypatch.setattr(schedule, "_SLICE_VALUES", 1)
+    X, Y, w = rng.standard_normal((30, 3)), rng.standard_normal((30, 300)), np.arange(30) % 3
+    if gap:
+        Y[4, gap] = np.nan
+    fits = fr.fit_batch(OLS, X, table(Y), w)
+    check_members(fits, OLS, ((k, X, Y[:, k], w) for k in range(300)))
 
 
 def test_many_targets_and_large_members_take_other_routes_to_the_same_fits(rng, monkeypatch):

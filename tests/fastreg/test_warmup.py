@@ -88,6 +88,8 @@ def use_every_route_of_many_fits(rng):
     X, y = rng.standard_normal((20, 30, 2))[..., [0, 1, 1]], rng.standard_normal((20, 30))
     for model in MODELS:
         fr.fit_batch(model, X, y, stats=True).predict(X)
+    for n in 50, 3000:
+        fr.fit_batch(MODELS[0], rng.standard_normal((n, 2)), rng.standard_normal((n, 4000)))
     X, y = rng.standard_normal((14_000, 700)), rng.standard_normal(14_000)
     fr.fit_batch(fr.PLSRegression(), X, y)
 
