@@ -92,6 +92,7 @@ TABLE = (
     Workload("fit", "ols", 1_000_000, 10, 8, condition=1e4),
     Workload("fit", "ols", 1_000_000, 10, 3, condition=1e8),
     Workload("fit", "ols", 10_000, 20, targets=50, condition=1e4),
+    Workload("fit", "ols", 2_520, 5, targets=1_000),
     Workload("update", "rls", 1_000, 8, 15),
     Workload("filter", "rls", 100_000, 4, 10),
     Workload("filter", "rls", 100_000, 8, 10),

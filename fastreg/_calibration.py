@@ -16,12 +16,7 @@ from fastreg_kernels.passes import crew_space
 from fastreg_kernels.pls import driver, quick
 from fastreg_kernels.pls.components import Calibration, coefficients, component_length
 from fastreg_kernels.pls.driver import Setting, products_nanoseconds, sweeps_nanoseconds
-from fastreg_kernels.pls.extraction import (
-    CACHED_VALUES,
-    UNMEASURED,
-    Extraction,
-    suits_sweeps,
-)
+from fastreg_kernels.pls.extraction import CACHED_VALUES, UNMEASURED, Extraction, suits_sweeps
 from fastreg_kernels.pls.lookahead import suits_columns
 from fastreg_kernels.pls.sweep import copy_rows
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch

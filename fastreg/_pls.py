@@ -6,12 +6,7 @@ import numpy as np
 
 from fastreg._calibration import calibrate, calibrate_moments
 from fastreg._chunks import Chunk, Chunked, count_kept_rows
-from fastreg._inputs import (
-    OUT_OF_RANGE,
-    check_training,
-    refuse_values,
-    target_names,
-)
+from fastreg._inputs import OUT_OF_RANGE, check_training, refuse_values, target_names
 from fastreg._latent import Latent
 from fastreg._settings import check_count, check_flag
 from fastreg_kernels.least_squares.problem import Problem

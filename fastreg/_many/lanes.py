@@ -238,8 +238,7 @@ def fit_precisely(members: Members, task: Task, results: Results) -> None:
     status, d, spans = results.status, results.coef.shape[2] - 1, type(members) is Spans
     fit: Any = _fit_spans_precisely if spans else _fit_windows_precisely
     pays = status.shape[1] * (d + 2) <= _PRECISE_COLUMNS if spans else d <= _WIDEST_LANES
-    doubtful = status == DOUBTFUL
-    if pays and np.count_nonzero(doubtful) > FEW_MEMBERS:
+    if pays and np.count_nonzero(doubtful := status == DOUBTFUL) > FEW_MEMBERS:
         counts = doubtful.sum(axis=0)
         targets = np.flatnonzero(counts > FEW_MEMBERS).tolist()
         for_each(targets, lambda k: fit(members, task._replace(first_target=k), results, counts[k]))

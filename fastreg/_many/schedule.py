@@ -47,6 +47,7 @@ _NARROW = 16
 _BRIEF_NS = 1e6
 # The moments of a slice of targets have this many values. Its fit takes about eight times as many.
 _SLICE_VALUES = 1 << 15
+# Where there are gaps at all, so many rows of many targets mostly have one.
 _SAMPLED_ROWS = 4
 _pages_of_few = itertools.count()
 _task = lru_cache(64)(Task)  # A named tuple takes longer to make than to look up.

@@ -206,6 +206,13 @@ def test_further_rows_follow_a_fit_that_put_off_its_summary(rng, tmp_path, model
         assert each._put_off is None
 
 
+def test_rows_that_were_put_off_keep_the_rounding_of_float32(rng):
+    X = np.float32(rng.standard_normal((12, 2)) @ rng.standard_normal((2, 12)))
+    model = fr.LinearRegression().fit(X, rng.standard_normal(12))
+    assert model._put_off
+    assert model.merge(copy.copy(model)).rank_ == 2
+
+
 def test_a_new_fit_drops_the_rows_that_the_last_one_kept(rng):
     X, y = rng.standard_normal((60, 5)), rng.standard_normal(60)
     model = fr.LinearRegression().fit(X[:5], y[:5]).fit(X[5:30], y[5:30])

@@ -8,6 +8,7 @@ of its own: the primal–dual method of Chan, Golub and Mulet.
 
 import math
 
+from fastreg_kernels.combination import predict_target
 from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import (
     ORIGIN,
@@ -21,15 +22,10 @@ from fastreg_kernels.gram import (
 )
 from fastreg_kernels.jit import driver, inline, jitable, kernel, subroutine
 from fastreg_kernels.lad.problem import Problem, read_field
-from fastreg_kernels.lad.survey import (
-    DUAL,
-    KEY,
-    RESIDUAL,
-    WEIGHT,
-)
+from fastreg_kernels.lad.survey import DUAL, KEY, RESIDUAL, WEIGHT
 from fastreg_kernels.lad.tables import block_range, block_space, seats_for
 from fastreg_kernels.matrix import Matrix, Rows, between, matrix
-from fastreg_kernels.predict import predict_space, predict_target
+from fastreg_kernels.predict import predict_space
 from fastreg_kernels.scratch import (
     Floats,
     carve,
@@ -41,17 +37,7 @@ from fastreg_kernels.scratch import (
     stack_room,
     view,
 )
-from fastreg_kernels.simd import (
-    LANES,
-    Vector,
-    fma,
-    load,
-    select,
-    splat,
-    sqrt,
-    store,
-    total,
-)
+from fastreg_kernels.simd import LANES, Vector, fma, load, select, splat, sqrt, store, total
 from fastreg_kernels.triangular import cholesky
 
 # A dual estimate keeps this share of its distance from ±1, so that its row keeps some weight.

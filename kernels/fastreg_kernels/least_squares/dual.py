@@ -5,14 +5,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.centring import read_centred
 from fastreg_kernels.crew import shared
-from fastreg_kernels.gram import (
-    ORIGIN,
-    SCALE,
-    WEIGHT_SCALE,
-    gram,
-    gram_space,
-    read_root_weights,
-)
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, gram, gram_space, read_root_weights
 from fastreg_kernels.jit import driver, jitable, kernel
 from fastreg_kernels.least_squares.dual_refinement import (
     COLUMN_GROUP,

@@ -46,14 +46,7 @@ from fastreg_kernels.matrix import Rows, absent
 from fastreg_kernels.measuring import measure, measure_space
 from fastreg_kernels.moments import COUNT, EPSILON, FACTOR, FORM, HEAD
 from fastreg_kernels.qr import factor_rows_space, factor_rows_within
-from fastreg_kernels.scratch import (
-    Floats,
-    carve,
-    carve_integers,
-    padded,
-    reserve,
-    space,
-)
+from fastreg_kernels.scratch import Floats, carve, carve_integers, padded, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
 

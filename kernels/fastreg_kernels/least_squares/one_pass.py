@@ -11,13 +11,7 @@ import numpy as np
 from numba.core import types
 
 from fastreg_kernels.crew import borrowed
-from fastreg_kernels.gram import (
-    SCALE,
-    WEIGHT_SCALE,
-    gram_nanoseconds,
-    gram_parts,
-    gram_space,
-)
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, gram_nanoseconds, gram_parts, gram_space
 from fastreg_kernels.jit import driver, entry, inline, jitable, kernel, shortcut
 from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
@@ -39,15 +33,7 @@ from fastreg_kernels.moments import (
 from fastreg_kernels.passes import crew_space
 from fastreg_kernels.qr import factor_rows
 from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import (
-    LINE,
-    NO_SCRATCH,
-    Floats,
-    carve,
-    misalignment,
-    reserve,
-    space,
-)
+from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, carve, misalignment, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import LONGEST_PART_NS
 from fastreg_kernels.triangular import factor_shape, factor_space

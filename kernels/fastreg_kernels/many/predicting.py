@@ -7,11 +7,12 @@ import numpy as np
 from numba.core import types
 from numpy.typing import NDArray
 
+from fastreg_kernels.combination import predict_target
 from fastreg_kernels.crew import borrowed, shared
 from fastreg_kernels.jit import entry, jitable, kernel
 from fastreg_kernels.many.members import moved
 from fastreg_kernels.matrix import MATRIX, Matrix, between, matrix
-from fastreg_kernels.predict import predict_space, predict_target
+from fastreg_kernels.predict import predict_space
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import LINE, Floats, Integers, space
 from fastreg_kernels.simd import fma
