@@ -22,10 +22,8 @@ from fastreg._settings import check_count, check_flag, check_number
 from fastreg_kernels.rls import packing
 from fastreg_kernels.rls import state as layout
 from fastreg_kernels.rls.plan import LARGEST_VALUE
-from fastreg_kernels.rls.stream import (
-    Record,
-    run_targets,
-)
+from fastreg_kernels.rls.relay import run_targets
+from fastreg_kernels.rls.stream import Record
 from fastreg_kernels.scratch import Floats, check_memory, new_scratch
 
 # A single row is learnt under the GIL, which is all the lock that it needs, if there is one.

@@ -14,6 +14,8 @@ from fastreg._inputs import check_training, rows_of
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.moments import moments_shape
+from fastreg_kernels.rls import relay
+from fastreg_kernels.rls.stream import Record
 from fastreg_kernels.scratch import NO_SCRATCH, Floats
 from fastreg_kernels.simd import LANES
 
@@ -94,6 +96,9 @@ def _streams() -> None:
     X, y = _problem(20, 2)
     model = fr.RecursiveLeastSquares().fit(X, y)
     model.update(X[0], y[0]), model.predict_one(X[0]), model.coef_
+    X, y = _problem(20, d := 4 * LANES)  # Long streams run in legs, if there are threads for them.
+    state, nothing = model._fresh_state(d), Record(np.empty((0, 2)), np.empty((0, 0)))
+    relay.run_lap(state, rows_of(X, y, None), nothing, relay.new_team(len(X), d, 2))
 
 
 def _many() -> None:

@@ -11,9 +11,6 @@ from fastreg_kernels.gram import gram_nanoseconds
 from fastreg_kernels.many.members import Rule
 from fastreg_kernels.scratch import LINE
 
-# Python hears Ctrl-C only between calls of a kernel.
-_CALL_NANOSECONDS = 50e6
-
 
 class Method(NamedTuple):
     loops: tuple[Any, ...]
@@ -66,11 +63,10 @@ def _linear(plain: bool, model: Any, d: int) -> Method:
 
 def _recursive(model: Any, d: int) -> Method:
     from fastreg_kernels.many.rls import Setting, fit_space, loop
-    from fastreg_kernels.rls.stream import row_nanoseconds
+    from fastreg_kernels.rls.stream import row_nanoseconds, rows_at_once
 
-    fresh = model._fresh_state(d)
-    row = row_nanoseconds(d)
-    setting = Setting(fresh, max(1, int(_CALL_NANOSECONDS / row)))
+    fresh, row = model._fresh_state(d), row_nanoseconds(d)
+    setting = Setting(fresh, rows_at_once(d))
     rule, cost = Rule(d + bool(model.fit_intercept), 0), (200.0 + row, row)
     return Method((loop,), setting, fit_space, rule, cost, LINE + len(fresh), resumes=True)
 

@@ -298,16 +298,23 @@ def keep_rolled(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return context.get_dummy_value()
 
 
-def emit_prefetch(builder: Any, at: Any) -> None:
-    """Emit a hint to read an integer address into the first-level cache."""
+def emit_prefetch(builder: Any, at: Any, write: bool = False) -> None:
+    """Emit a hint to bring an integer address into the first-level cache."""
     pointer = builder.inttoptr(at, I8.as_pointer())
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3), I32(1))
 
 
 @primitive(types.none)
 def prefetch(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     """``prefetch(address)``: a hint, harmless at any address."""
     emit_prefetch(builder, args[0])
+    return context.get_dummy_value()
+
+
+@primitive(types.none)
+def claim(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """``claim(address)``: like `prefetch`, but other cores also give up their copies."""
+    emit_prefetch(builder, args[0], write=True)
     return context.get_dummy_value()
 
 

@@ -13,6 +13,16 @@ from typing import Any
 
 from fastreg_kernels.jit import inline, jitable
 from fastreg_kernels.moments import EPSILON, FLOAT64_ROUNDING
+from fastreg_kernels.rls.baton import (
+    COSINE,
+    NEW_DIAGONAL,
+    NEW_FADE,
+    NEW_NOISE,
+    SINE,
+    TERMS,
+    Span,
+    Z,
+)
 from fastreg_kernels.rls.state import (
     DIAGONAL,
     FADE,
@@ -58,9 +68,6 @@ _STEP_ROUNDING = 4 * EPSILON
 _FADED = 0.5
 # After this much, it is no longer identified: its slope is pinned, and its D is held.
 LOST = 1e-20
-
-Z, NEW_NOISE, COSINE, SINE, NEW_DIAGONAL, NEW_FADE, WORK_ROWS = range(7)
-"""The rows of `work`, which is (`WORK_ROWS`, space(d))."""
 
 
 @primitive(vector)
@@ -198,13 +205,14 @@ def plan(
 
 
 @jitable
-def fitted_value(state: Floats, x: Floats, work: Floats) -> float:
-    """Return z·θ: the prediction for a contiguous x, less y's mean."""
-    fitted = splat(0.0)
-    for j in range(0, len(x), LANES):
+def fitted_value(state: Floats, x: Floats, span: Span, work: Floats) -> float:
+    """Return z·θ up to the span's end: over a whole contiguous x, the prediction less y's mean."""
+    terms = load(work, (TERMS, 0)) if span.first else splat(0.0)
+    for j in range(span.first, span.stop, LANES):
         theta = load(state, vector_at(THETA, len(x)) + j)
-        fitted += substitute(state, x, j, work) * theta
-    return total(fitted)
+        terms += substitute(state, x, j, work) * theta
+    store(work, (TERMS, 0), terms)
+    return total(terms)
 
 
 @inline

@@ -4,16 +4,22 @@ import math
 from typing import Any
 
 from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.rls.plan import (
+from fastreg_kernels.rls.baton import (
     COSINE,
-    FLOOR,
-    LARGEST_VALUE,
-    LOST,
+    LEFT,
     NEW_DIAGONAL,
     NEW_FADE,
     NEW_NOISE,
     SINE,
+    TERMS,
+    Span,
     Z,
+    fetch_later,
+)
+from fastreg_kernels.rls.plan import (
+    FLOOR,
+    LARGEST_VALUE,
+    LOST,
     centred_row,
     fitted_value,
     forgotten,
@@ -137,9 +143,9 @@ def _count_row(state: Floats) -> None:
 
 
 @jitable
-def _pass_over(state: Floats, x: Floats, y: float, work: Floats) -> tuple[float, float]:
+def _pass_over(state: Floats, x: Floats, y: float, span: Span, work: Floats) -> tuple[float, float]:
     """Like `learn`, for a row without weight, which only ages the others."""
-    d, forgetting, fitted = len(x), state[FORGETTING], fitted_value(state, x, work)
+    d, forgetting, fitted = len(x), state[FORGETTING], fitted_value(state, x, span, work)
     error = ((y - state[Y_ORIGIN]) - state[Y_OFFSET]) - fitted
     if not math.isfinite(error):
         return math.nan, math.nan
@@ -153,16 +159,20 @@ def _pass_over(state: Floats, x: Floats, y: float, work: Floats) -> tuple[float,
 
 @inline
 def learn(
-    state: Floats, x: Floats, y: float, weight: float, work: Floats, hasty: bool
+    state: Floats, x: Floats, y: float, weight: float, span: Span, work: Floats, hasty: bool
 ) -> tuple[float, float]:
     """Learn one row, and return the prediction and the error from before it.
 
     The error is NaN if the row is not finite or is out of range, or its weight is negative. The
     state is then untouched, unless `hasty`: that applies each vector of rotations while the next
     waits on its divisions, and gives the same bits. x is contiguous, with the state's length.
+
+    A hasty row may be learnt a span at a time, each on its own state. The last gives the results.
+    Pinning a lost slope takes all columns, so a span that loses one gives NaN too.
     """
     if not FLOOR < weight < LARGEST_VALUE**2:
-        return _pass_over(state, x, y, work) if 0.0 <= weight <= FLOOR else (math.nan, math.nan)
+        valid = 0.0 <= weight <= FLOOR
+        return _pass_over(state, x, y, span, work) if valid else (math.nan, math.nan)
     forgetting = state[FORGETTING]
     past = state[WEIGHT] * forgetting if state[WEIGHT] * forgetting > FLOOR else state[WEIGHT]
     c, s, resistance = 1.0, 0.0, 1.0 / weight
@@ -170,19 +180,25 @@ def learn(
         c, s, resistance = past / (past + weight), weight / (past + weight), resistance + 1.0 / past
     centred = rest = (y - state[Y_ORIGIN]) - state[Y_OFFSET]
     d, terms, refused, lost = len(x), splat(0.0), 0, 0
-    z = substitute(state, x, 0, work)
-    for j in range(0, d, LANES):
+    if span.first:
+        terms, rest, resistance = load(work, (TERMS, 0)), work[LEFT, 0], work[LEFT, 1]
+    z = substitute(state, x, span.first, work)
+    for j in range(span.first, span.stop, LANES):
+        fetch_later(span, j)
         more, resistance, out_of_range = plan(state, x, j, z, weight, resistance, work)
         terms, refused = terms + more, refused | out_of_range
-        if j + LANES < d:
+        if j + LANES < span.stop:
             z = substitute(state, x, j + LANES, work)
         if hasty:
             rest, lanes = _apply(state, x, j, rest, c, s, work)
             lost |= lanes
+    if span.stop < d:
+        store(work, (TERMS, 0), terms)
+        store(work, (LEFT, 0), select(first_lanes(1), splat(rest), resistance))
     prediction, error = prediction_from(state, total(terms)), centred - total(terms)
     if refused or not (math.isfinite(error) and weight * y * y < LARGEST_VALUE**2):
         return math.nan, math.nan
-    for j in range(0, d, LANES):
+    for j in range(0, span.stop, LANES):
         store(state, vector_at(NOISE, d) + j, load(work, (NEW_NOISE, j)))
         if not hasty:
             rest, lanes = _apply(state, x, j, rest, c, s, work)
@@ -192,5 +208,7 @@ def learn(
     state[WEIGHT] = past + weight
     _count_row(state)
     if lost:
+        if span.stop - span.first < d:
+            return math.nan, math.nan
         _pin_lost(state, work[Z])
     return prediction, error

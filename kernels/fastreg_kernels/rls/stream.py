@@ -1,6 +1,5 @@
 """What callers do with a stream: learn a row, predict a row, or learn many."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -11,20 +10,17 @@ from fastreg_kernels.matrix import (
     FLOAT64,
     Matrix,
     Rows,
-    columns_between,
     matrix,
-    rows_between,
 )
 from fastreg_kernels.moments import FLOAT64_ROUNDING, rounding_of
 from fastreg_kernels.reading import BLOCK, is_dense, read_column, read_vector, stored_row
-from fastreg_kernels.rls.plan import WORK_ROWS, Z, fitted_value, prediction_from
+from fastreg_kernels.rls.baton import WORK_ROWS, Span, Z, hand_on, take, whole_row
+from fastreg_kernels.rls.plan import fitted_value, prediction_from
 from fastreg_kernels.rls.rotation import learn
 from fastreg_kernels.rls.state import ROUNDING, ROWS, features_of, vector_at, write_coef
-from fastreg_kernels.scratch import Floats, carve, new_scratch, space, stack_room, view
+from fastreg_kernels.scratch import Floats, carve, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, prefetch, store
-from fastreg_kernels.threads import run_parts
 
-# Python hears Ctrl-C only between calls of a kernel.
 _CALL_NANOSECONDS = 50e6
 
 
@@ -61,7 +57,7 @@ def update(state: Floats, x: Floats, y: float, weight: float) -> float:
     if d == 0 or len(x) != d:
         return math.nan
     row, work = _stage(x, stack_room(_room_for(d)))
-    return learn(state, row, y, weight, work, False)[1]
+    return learn(state, row, y, weight, whole_row(d), work, False)[1]
 
 
 @brief_kernel
@@ -71,7 +67,7 @@ def predict(state: Floats, x: Floats) -> float:
     if d == 0 or len(x) != d:
         return math.nan
     row, work = _stage(x, stack_room(_room_for(d)))
-    return prediction_from(state, fitted_value(state, row, work))
+    return prediction_from(state, fitted_value(state, row, whole_row(d), work))
 
 
 update_row = entry(update, types.float64[::1], readonly(1), types.float64, types.float64)
@@ -94,12 +90,11 @@ def _read_rows(X: Matrix, start: int, count: int, out: Floats, spare: Floats) ->
             out[i, j] = spare[i]
 
 
-@kernel
-def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
-    """Learn rows of one target in order, and return how many came before the first refused one.
-
-    That row spoils the state.
-    """
+@inline
+def run_span(
+    state: Floats, rows: Rows, record: Record, span: Span, batons: Floats, scratch: Floats
+) -> int:
+    """Like `run`, for a span of the columns. Unless that is all of them, each row has a baton."""
     n, d = rows.X.n, rows.X.d
     work, scratch = carve(scratch, (WORK_ROWS, space(d)))
     X, scratch = carve(scratch, (min(n, BLOCK), space(d)))
@@ -116,10 +111,12 @@ def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
         if rows.w.d:
             read_column(rows.w, 0, start, count, w)
         for i in range(count):
-            x = view(0.0, address(X, (i, 0)), (d,))
-            prediction, error = learn(state, x, y[i], w[i] if rows.w.d else 1.0, work, True)
+            x, own = view(0.0, address(X, (i, 0)), (d,)), take(span, batons, start + i, work)
+            prediction, error = learn(state, x, y[i], w[i] if rows.w.d else 1.0, own, work, True)
             if math.isnan(error):
                 return start + i
+            if span.stop < d:
+                hand_on(span, work, batons, start + i)
             if len(record.outputs):
                 record.outputs[start + i, 0], record.outputs[start + i, 1] = prediction, error
             if len(record.coef):
@@ -129,30 +126,25 @@ def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
     return n
 
 
+@kernel
+def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
+    """Learn rows of one target in order, and return how many came before the first refused one.
+
+    That row spoils the state.
+    """
+    return run_span(state, rows, record, whole_row(rows.X.d), carve(scratch, (0, 0))[0], scratch)
+
+
 @jitable
 def run_space(n: int, d: int) -> int:
     return (WORK_ROWS + min(n, BLOCK)) * space(d) + 2 * BLOCK
 
 
+def rows_at_once(d: int) -> int:
+    """Return how many rows to give a kernel, since Python hears Ctrl-C only between its calls."""
+    return max(1, int(_CALL_NANOSECONDS / row_nanoseconds(d)))
+
+
 def row_nanoseconds(d: int) -> float:
     """Return the rough cost of learning a row."""
-    return 20.0 + 4.0 * d + 0.15 * d * d
-
-
-def run_targets(states: list[Floats], rows: Rows, record: Record) -> int:
-    """Like `run`, from Python, with a state for each target and targets first in the record."""
-    n, d = rows.X.n, rows.X.d
-    step, learnt = max(1, int(_CALL_NANOSECONDS / row_nanoseconds(d))), [0] * len(states)
-
-    def task(start: int, stop: int, k: int) -> None:
-        X, y, w = rows_between(rows, start, stop)
-        part = Record(record.outputs[k, start:stop], record.coef[k, start:stop])
-        target = Rows(X, columns_between(y, k, k + 1), w)
-        learnt[k] += run(states[k], target, part, new_scratch(run_space(n, d)))
-
-    for start in range(0, n, step):
-        stop = min(n, start + step)
-        run_parts(functools.partial(task, start, stop), len(states))
-        if min(learnt) < stop:
-            break
-    return min(learnt)
+    return 15.0 + d * (32.0 / LANES + 0.16 * d)
