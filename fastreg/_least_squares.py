@@ -21,6 +21,7 @@ from fastreg_kernels.gram import FEWEST_TARGETS, gram_nanoseconds, gram_parts, g
 from fastreg_kernels.least_squares import ladder, one_pass, quick
 from fastreg_kernels.least_squares.precise_products import products_pass_space
 from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.least_squares.slabs import shares_slabs
 from fastreg_kernels.moments import HEAD, moments_shape
 from fastreg_kernels.passes import crew_space
 from fastreg_kernels.qr import factor_rows_space
@@ -33,7 +34,8 @@ _FITTED = Status.OK, Status.RANK_DEFICIENT
 # In multiplications: enough to gain from threads, and the most for one call, which hears no Ctrl-C.
 _THREADED_CLIMB, _SMALL_CLIMB = 100_000, 100_000_000
 # That call takes the scratch of every rung at once. Larger fits hardly notice a driver in Python.
-_MOST_SCRATCH = 400_000
+# A wide fit copies X in any case, and leaves most of its scratch untouched.
+_MOST_SCRATCH, _MOST_WIDE_SCRATCH = 400_000, 3_000_000
 # QR costs little more than a step of refinement up to this many columns, and little at all up to
 # this many multiplications. It then follows rung 2, since it lets a fit take further rows.
 _CHEAP_QR_COLUMNS, _CHEAP_QR_WORK = 24, 1e8
@@ -47,9 +49,11 @@ def _plan(n: int, d: int, t: int, centred: bool) -> tuple[tuple[int, int], int, 
     """
     check_memory(WORKING_COPIES * min(n, d) * (d + t))
     shape = moments_shape(ladder.spanning_rows(n, Problem(0.0, centred)), d, t)
-    brief = shape[0] > HEAD and not is_broad(n, d) and n * gram_nanoseconds(d, t) < LONGEST_PART_NS
+    tall = shape[0] > HEAD and not is_broad(n, d, t)
+    brief = tall and n * gram_nanoseconds(d, t) < LONGEST_PART_NS
     length = quick.first_rung_space(n, d, t) if brief else 0
-    each = gram_space(n, d, t, d) if brief and gram_parts(n, d, t) > 1 else 0
+    shares = gram_parts(n, d, t) > 1 or shares_slabs(d, t)
+    each = gram_space(n, d, t, d) if brief and shares else 0
     return shape, length, each
 
 
@@ -73,7 +77,8 @@ def _climb(
     (n, d), t = given[0].shape, len(coef)
     resumes = _takes_further_rows(n, d) and n > KEPT_MATRICES * d
     work, (length, each) = n * d * (min(n, d) + t), _climb_lengths(n, d, t)
-    if work > _SMALL_CLIMB or length > _MOST_SCRATCH or not (all_rungs := quick.all_rungs()):
+    most = _MOST_WIDE_SCRATCH if n < d else _MOST_SCRATCH
+    if work > _SMALL_CLIMB or length > most or not (all_rungs := quick.all_rungs()):
         climb = ladder.fit if reached == quick.UNMEASURED else ladder.fit_measured
         with borrowed():
             return climb(rows_of(*given), problem, resumes, moments, coef, NO_SCRATCH)

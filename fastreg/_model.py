@@ -200,7 +200,7 @@ class Model:
 
     def _keep(self, coef: Floats, one_target: bool, names: Names) -> None:
         """Take the result of a fit: coef is (targets, 1 + d), with the intercept first."""
-        self.coef_ = coef[0, 1:] if one_target else coef[:, 1:].copy()
+        self.coef_ = coef[0, 1:] if one_target else coef[:, 1:]
         self.intercept_ = coef[0, 0] if one_target else coef[:, 0].copy()
         self.n_features_in_ = coef.shape[1] - 1
         self._names = None if names is None else list(names)

@@ -14,7 +14,7 @@ from fastreg._settings import check_flag
 from fastreg._spectrum import Dual, Primal, dual, inverses, primal
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
+from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solving_shape
 from fastreg_kernels.least_squares.dual import solve_dual
 from fastreg_kernels.least_squares.problem import Problem, to_user_units
 from fastreg_kernels.matrix import Rows
@@ -23,7 +23,7 @@ from fastreg_kernels.passes import pass_parts
 from fastreg_kernels.qr import factor_rows
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch, padded
 from fastreg_kernels.threads import LONGEST_PART_NS, one_blas_thread
-from fastreg_kernels.triangular import factor_shape, factor_space
+from fastreg_kernels.triangular import factor_space
 from fastreg_kernels.validation.leave_one_out import (
     Smoothers,
     leave_one_out_space,
@@ -153,8 +153,9 @@ def _fit_all_rows(
             return coef
     if moments is not None and moments[FORM] == PRODUCTS:
         scratch = new_scratch(factor_space(d, t) + direct_space(d, t))
-        R, scratch = carve(scratch, factor_shape(d, t))
-        accurate = solve_by_cholesky(moments, alpha, R, coef, scratch).accurate
+        R, scratch = carve(scratch, solving_shape(d, t))
+        with borrowed():
+            accurate = solve_by_cholesky(moments, alpha, R, coef, scratch).accurate
         if accurate and to_user_units(moments, coef):
             return coef
     ridge = Ridge(alpha, fit_intercept=intercept).fit(X, y, w)

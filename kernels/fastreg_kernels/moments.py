@@ -93,9 +93,9 @@ def sum_noise(n: float) -> float:
 
 @jitable
 def copy_triangle(moments: Floats, R: Floats) -> None:
-    """Fill R, of `factor_shape`, with the products or the factor, and zeros."""
+    """Fill R, of `factor_shape`, with what it can hold of the products or the factor, and zeros."""
     fill(R, 0.0)
-    columns = moments.shape[1]
+    columns = min(moments.shape[1], R.shape[1])
     for i in range(len(moments) - HEAD):
         for j in range(i // LANES * LANES, columns, LANES):
             store(R, (i, j), load(moments, (HEAD + i, j), columns - j))

@@ -188,3 +188,13 @@ def test_vector_loads_stop_at_a_protected_page(rng, dtype, order):
                 out = fenced(np.zeros((n, t)), "C", at_end)
                 assert predict(X, np.ones((t, d)), np.zeros(t), out)
                 assert_array_equal(out[:, -1], X.sum(1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_gram_is_exact_when_threads_share_many_targets(rng, layout):
+    for n, d, t in (530, 17, 601), (129, 50, 1203), (300, 99, 200), (257, 128, 199):
+        dtype = rng.choice(DTYPES[:5])
+        X, y = rng.integers(-9, 99, (n, d)), layout(rng.integers(-9, 99, (n, t)).astype(dtype))
+        assert g.is_broad(n, d, t)
+        check_gram(X, y)
+        check_gram(layout(X), y, rng.integers(0, 4, n) ** 2)

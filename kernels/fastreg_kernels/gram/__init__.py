@@ -4,7 +4,7 @@ With Z = √w · ([X y] · scale − origin), it gives the upper triangle of X�
 column, a block of rows at a time. `layout` describes the arrays.
 """
 
-from fastreg_kernels.gram.broad import broad_gram, broad_space
+from fastreg_kernels.gram.broad import MANY_TARGETS, broad_gram, broad_space
 from fastreg_kernels.gram.columns import add_by_columns, columns_space
 from fastreg_kernels.gram.layout import (
     ORIGIN,
@@ -56,8 +56,9 @@ _FEW_COLUMNS, _FEW_IF_NARROW, _FEW_BY_ROWS = 24, 14, 5 if LANES == 4 else LANES
 # Targets stay unpacked beside this many features. Beside more, whose own products are slower that
 # way, each feature needs this many targets and one more for every feature.
 _FEW_FEATURES, _TARGETS_A_FEATURE = 3, 8
-# From this many columns and this many products on, threads may share out the products.
-_BROAD_COLUMNS, _BROAD_WORK = 96, 1e7
+# From this many columns, or this many beside many targets, and from this many products on, threads
+# may share out the products. So many products with targets raise the limit on rows by one.
+_BROAD_COLUMNS, _BROAD_FEATURES, _BROAD_WORK, _BROAD_SUMS = 96, 16, 1e7, 100
 # Narrower vectors take long enough over a shallow panel to hide the fetching of large sums. Threads
 # then gain from sharing no memory, above all if their cores share no cache.
 _BROAD_DIVISOR = 16_000 if LANES == 8 else 250_000
@@ -68,7 +69,7 @@ def suits_targets(X: Matrix, y: Matrix) -> bool:
     """Tell whether `targets_gram` takes these rows, and sooner than `gram`."""
     fewest = FEWEST_TARGETS if X.d <= _FEW_FEATURES else X.d * (X.d + _TARGETS_A_FEATURE)
     readable = not y.order and (has_dense_rows(y) or not lies_by_rows(y))
-    return 0 < X.d <= MOST_FEATURES and y.d >= fewest and readable
+    return 0 < X.d <= MOST_FEATURES and y.d >= fewest and readable and not is_broad(X.n, X.d, y.d)
 
 
 @inline
@@ -101,15 +102,21 @@ def _part_space(n: int, d: int, t: int) -> int:
 
 
 @inline
-def is_broad(n: int, d: int) -> bool:
+def _may_be_broad(d: int, t: int) -> bool:
+    return d >= _BROAD_COLUMNS or (d >= _BROAD_FEATURES and t >= MANY_TARGETS)
+
+
+@inline
+def is_broad(n: int, d: int, t: int) -> bool:
     """Tell whether the rows are too few to split well, or the sums too large for the cache."""
-    return d >= _BROAD_COLUMNS and _BROAD_WORK / (d * d) < n < 1200 + d * d * d / _BROAD_DIVISOR
+    most = 1200 + d * d * d / _BROAD_DIVISOR if d >= _BROAD_COLUMNS else 600.0
+    return _may_be_broad(d, t) and _BROAD_WORK / (d * (d + 2 * t)) < n < most + d * t / _BROAD_SUMS
 
 
 def gram_parts(n: int, d: int, t: int) -> int:
     """Return about how many threads the routine can use on n rows."""
     height, width = sums_shape(d, d + t)
-    return d if is_broad(n, d) else pass_parts(n, gram_nanoseconds(d, t), height * width)
+    return d if is_broad(n, d, t) else pass_parts(n, gram_nanoseconds(d, t), height * width)
 
 
 tall_gram = row_pass(_gram_part, add, gram_nanoseconds, _part_space)
@@ -120,7 +127,7 @@ targets_gram = row_pass(_targets_part, add, gram_nanoseconds, _part_space)
 @jitable
 def gram(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
     """Overwrite `sums` with those of the rows."""
-    if is_broad(rows.X.n, rows.X.d):
+    if is_broad(rows.X.n, rows.X.d, rows.y.d):
         broad_gram(rows, frame, sums, scratch)
     else:
         tall_gram(rows, frame, sums, scratch)
@@ -131,5 +138,5 @@ def gram_space(n: int, d: int, t: int, products: int) -> int:
     """Return scratch that is enough for n rows or fewer."""
     height, width = sums_shape(products, d + t)
     tall = _part_space(n, d, t) if products else 0
-    tall += 0 if is_broad(n, products) else space(height * width)
-    return max(tall, broad_space(n, d, t) if products >= _BROAD_COLUMNS else 0)
+    tall += 0 if is_broad(n, products, 0) else space(height * width)
+    return max(tall, broad_space(n, d, t) if _may_be_broad(products, t) else 0)

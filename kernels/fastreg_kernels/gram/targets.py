@@ -172,7 +172,7 @@ def _sum_down(runs: tuple, span: tuple, plain: bool, units: tuple, arrays: tuple
 def _later(y: Matrix, k: int) -> int:
     """Return what to prefetch in place of target k: a later one, if it lies in one run."""
     at, step, kind = column(y, min(k + _VECTORS * (1 + BLOCK // y.n), y.d - 1))
-    return at + y.first * step if is_dense(kind, step) and not y.order else at
+    return at + y.first * step if is_dense(kind, step) else at
 
 
 @inline
@@ -203,9 +203,9 @@ def _add_down(y: Matrix, plain: bool, shares: Floats, frame: Floats, sums: Float
 
 @subroutine
 def add_by_targets(rows: Rows, frame: Floats, sums: Floats) -> None:
-    """Fill the `sums`, which must be zero, for at least `FEWEST_TARGETS`."""
+    """Fill the `sums`, which must be zero, for at least `FEWEST_TARGETS`, in no `order`."""
     room, (X, y, w), weight = stack_room(_SHARES), rows, 0.0
-    across = has_dense_rows(y) and not y.order
+    across = has_dense_rows(y)
     height = BLOCK if across else min(_LONGEST, (_SHARES // (X.d + 1) - LINE) // BLOCK * BLOCK)
     shares, plain = view(0.0, room, (X.d + 1, height + LINE)), not w.d
     for k in range(0, y.d, LANES):

@@ -188,7 +188,7 @@ def _solve(moments: Floats, basis: Basis, coef: Floats, scratch: Floats) -> None
     for i in range(rank):
         copy(slopes[i, :t], basis.R[i, rank : rank + t])
     solve_in_basis(moments, basis, slopes, False, scratch)
-    set_coefficients(moments, slopes, coef)
+    set_coefficients(moments, slopes, 0, coef)
 
 
 @jitable

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE, scaled_squares, set_coefficients
+from fastreg_kernels.least_squares.slabs import SLAB, slab_loop, slabs_space
 from fastreg_kernels.matrix import FLOAT64
 from fastreg_kernels.moments import (
     COUNT,
@@ -27,7 +28,7 @@ from fastreg_kernels.qr import absorb_space, absorb_triangle
 from fastreg_kernels.reading import read_spaced
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, address, bits, first_lanes, fma, load, splat, sqrt, store
-from fastreg_kernels.triangular import cholesky, solve_upper
+from fastreg_kernels.triangular import cholesky, factor_shape, solve_lower, solve_upper
 
 
 class Error(NamedTuple):
@@ -120,25 +121,54 @@ def estimate_error(moments: Floats, alpha: float, R: Floats, scratch: Floats) ->
     return error, PROBE_MARGIN * rounding * inverse_norm < 1.0
 
 
+@inline
+def solving_shape(d: int, t: int) -> tuple[int, int]:
+    """Return the `factor_shape` that is quickest to solve with: many targets stay out of it."""
+    return factor_shape(d, t if t <= SLAB else 0)
+
+
+@inline
+def _solve_slab(
+    job: tuple[Floats, float, Floats, Error, Floats], first: int, scratch: Floats
+) -> bool:
+    moments, alpha, R, error, coef = job
+    some, d = coef[first : first + SLAB], coef.shape[1] - 1
+    slopes, _ = carve(scratch, (d, padded(len(some))))
+    carried = R.shape[1] >= d + len(coef)
+    source = R if carried else moments[HEAD:]
+    for j in range(d):
+        for k in range(0, len(some), LANES):
+            store(slopes, (j, k), load(source, (j, d + first + k), len(some) - k))
+    if not carried:
+        solve_lower(R, slopes)
+    solve_upper(R, slopes)
+    set_coefficients(moments, slopes, first, some)
+    for k in range(first, first + len(some), LANES):
+        if doubtful_targets(moments, alpha, error, k, coef):
+            return False
+    return True
+
+
+_solve_slabs = slab_loop(_solve_slab)
+
+
 @subroutine
 def solve_with_factor(
     moments: Floats, alpha: float, R: Floats, coef: Floats, scratch: Floats
 ) -> Estimate:
-    """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products."""
+    """Solve with the factor [R Qᵀy], and estimate the error as if it came from cross-products.
+
+    If R has no room for Qᵀy, that comes from the moments' products.
+    """
     t, d = len(coef), coef.shape[1] - 1
-    slopes, _ = carve(scratch, (d, padded(t)))
-    for j in range(d):
-        for k in range(0, t, LANES):
-            store(slopes, (j, k), load(R, (j, d + k), t - k))
-    solve_upper(R, slopes)
-    set_coefficients(moments, slopes, coef)
     error, full_rank = estimate_error(moments, alpha, R[:d], scratch)
+    job = moments, alpha, R, error, coef
+    accurate = _solve_slabs(job, d, t, d * padded(min(t, SLAB)), scratch)
     contraction = error.noise * math.sqrt(error.inverse_norm)
     if moments[FORM] != FACTOR:  # Cross-products hide every direction below their own noise.
         contraction = error.noise * error.inverse_norm
         full_rank &= PROBE_MARGIN * contraction < 1.0
-    accurate = full_rank and count_doubtful(moments, alpha, error, coef) == 0
-    return Estimate(full_rank, accurate, contraction, error)
+    return Estimate(full_rank, full_rank and accurate, contraction, error)
 
 
 @kernel
@@ -191,4 +221,5 @@ def solve_by_factor(
 
 @jitable
 def direct_space(d: int, t: int) -> int:
-    return max(space(d * padded(t)), d * PROBE_COLUMNS + space(d), absorb_space(d, t))
+    solving = slabs_space(d, t, d * padded(min(t, SLAB)))
+    return max(solving, d * PROBE_COLUMNS + space(d), absorb_space(d, t))

@@ -6,13 +6,15 @@ from typing import NamedTuple
 from fastreg_kernels.centring import read_centred
 from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, gram, gram_space, read_root_weights
-from fastreg_kernels.jit import driver, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel
 from fastreg_kernels.least_squares.dual_refinement import (
     COLUMN_GROUP,
     exact_step_space,
     take_exact_step,
 )
+from fastreg_kernels.least_squares.dual_slopes import set_slopes
 from fastreg_kernels.least_squares.problem import PROMISE, Problem, scaled_squares, set_intercepts
+from fastreg_kernels.least_squares.slabs import SLAB, shares_slabs, slab_loop, slabs_space
 from fastreg_kernels.matrix import Matrix, Rows, absent, columns_between, matrix
 from fastreg_kernels.moments import (
     EPSILON,
@@ -24,16 +26,20 @@ from fastreg_kernels.moments import (
     uncentred_squares,
 )
 from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
-from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space
-from fastreg_kernels.simd import address
+from fastreg_kernels.scratch import (
+    Floats,
+    carve,
+    copy,
+    fill,
+    padded,
+    reserve,
+    space,
+)
 from fastreg_kernels.strips import bounds, strip_count
-from fastreg_kernels.tile import DOT_COLUMNS, dot_tile
 from fastreg_kernels.triangular import cholesky, dot, solve_lower, solve_upper
 
 # Each step gains a digit or more, and usually many.
 _MOST_STEPS = 16
-# So many columns of X stay in cache while all the targets go by.
-_CACHED_COLUMNS = 16 * DOT_COLUMNS
 
 
 class Wide(NamedTuple):
@@ -57,15 +63,29 @@ class _Estimate(NamedTuple):
     """The same for an error in proportion to each slope's column."""
 
 
+class _Job(NamedTuple):
+    wide: Wide
+    estimate: _Estimate
+    moments: Floats
+    steps: Floats
+    coef: Floats
+
+
 @jitable
 def _read_strip(
-    part: int, seat: int, X: Matrix, count: int, moments: Floats, roots: Floats, A: Floats
+    part: int,
+    seat: int,
+    M: Matrix,
+    first: int,
+    count: int,
+    moments: Floats,
+    roots: Floats,
+    A: Floats,
 ) -> None:
-    start, stop = bounds(X.d, part, count)
+    start, stop = bounds(M.d, part, count)
     for j in range(start, stop, COLUMN_GROUP):
-        read_centred(
-            columns_between(X, j, min(j + COLUMN_GROUP, stop)), j, 0, roots, moments, A[j:]
-        )
+        group = columns_between(M, j, min(j + COLUMN_GROUP, stop))
+        read_centred(group, first + j, 0, roots, moments, A[first + j :])
 
 
 _read_strips = shared(_read_strip)
@@ -76,8 +96,9 @@ def read_wide(rows: Rows, moments: Floats, roots: Floats, A: Floats) -> None:
     """Fill roots with √w, and A, (d + t, padded(n)), with the centred columns of [X y] times it."""
     (X, y, w), count = rows, strip_count(rows.X.n, rows.X.d)
     read_root_weights(w, 0, X.n, moments[WEIGHT_SCALE], roots)
-    _read_strips(count, count, X, count, moments, roots[: X.n], A)
-    read_centred(y, X.d, 0, roots[: X.n], moments, A[X.d :])
+    _read_strips(count, count, X, 0, count, moments, roots[: X.n], A)
+    count = strip_count(X.n, y.d)
+    _read_strips(count, count, y, X.d, count, moments, roots[: X.n], A)
 
 
 @driver
@@ -149,61 +170,57 @@ def _solve(K: Floats, B: Floats, energies: Floats) -> None:
     solve_upper(K, B)
 
 
-@jitable
-def _slopes_of_strip(
-    part: int, seat: int, A: Floats, count: int, duals: Floats, coef: Floats
-) -> None:
-    start, stop = bounds(coef.shape[1] - 1, part, count)
-    tiled_targets = len(coef) // DOT_COLUMNS * DOT_COLUMNS
-    tiled = start + (stop - start) // DOT_COLUMNS * DOT_COLUMNS if tiled_targets else start
-    for k in range(tiled_targets):
-        fill(coef[k, 1 + start : 1 + tiled], 0.0)
-    for first in range(start, tiled, _CACHED_COLUMNS):
-        for k in range(0, tiled_targets, DOT_COLUMNS):
-            for j in range(first, min(first + _CACHED_COLUMNS, tiled), DOT_COLUMNS):
-                c, a, b = address(coef, (k, 1 + j)), address(duals, (k, 0)), address(A, (j, 0))
-                dot_tile(c, coef.strides[0], a, b, A.strides[0], A.shape[1])
-    for j in range(start, stop):
-        for k in range(tiled_targets if j < tiled else 0, len(coef)):
-            coef[k, 1 + j] = dot(A[j], duals[k], A.shape[1])
+@inline
+def _keeps_promise(job: _Job, k: int, dual: Floats, energy: float) -> bool:
+    moments, estimate, d = job.moments, job.estimate, job.coef.shape[1] - 1
+    intercept, size = scaled_squares(moments, job.coef[k])
+    terms = math.sqrt(size + moments[SQUARES, d + k]) * estimate.even / estimate.least_singular
+    terms += estimate.by_size * math.sqrt(dot(dual, dual, len(dual)))
+    error = estimate.contraction * estimate.even * energy + 2.0 * EPSILON * terms
+    return error <= PROMISE * math.sqrt(intercept + size)
 
 
-_slopes_of_strips = shared(_slopes_of_strip)
-
-
-@kernel
-def _solve_plainly(
-    K: Floats,
-    estimate: _Estimate,
-    moments: Floats,
-    A: Floats,
-    B: Floats,
-    coef: Floats,
-    scratch: Floats,
-) -> bool:
-    """Fill B, (n, padded(t)), with a, and coef from it. Tell whether that keeps the promise."""
-    n, t, d = len(B), len(coef), coef.shape[1] - 1
+@inline
+def _solve_slab(job: _Job, first: int, scratch: Floats) -> bool:
+    (A, roots, K), coef = job.wide, job.coef[first : first + SLAB]
+    n, t, d = len(roots), len(coef), coef.shape[1] - 1
+    B, scratch = carve(scratch, (n, padded(t)))
     duals, scratch = carve(scratch, (t, padded(n)))
     energies, _ = carve(scratch, (t,))
     fill(B, 0.0)
     fill(duals, 0.0)
     for k in range(t):
         for i in range(n):
-            B[i, k] = A[d + k, i]
+            B[i, k] = A[d + first + k, i]
     _solve(K, B, energies)
-    for k in range(t):
-        for i in range(n):
+    for i in range(n):
+        copy(job.steps[i, first : first + padded(t)], B[i])
+        for k in range(t):
             duals[k, i] = B[i, k]
-    count, accurate = strip_count(n * t, d), True
-    _slopes_of_strips(count, count, A, count, duals, coef)
-    set_intercepts(moments, coef)
+    count = 1 if shares_slabs(d, len(job.coef)) else strip_count(n * t, d)
+    set_slopes(A, B, duals, count, coef)
+    set_intercepts(job.moments, first, coef)
+    accurate = True
     for k in range(t):
-        intercept, size = scaled_squares(moments, coef[k])
-        terms = math.sqrt(size + moments[SQUARES, d + k]) * estimate.even / estimate.least_singular
-        terms += estimate.by_size * math.sqrt(dot(duals[k], duals[k], n))
-        error = estimate.contraction * estimate.even * energies[k] + 2.0 * EPSILON * terms
-        accurate &= error <= PROMISE * math.sqrt(intercept + size)
+        accurate &= _keeps_promise(job, first + k, duals[k], energies[k])
     return accurate
+
+
+_solve_slabs = slab_loop(_solve_slab)
+
+
+@inline
+def _slab_space(n: int, t: int) -> int:
+    return 2 * space(padded(n) * padded(min(t, SLAB))) + space(SLAB)
+
+
+@kernel
+def _solve_plainly(
+    wide: Wide, estimate: _Estimate, moments: Floats, steps: Floats, coef: Floats, scratch: Floats
+) -> bool:
+    """Fill steps, (n, padded(t)), with a, and coef from it. Tell whether that keeps the promise."""
+    n, t, job = len(steps), len(coef), _Job(wide, estimate, moments, steps, coef)
+    return _solve_slabs(job, coef.shape[1] - 1, t, _slab_space(n, t), scratch)
 
 
 @kernel
@@ -219,8 +236,9 @@ def _is_refined(estimate: _Estimate, moments: Floats, energies: Floats, coef: Fl
 
 @jitable
 def _own_space(n: int, d: int, t: int) -> int:
+    solving = slabs_space(d, t, _slab_space(n, t))
     refining = space(2 * t * padded(n)) + space(t) + exact_step_space(n, d, t)
-    return space(n * padded(t)) + max(space(n) + n * PROBE_COLUMNS, refining)
+    return space(n * padded(t)) + max(space(n) + n * PROBE_COLUMNS, solving, refining)
 
 
 @driver
@@ -228,10 +246,10 @@ def solve_dual(
     rows: Rows, problem: Problem, moments: Floats, wide: Wide, coef: Floats, scratch: Floats
 ) -> int:
     """Fill coef, and return the rank, or −1 if it cannot keep the promise. K is spent."""
-    (A, roots, K), n, d, t = wide, rows.X.n, rows.X.d, rows.y.d
+    (_, roots, K), n, d, t = wide, rows.X.n, rows.X.d, rows.y.d
     steps, scratch = carve(reserve(scratch, _own_space(n, d, t)), (n, padded(t)))
     estimate = _factor(K, problem, moments, roots, d, scratch)
-    if estimate.rank < 0 or _solve_plainly(K, estimate, moments, A, steps, coef, scratch):
+    if estimate.rank < 0 or _solve_plainly(wide, estimate, moments, steps, coef, scratch):
         return estimate.rank
     c, scratch = carve(scratch, (2, t, padded(n)))
     energies, scratch = carve(scratch, (t,))

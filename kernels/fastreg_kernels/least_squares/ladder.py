@@ -24,6 +24,7 @@ from fastreg_kernels.least_squares.direct import (
     direct_space,
     solve_by_cholesky,
     solve_by_factor,
+    solving_shape,
 )
 from fastreg_kernels.least_squares.dual import (
     Wide,
@@ -155,12 +156,13 @@ def _fit_tall(
 ) -> tuple[int, bool]:
     d, t = rows.X.d, rows.y.d
     scratch = reserve(scratch, factor_space(d, t) + direct_space(d, t))
-    R, rest = carve(scratch, factor_shape(d, t))
+    whole, rest = carve(scratch, factor_shape(d, t))
+    R, _ = carve(scratch, solving_shape(d, t))
     estimate = solve_by_cholesky(moments, problem.alpha, R, coef, rest)
     if estimate.accurate:
         return d, True
     if not estimate.full_rank:
-        rank = fit_dependent(rows, problem.alpha == 0.0, moments, R, coef, rest)
+        rank = fit_dependent(rows, problem.alpha == 0.0, moments, whole, coef, rest)
         if rank >= 0:
             return rank, True
     worthwhile, reached = _STRONG_CONTRACTION if resumes else _USEFUL_CONTRACTION, False
@@ -176,7 +178,7 @@ def _fit_tall(
             return d, suffice
     if moments[FORM] != FACTOR:
         if problem.alpha and estimate.full_rank:  # X itself may lack rank.
-            fit_dependent(rows, False, moments, R, coef, rest)
+            fit_dependent(rows, False, moments, whole, coef, rest)
         allowed = bearable_growth(moments, coef) / _LATER_MARGIN if estimate.full_rank else 0.0
         factor_rows_within(rows, allowed, moments, scratch)
     return d if reached else _fit_by_factor(rows, problem, moments, coef, scratch), True

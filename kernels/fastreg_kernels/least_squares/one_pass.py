@@ -231,6 +231,6 @@ def solve(problem: Problem, moments: Floats, coef: Floats) -> int | None:
         slopes = np.ldexp(coef[:, 1:], powers[:d] - 2 * excess - powers[d:, None])
         coef[:, 1:] = np.ldexp(coef[:, 1:], -2 * excess)
         if excess.any():
-            set_intercepts(moments, coef)
+            set_intercepts(moments, 0, coef)
         coef[:, 0], coef[:, 1:] = np.ldexp(coef[:, 0], -powers[d:]), slopes
     return rank if np.isfinite(coef).all() else None

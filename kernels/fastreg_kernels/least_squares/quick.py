@@ -5,13 +5,13 @@ from numba.core import types
 from fastreg_kernels.jit import entry, jitable, kernel, shortcut
 from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
-from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
+from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solving_shape
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.measuring import measure, measure_space, measure_tall, use_plain_units
 from fastreg_kernels.scratch import LINE, Floats, carve, misalignment
 from fastreg_kernels.status import Status
-from fastreg_kernels.triangular import factor_shape, factor_space
+from fastreg_kernels.triangular import factor_space
 from fastreg_kernels.unboxing import ANY_ROWS
 
 UNMEASURED, MEASURED, SOLVED = range(3)
@@ -32,7 +32,7 @@ def _first_rung(
     use_plain_units(moments)
     if not measure_tall(rows, intercept, alpha, moments, scratch, targets):
         return UNMEASURED
-    R, scratch = carve(scratch, factor_shape(rows.X.d, rows.y.d))
+    R, scratch = carve(scratch, solving_shape(rows.X.d, rows.y.d))
     return SOLVED if solve_by_cholesky(moments, alpha, R, coef, scratch).accurate else MEASURED
 
 

@@ -205,7 +205,7 @@ def solve_on_basis(
     for i in range(rank):
         copy(slopes[i, :t], R[i, rank : rank + t])
     solve_in_basis(moments, basis, slopes, False, scratch)
-    set_coefficients(moments, slopes, coef)
+    set_coefficients(moments, slopes, 0, coef)
 
 
 @kernel

@@ -5,11 +5,12 @@ import math
 from fastreg_kernels.inference import covariance_root, invert_factor, row_norms, subtract
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR
+from fastreg_kernels.many.screening import read_rows
 from fastreg_kernels.many.sums import larger
-from fastreg_kernels.matrix import Rows, between
-from fastreg_kernels.reading import BLOCK, read_column
+from fastreg_kernels.matrix import Rows, absent, between
+from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, carve, copy, padded, space
-from fastreg_kernels.simd import LANES, first_lanes, fma, lane, load, select, splat, store, total
+from fastreg_kernels.simd import LANES, fma, lane, load, select, splat, total
 from fastreg_kernels.triangular import factor_shape, factor_space
 
 
@@ -31,24 +32,20 @@ def unit_errors_space(d: int) -> int:
 
 
 @inline
-def _read(rows: Rows, start: int, y: Floats, w: Floats) -> int:
-    """Read a block of the target and its weights, with zeros to a whole vector. Return its rows."""
+def _read(rows: Rows, start: int, block: Floats) -> int:
+    """Read a block of the target and its weights, and return its rows."""
     count = min(BLOCK, rows.X.n - start)
-    read_column(rows.y, 0, start, count, y)
-    if rows.w.d:
-        read_column(rows.w, 0, start, count, w)
-    for i in range(0, 0 if rows.w.d else count, LANES):
-        store(w, i, select(first_lanes(count - i), splat(1.0), 0.0))
+    read_rows(Rows(absent(rows.X.n), rows.y, rows.w), start, count, block)
     return count
 
 
 @inline
-def _extremes(rows: Rows, y: Floats, w: Floats) -> tuple[float, float, float]:
+def _extremes(rows: Rows, block: Floats) -> tuple[float, float, float]:
     """Return the greatest weight, the target of a row that has it, and the largest that counts."""
     weights = targets = sizes = splat(0.0)
     for start in range(0, rows.X.n, BLOCK):
-        for i in range(0, _read(rows, start, y, w), LANES):
-            value, weight = load(y, i), load(w, i)
+        for i in range(0, _read(rows, start, block), LANES):
+            value, weight = load(block, (0, i)), load(block, (1, i))
             targets, weights = select(weight > weights, value, targets), larger(weight, weights)
             sizes = larger(select(weight > 0.0, abs(value), 0.0), sizes)
     heaviest = target = largest = 0.0
@@ -68,11 +65,11 @@ def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
     block, scratch = carve(scratch, (3, BLOCK))
     y, w, r, d = block[0], block[1], block[2], rows.X.d
     uncentred = len(stats) > STD_ERR and stats[STD_ERR] == 0.0
-    heaviest, target, largest = _extremes(rows, y, w)
+    heaviest, target, largest = _extremes(rows, block)
     origin, unit = 0.0 if uncentred else target, largest if largest else 1.0
     counts = weights = sums = targets = residuals = splat(0.0)
     for start in range(0, rows.X.n, BLOCK):
-        length = _read(rows, start, y, w)
+        length = _read(rows, start, block)
         copy(r, y)
         subtract(between(rows.X, start, start + length), coef[1:], coef[0], r, scratch)
         for i in range(0, length, LANES):

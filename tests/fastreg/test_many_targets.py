@@ -1,0 +1,68 @@
+"""Many targets of one design are solved in slabs, on threads."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastreg as fr
+from tests.designs import conditioned
+from tests.naive.normal_equations import solve_exactly
+
+TALL = [(30, 2, 49), (40, 5, 3400), (200, 51, 613), (150, 101, 250), (700, 30, 97)]
+WIDE = [(9, 14, 50), (30, 301, 97), (131, 203, 241), (21, 3001, 5)]
+
+
+def ridge_by_lstsq(X, Y, w, alpha):
+    means, roots = [np.average(A, 0, w) for A in (X, Y)], np.sqrt(w)[:, None]
+    A = np.r_[
+        (X - means[0]) * roots, np.sqrt(alpha) * np.eye(X.shape[1] if alpha else 0, X.shape[1])
+    ]
+    B = np.r_[(Y - means[1]) * roots, np.zeros((len(A) - len(X), Y.shape[1]))]
+    slopes = np.linalg.lstsq(A, B, rcond=1e-10)[0]
+    return np.c_[means[1] - means[0] @ slopes, slopes.T]
+
+
+def coefficients(model):
+    return np.c_[model.intercept_, model.coef_]
+
+
+def problem(rng, n, d, t):
+    X, Y = 3 + rng.standard_normal((n, d)), rng.standard_normal((n, t)) + np.arange(t) % 7
+    return X, Y, rng.uniform(0.5, 2, n)
+
+
+@pytest.mark.parametrize("shape", TALL + WIDE)
+def test_each_target_gets_its_own_fit(rng, shape):
+    X, Y, w = problem(rng, *shape)
+    for alpha in (0.0, 2.0) if shape[1] < 1000 else (0.0,):
+        found = coefficients(fr.Ridge(alpha).fit(X, Y, w))
+        assert_allclose(found, ridge_by_lstsq(X, Y, w, alpha), rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", TALL + WIDE)
+def test_threads_change_no_bit(rng, shape):
+    X, Y, w = problem(rng, *shape)
+    shared = fr.Ridge().fit(X, Y, w)
+    fr.set_num_threads(1)
+    try:
+        assert_array_equal(coefficients(shared), coefficients(fr.Ridge().fit(X, Y, w)))
+    finally:
+        fr.set_num_threads(None)
+
+
+@pytest.mark.parametrize("shape", TALL)
+def test_further_rows_follow(rng, shape):
+    X, Y, w = problem(rng, *shape)
+    model = fr.LinearRegression().fit(X[9:], Y[9:], w[9:]).partial_fit(X[:9], Y[:9], w[:9])
+    assert_allclose(coefficients(model), ridge_by_lstsq(X, Y, w, 0.0), rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("place", [0, 47, 48, 149])
+def test_one_doubtful_target_in_any_slab_is_refined(rng, place):
+    X = conditioned(rng, 60, 3, 30)
+    Y, noise = X @ rng.standard_normal((3, 150)), rng.standard_normal(60)
+    design = np.c_[np.ones(60), X]
+    noise -= design @ np.linalg.lstsq(design, noise)[0]
+    Y[:, place] += 1e9 * noise
+    slopes = fr.LinearRegression().fit(X, Y).coef_[place]
+    assert_allclose(slopes, solve_exactly(X, Y[:, place])[1:], rtol=1e-10)
