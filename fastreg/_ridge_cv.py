@@ -9,34 +9,26 @@ from fastreg._cross_validation import Candidates, CoarseProducts, Validation
 from fastreg._folds import Folds
 from fastreg._inputs import as_numbers, check_finite, target_names
 from fastreg._least_squares import Ridge
+from fastreg._leave_one_out import condense, dual_squares, primal_squares
 from fastreg._model import Model
 from fastreg._settings import check_flag
-from fastreg._spectrum import Dual, Primal, dual, inverses, primal
+from fastreg._spectrum import Dual, Primal, dual, primal
 from fastreg_kernels.crew import borrowed
-from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
+from fastreg_kernels.gram import WEIGHT_SCALE
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solving_shape
 from fastreg_kernels.least_squares.dual import solve_dual
 from fastreg_kernels.least_squares.problem import Problem, to_user_units
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import FORM, PRODUCTS, WEIGHT
-from fastreg_kernels.passes import pass_parts
+from fastreg_kernels.moments import FORM, PRODUCTS
 from fastreg_kernels.qr import factor_rows
-from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch, padded
-from fastreg_kernels.threads import LONGEST_PART_NS, one_blas_thread
+from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch
+from fastreg_kernels.threads import one_blas_thread
 from fastreg_kernels.triangular import factor_space
-from fastreg_kernels.validation.leave_one_out import (
-    Smoothers,
-    leave_one_out_space,
-    leave_one_out_squares,
-)
 
 # The default grid runs from shrinking no direction by more than a millionth to leaving none
 # more than a thousandth.
 _LEAST_SHRINKAGE, _MOST_SHRINKAGE = 1e-6, 1e3
 _LEAST_CANDIDATES, _CANDIDATES_A_DECADE = 50, 5
-# In the dual, a row's 1 − h is summed from entries of U. Below this share of the largest
-# possible, their rounding tells, and the row is refitted.
-_LEAST_DUAL_FREEDOM = 1e-8
 
 
 def _check_alphas(value: Any) -> Floats:
@@ -70,43 +62,6 @@ def _decompose(validation: Validation, rows: Rows, intercept: bool, alpha: float
         return primal(moments, alpha)
 
 
-def _primal_squares(
-    rows: Rows, spectrum: Primal, intercept: bool, alphas: Floats
-) -> tuple[Floats, Any]:
-    """Return the leave-one-out sums of squares, and a mask of the rows that they leave out."""
-    (frame, values, V, _), (n, d), t, c = spectrum, rows.X[:2], rows.y.d, len(alphas)
-    basis, tables = np.zeros((d, padded(d))), np.zeros((1 + t, d, padded(c)))
-    basis[:, :d] = V * frame.units[:, None]
-    tables[0, :, :c] = inverses(values, frame.penalties(alphas))
-    tables[1:, :, :c] = spectrum.slopes_on_basis(alphas)
-    share, least = intercept / frame.moments[WEIGHT], int(np.argmin(alphas))
-    smoothers = Smoothers(frame.moments, basis, tables[0], tables[1:], share, least)
-    nanoseconds = 0.02 * d * (d + c * (1 + t)) + c
-    count = pass_parts(n, nanoseconds, c)
-    squares, doubtful = np.empty((count, c)), np.zeros(n)
-    with borrowed() as threads:
-        shape = min(threads, count), leave_one_out_space(d, t, c)
-        scratches, _ = carve(new_scratch(math.prod(shape)), shape)
-        step = threads * max(1, int(count * LONGEST_PART_NS / (n * nanoseconds)))
-        for first in range(0, count, step):
-            parts = first, min(first + step, count)
-            leave_one_out_squares(rows, smoothers, parts, squares, doubtful, scratches)
-    return squares.sum(axis=0), doubtful > 0.0
-
-
-def _dual_squares(spectrum: Dual, alphas: Floats) -> tuple[Floats, Any]:
-    """Like `_primal_squares`. With G = (XXᵀ + αI)⁻¹, row i's error is (Gy)ᵢ / Gᵢᵢ."""
-    frame, values, U, targets, *_ = spectrum
-    sums = values[:, None] + frame.penalties(alphas)
-    least = sums.min(axis=0)
-    shares = np.divide(least, sums, out=np.ones_like(sums), where=sums > least)
-    freedoms = (U * U) @ shares
-    sound = freedoms.min(axis=1) > _LEAST_DUAL_FREEDOM
-    targets = targets / frame.moments[SCALE, len(frame.units) :]
-    errors = U[sound] @ (targets.T[:, :, None] * shares) / freedoms[sound]
-    return np.sum(errors**2, axis=(0, 1)), ~sound
-
-
 def _errors(
     validation: Validation, alphas: Floats | None, intercept: bool, leave_one_out: bool
 ) -> tuple[Floats, Floats, Primal | Dual | None]:
@@ -127,9 +82,9 @@ def _errors(
     if not (leave_one_out and spectrum):
         return grid, validation.mean_squares(validation.squares(folds, candidates)), spectrum
     if isinstance(spectrum, Primal):
-        squares, doubtful = _primal_squares(rows, spectrum, intercept, grid)
+        squares, doubtful = primal_squares(*condense(validation, rows, spectrum), intercept, grid)
     else:
-        squares, doubtful = _dual_squares(spectrum, grid)
+        squares, doubtful = dual_squares(spectrum, grid)
     validation.merged = spectrum.frame.moments
     squares *= validation.weight_scale / spectrum.frame.moments[WEIGHT_SCALE]
     if count := np.count_nonzero(doubtful):

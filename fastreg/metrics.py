@@ -20,8 +20,23 @@ __all__ = ["adjusted_r2", "cohens_d", "mae", "mse", "r2", "rmse", "squared_error
 
 # Values within this power of two of 1 keep their fourth powers in range, and need no unit.
 _MODERATE_EXPONENT = 64
-# Terms are made for this many rows at a time, so that they stay in the cache.
+# Terms are made for this many rows at a time, so that they stay in the cache. Targets that lie side
+# by side share that many values.
 _BLOCK_ROWS = 1 << 15
+# From this many targets on, NumPy works across them as fast as down each, so they are not copied.
+_MANY_TARGETS = 12
+
+
+def _lies_by_rows(terms: Floats) -> bool:
+    return len(terms) > 1 and abs(terms.strides[0]) < abs(terms.strides[1])
+
+
+def _sums(terms: Floats) -> Floats:
+    """Return the pairwise sums of (targets, rows). NumPy's are so only along its nearest values."""
+    while _lies_by_rows(terms) and (half := terms.shape[1] // 2) > 4:
+        terms, odd = terms[:, :half] + terms[:, half : 2 * half], terms[:, 2 * half :]
+        terms[:, : odd.shape[1]] += odd
+    return terms.sum(axis=1)
 
 
 class Scaled(NamedTuple):
@@ -34,10 +49,11 @@ class Scaled(NamedTuple):
 
     def mean(self, terms: Floats, of: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """Return each target's weighted mean of a function of the terms."""
-        w, n = self.weights, terms.shape[1]
-        parts = [slice(start, start + _BLOCK_ROWS) for start in range(0, n, _BLOCK_ROWS)]
-        sums = [(of(terms[:, p]) if w is None else of(terms[:, p]) * w[p]).sum(1) for p in parts]
-        return np.sum(sums, axis=0) / (n if w is None else w.sum())
+        w, (t, n) = self.weights, terms.shape
+        step = max(_BLOCK_ROWS // t, 16) if _lies_by_rows(terms) else _BLOCK_ROWS
+        parts = [slice(start, start + step) for start in range(0, n, step)]
+        sums = [_sums(of(terms[:, p]) if w is None else of(terms[:, p]) * w[p]) for p in parts]
+        return _sums(np.transpose(sums)) / (n if w is None else w.sum())
 
     def in_squared_units(self, figures: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -98,7 +114,10 @@ def _read(sample_weight: Any, **arguments: Any) -> tuple[list[Floats], Floats | 
             )
         known = names
         check_finite(table, argument, names)
-        arrays.append(np.atleast_2d(np.ascontiguousarray(np.asarray(table).T, np.float64)))
+        targets = np.atleast_2d(np.asarray(table).T)
+        arrays.append(
+            targets.astype(float, "C" if len(targets) < _MANY_TARGETS else "K", copy=False)
+        )
         if arrays[-1].shape != arrays[0].shape:
             raise ValueError(
                 f"{next(iter(arguments))} has shape {arrays[0].shape[::-1]}, "
@@ -111,7 +130,8 @@ def _read(sample_weight: Any, **arguments: Any) -> tuple[list[Floats], Floats | 
     if not (kept := weights > 0).any():
         raise ValueError("sample_weight is zero for every row; at least one must be positive")
     if not kept.all():
-        arrays, weights = [array.compress(kept, axis=1) for array in arrays], weights[kept]
+        arrays = [A.T[kept].T if _lies_by_rows(A) else A.compress(kept, axis=1) for A in arrays]
+        weights = weights[kept]
     return arrays, weights / np.float64(weights.max())
 
 

@@ -107,6 +107,26 @@ def test_folds_of_tall_data_do_not_copy_it(rng, order):
     assert peak < X.nbytes / 2
 
 
+@pytest.mark.parametrize(("n", "d"), [(30, 1), (41, 5), (23, 37)])
+@pytest.mark.parametrize("unit", [1.0, 1e-120])
+def test_leave_one_out_of_more_targets_than_features_equals_refits(rng, n, d, unit):
+    X, Y = problem(rng, n, d, (60,))
+    X[0] *= 1e3  # Its leverage is so near 1 that it is refitted.
+    Y[:, 1], Y[:, 2], Y[:, 3] = 5.0, 1e-200 * Y[:, 2], 1e4 + Y[:, 3]
+    w = rng.uniform(0.2, 3, n) * (np.arange(n) % 9 != 4)
+    for intercept in True, False:
+        model = fr.RidgeCV(ALPHAS, fit_intercept=intercept).fit(X, unit * Y, w)
+        expected = refits(ridge, ALPHAS, ms.LeaveOneOut(), X, Y, w, intercept=intercept)
+        assert_allclose(model.cv_errors_, unit**2 * expected, rtol=1e-9)
+
+
+def test_leave_one_out_of_many_close_fits_keeps_its_digits(rng):
+    X = rng.standard_normal((40, 3))
+    Y = X @ rng.standard_normal((3, 50)) + 1e-5 * rng.standard_normal((40, 50))
+    expected = refits(ridge, [1e-9, 1e-3], ms.LeaveOneOut(), X, Y)
+    assert_allclose(fr.RidgeCV([1e-9, 1e-3]).fit(X, Y).cv_errors_, expected, rtol=1e-9)
+
+
 def test_leave_one_out_on_integers(rng):
     X = rng.integers(-4, 5, (25, 3))
     y = X @ [2, 1, -3] + rng.integers(-2, 3, 25)

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,3 +83,19 @@ def test_targets_in_another_order_are_refused():
     y = pd.DataFrame({"u": [1, 2], "v": [3, 5]})
     with pytest.raises(ValueError, match="prediction has its columns in another order"):
         metrics.mse(y, y[["v", "u"]])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1, 12), (11, 40), (20_001, 13), (70, 3000)])
+def test_each_of_many_targets_has_a_sum_as_good_as_pairwise(rng, shape, order):
+    y, w = np.asarray(rng.uniform(1, 2, shape), order=order), np.arange(shape[0]) % 3 != 1
+    before, exact = y.copy(), [math.fsum(column[w]) / w.sum() for column in y.T]
+    found = metrics.mae(y, np.zeros_like(y), w, per_target=True)
+    np.testing.assert_allclose(found, exact, rtol=1e-15)
+    assert np.array_equal(y, before)
+
+
+def test_r2_of_many_targets_matches_scikit_learn(rng):
+    y, prediction = rng.standard_normal((2, 301, 50))
+    expected = sklearn_metrics.r2_score(y, prediction, multioutput="raw_values")
+    np.testing.assert_allclose(metrics.r2(y, prediction, per_target=True), expected, rtol=1e-12)

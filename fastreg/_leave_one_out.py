@@ -1,0 +1,93 @@
+"""Ridge's leave-one-out errors for every penalty, from one decomposition of all the rows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastreg._cross_validation import Validation
+from fastreg._spectrum import Dual, Primal, inverses
+from fastreg_kernels.crew import borrowed
+from fastreg_kernels.gram import ORIGIN, SCALE
+from fastreg_kernels.matrix import Rows, matrix
+from fastreg_kernels.moments import HEAD, OFFSET, WEIGHT
+from fastreg_kernels.passes import pass_parts
+from fastreg_kernels.scratch import Floats, carve, new_scratch, padded
+from fastreg_kernels.threads import LONGEST_PART_NS
+from fastreg_kernels.validation.leave_one_out import (
+    Smoothers,
+    leave_one_out_space,
+    leave_one_out_squares,
+)
+
+# In the dual, a row's 1 − h is summed from entries of U. Below this share of the largest
+# possible, their rounding tells, and the row is refitted.
+_LEAST_DUAL_FREEDOM = 1e-8
+# Condensing pays from this many targets, and this many more for each feature.
+_FEWEST_TARGETS, _TARGETS_A_FEATURE = 8, 1.5
+_BLOCK_VALUES = 1 << 17
+
+
+def condense(validation: Validation, rows: Rows, spectrum: Primal) -> tuple[Rows, Primal]:
+    """Replace many targets with d + 1 that have the same squared errors in each row.
+
+    Every fit lies in the span Q of the d rows of XᵀY. So a row of the centred Y counts only by its
+    d coordinates in Q, and by its distance from Q, which no slope explains.
+    """
+    d, moments, order = rows.X.d, spectrum.frame.moments, validation.folds.order
+    if rows.y.d < _FEWEST_TARGETS + _TARGETS_A_FEATURE * d:
+        return rows, spectrum
+    origins, offsets = moments[[ORIGIN, OFFSET], d:] / moments[SCALE, d:]
+    Q, R = np.linalg.qr((spectrum.targets / moments[SCALE, d:]).T)
+    Y, fewer = np.asarray(validation.data[1]), np.empty((len(order), d + 1))
+    step = 1 + _BLOCK_VALUES // rows.y.d
+    for part in (slice(start, start + step) for start in range(0, len(order), step)):
+        block, out = Y[order[part]] * np.float64(validation.unit), fewer[part]
+        block -= origins
+        block -= offsets
+        out[:, :d] = block @ Q
+        block -= out[:, :d] @ Q.T
+        out[:, d] = np.sqrt(np.vecdot(block, block))
+    head = np.c_[moments[:HEAD, :d], np.zeros((HEAD, d + 1))]
+    head[SCALE, d:], head[WEIGHT] = 1.0, moments[WEIGHT]
+    frame, targets = spectrum.frame._replace(moments=head), np.c_[R.T, np.zeros(d)]
+    return rows._replace(y=matrix(fewer)), spectrum._replace(frame=frame, targets=targets)
+
+
+def primal_squares(
+    rows: Rows, spectrum: Primal, intercept: bool, alphas: Floats
+) -> tuple[Floats, Any]:
+    """Return the leave-one-out sums of squares, and a mask of the rows that they leave out."""
+    (frame, values, V, _), (n, d), t, c = spectrum, rows.X[:2], rows.y.d, len(alphas)
+    basis, tables = np.zeros((d, padded(d))), np.zeros((1 + t, d, padded(c)))
+    basis[:, :d] = V * frame.units[:, None]
+    tables[0, :, :c] = inverses(values, frame.penalties(alphas))
+    tables[1:, :, :c] = spectrum.slopes_on_basis(alphas)
+    share, least = intercept / frame.moments[WEIGHT], int(np.argmin(alphas))
+    smoothers = Smoothers(frame.moments, basis, tables[0], tables[1:], share, least)
+    nanoseconds = 0.02 * d * (d + c * (1 + t)) + c
+    count = pass_parts(n, nanoseconds, c)
+    squares, doubtful = np.empty((count, c)), np.zeros(n)
+    with borrowed() as threads:
+        shape = min(threads, count), leave_one_out_space(d, t, c)
+        scratches, _ = carve(new_scratch(math.prod(shape)), shape)
+        step = threads * max(1, int(count * LONGEST_PART_NS / (n * nanoseconds)))
+        for first in range(0, count, step):
+            parts = first, min(first + step, count)
+            leave_one_out_squares(rows, smoothers, parts, squares, doubtful, scratches)
+    return squares.sum(axis=0), doubtful > 0.0
+
+
+def dual_squares(spectrum: Dual, alphas: Floats) -> tuple[Floats, Any]:
+    """Like `primal_squares`. With G = (XXᵀ + αI)⁻¹, row i's error is (Gy)ᵢ / Gᵢᵢ."""
+    frame, values, U, targets, *_ = spectrum
+    sums = values[:, None] + frame.penalties(alphas)
+    least = sums.min(axis=0)
+    shares = np.divide(least, sums, out=np.ones_like(sums), where=sums > least)
+    freedoms = (U * U) @ shares
+    sound = freedoms.min(axis=1) > _LEAST_DUAL_FREEDOM
+    targets = targets / frame.moments[SCALE, len(frame.units) :]
+    if targets.shape[1] > len(targets):  # The errors depend only on the products of their rows.
+        targets = np.linalg.qr(targets.T, mode="r").T
+    errors = U[sound] @ (targets.T[:, :, None] * shares) / freedoms[sound]
+    return np.sum(errors**2, axis=(0, 1)), ~sound
