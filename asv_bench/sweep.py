@@ -46,13 +46,16 @@ def _fits_in_time(work: Workload) -> bool:
     looped = work.call in MANY_FITS and work.model in ("pls", "lad")
     fits = work.n if work.window else work.members
     values = work.rows * (work.d + work.targets) * (work.window if looped and work.window else 1)
+    directions = work.components * work.targets * work.d * min(work.targets, work.d)
+    products = values * min(work.n, work.d) + directions
     dearer = {"lad": 20, "rls": 10, "pls": 1 + work.components / 4}.get(work.model, 1)
     if work.call == "cv":
         dearer *= (work.folds or work.n) if work.model == "pls" else 10
     dearer *= 10 if work.call in ("rolling", "groups", "summary", "command") else 1
     return (
         values * dearer <= _MOST_VALUES
-        and values * min(work.n, work.d) * dearer <= _MOST_PRODUCTS
+        and work.d * work.targets * dearer <= _MOST_VALUES
+        and products * dearer <= _MOST_PRODUCTS
         and not (looped and fits > 2_000)
         and not (work.call == "update" and work.n > 5_000)
         and not (work.call == "chunks" and work.n < 200_000)
@@ -90,7 +93,7 @@ def _draw(call: str, model: str, rng: np.random.Generator) -> Workload:
         between(10, 1e7),
         d,
         members=between(2, 1e5) if call in ("batch", "groups") else 1,
-        targets=between(2, 20 if model == "pls" else 500) if several else 1,
+        targets=between(2, 5_000) if several else 1,
         components=min(d, between(1, 20)) if model == "pls" else 0,
         folds=one_of(0, 5, 10) if (call, model) == ("cv", "pls") else 0,
         window=between(20, 2_000) if call == "rolling" else 0,

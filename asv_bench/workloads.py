@@ -93,6 +93,8 @@ TABLE = (
     Workload("fit", "ols", 1_000_000, 10, 3, condition=1e8),
     Workload("fit", "ols", 10_000, 20, targets=50, condition=1e4),
     Workload("fit", "ols", 2_520, 5, targets=1_000),
+    Workload("fit", "ridge", 300, 100, targets=3_000),
+    Workload("fit", "pls", 2_000, 300, targets=300, components=10, traits=_SPECTRA),
     Workload("update", "rls", 1_000, 8, 15),
     Workload("filter", "rls", 100_000, 4, 10),
     Workload("filter", "rls", 100_000, 8, 10),

@@ -42,7 +42,7 @@ def _describer(kind: type) -> Callable[[Any], Any]:
 
 
 def _native(value: Any) -> Any:
-    return value.to_native() if hasattr(value, "to_native") else value
+    return value.to_native() if hasattr(type(value), "to_native") else value
 
 
 def column_names(table: Any) -> Names:

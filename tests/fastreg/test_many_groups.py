@@ -291,3 +291,9 @@ def test_a_lone_missing_feature_is_found_wherever_it_lies(rng, layout, mixed):
         fits = fr.fit_groups(fr.PLSRegression(), layout(X), y, groups)
         assert fits.n_rows.tolist() == [11 - (groups[i] == m) for m in (0, 1)]
         assert (fits.status == fr.Status.OK).all()
+
+
+def test_a_column_may_have_the_name_of_a_method():
+    X = pd.DataFrame({"to_native": [0.0, 1.0, 0.0, 1.0]})
+    fits = fr.fit_groups(fr.LinearRegression(), X, [1, 3, 0, -1], [0, 0, 1, 1])
+    assert fits.to_frame()["to_native"].tolist() == pytest.approx([2, -1])

@@ -18,6 +18,7 @@ from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.moments import EPSILON, FLOAT64_ROUNDING, OFFSET, SQUARES, floor, mean
 from fastreg_kernels.pls.direction import direction_space, dominant_direction
+from fastreg_kernels.pls.orthogonalising import TOGETHER, orthogonalise
 from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, space
 from fastreg_kernels.simd import LANES, bits, load
 from fastreg_kernels.vectors import add_multiple, inner, largest_at, set_multiple, set_product
@@ -116,19 +117,6 @@ def standardise(moments: Floats, scale: bool, units: Floats, work: Work) -> None
 
 
 @jitable
-def _orthogonalise(s: Floats, earlier: Floats) -> None:
-    """Remove from s its parts along the earlier weights, again if little else was there."""
-    for _ in range(3):
-        removed = 0.0
-        for j in range(len(earlier)):
-            share = inner(s, earlier[j])
-            add_multiple(s, -share, earlier[j])
-            removed += share * share
-        if removed <= inner(s, s):
-            break
-
-
-@jitable
 def _exceeds(s: Floats, factor: float, bounds: Floats) -> bool:
     """Tell whether any |s[j]| > factor · bounds[j]."""
     for j in range(0, len(s), LANES):
@@ -145,7 +133,8 @@ def propose(calibration: Calibration, a: int, work: Work) -> bool:
     w, r, _, _ = parts(components[a], d)
     left = False
     for k in range(t):
-        _orthogonalise(S[k], components[:a])
+        if k % TOGETHER == 0:
+            orthogonalise(S[k : k + TOGETHER], components[:a])
         size = abs(components[a - 1, 3 * d + k]) * components[a - 1, -1] if a else work.norms[d + k]
         # A small residual in a weak direction has a covariance that is smaller still.
         unexplained = math.sqrt(inner(work.Y[k], work.Y[k]))
