@@ -226,6 +226,9 @@ def _match_keys(known: list[Labels], keys: list[Labels]) -> Integers:
             )
         if a.dtype.kind == b.dtype.kind in "mM":
             a, b = (x.astype(np.result_type(a, b)) for x in (a, b))
+        if len(keys) == 1 and len(a) and a.dtype == b.dtype and a.dtype.kind in "iufmM":
+            nearest = np.minimum(a.searchsorted(b), len(a) - 1)  # The known keys are sorted.
+            return np.where(a[nearest] == b, nearest, -1)
         old.append(a.tolist())
         new.append(b.tolist())
     places = {key: place for place, key in enumerate(zip(*old, strict=True))}

@@ -19,20 +19,21 @@ from fastreg_kernels.triangular import cholesky
 
 
 @kernel
-def subtract(X: Matrix, coef: Floats, intercept: float, r: Floats, scratch: Floats) -> bool:
-    """r −= intercept + X·coef in double-double. Return whether the result is finite."""
+def subtract(X: Matrix, coef: Floats, r: Floats, first: int, scratch: Floats) -> bool:
+    """r[k, first:] −= [1 X]·coef[k] in double-double. Return whether the results are finite."""
     block, _ = carve(scratch, (X.d, BLOCK))
     zero = poison = splat(0.0)
     for start in range(0, X.n, BLOCK):
         count = min(BLOCK, X.n - start)
         read_block(X, start, count, block)
-        for i in range(0, count, LANES):
-            high = load(r, start + i, count - i)
-            high, low = two_sum(high, splat(-intercept))
-            for j in range(X.d):
-                high, low = add_product(high, low, load(block, (j, i)), splat(-coef[j]), zero)
-            store(r, start + i, high + low, count - i)
-            poison += 0.0 * (high + low)
+        for k in range(len(coef)):
+            values, slopes = r[k][first + start :], coef[k][1:]
+            for i in range(0, count, LANES):
+                high, low = two_sum(load(values, i, count - i), splat(-coef[k, 0]))
+                for j in range(X.d):
+                    high, low = add_product(high, low, load(block, (j, i)), splat(-slopes[j]), zero)
+                store(values, i, high + low, count - i)
+                poison += 0.0 * (high + low)
     return total(poison) == 0.0
 
 
@@ -46,8 +47,7 @@ def subtract_fit(X: Matrix, coef: Floats, r: Floats) -> bool:
 
     def task(k: int) -> None:
         start, stop, scratch = X.n * k // count, X.n * (k + 1) // count, new_scratch(X.d * BLOCK)
-        for b, values in zip(coef, r, strict=True):
-            finite[k] &= subtract(between(X, start, stop), b[1:], b[0], values[start:stop], scratch)
+        finite[k] = subtract(between(X, start, stop), coef, r, start, scratch)
 
     run_parts(task, count)
     return all(finite)
@@ -55,10 +55,7 @@ def subtract_fit(X: Matrix, coef: Floats, r: Floats) -> bool:
 
 @brief_kernel
 def _subtract_few(X: Floats, coef: Floats, r: Floats, scratch: Floats) -> bool:
-    finite = True
-    for k in range(len(r)):
-        finite &= subtract(matrix(X), coef[k][1:], coef[k, 0], r[k], scratch)
-    return finite
+    return subtract(matrix(X), coef, r, 0, scratch)
 
 
 _TABLE = types.float64[:, ::1]

@@ -297,3 +297,14 @@ def test_a_column_may_have_the_name_of_a_method():
     X = pd.DataFrame({"to_native": [0.0, 1.0, 0.0, 1.0]})
     fits = fr.fit_groups(fr.LinearRegression(), X, [1, 3, 0, -1], [0, 0, 1, 1])
     assert fits.to_frame()["to_native"].tolist() == pytest.approx([2, -1])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u1", "f4", "M8[D]"])
+def test_a_row_is_predicted_alike_among_its_group_or_others(rng, dtype):
+    g = np.repeat(np.arange(10), [3, 50, 9, 17, 1, 130, 33, 8, 21, 5])
+    X, Y, seen = rng.standard_normal((len(g), 2)), rng.standard_normal((len(g), 3)), g % 3 > 0
+    labels, order = g.astype(dtype), rng.permutation(len(g))
+    fits = fr.fit_groups(fr.Ridge(), X[seen], Y[seen], labels[seen])
+    found = fits.predict(X, labels)
+    np.testing.assert_array_equal(np.isfinite(found).all(axis=1), seen)
+    np.testing.assert_array_equal(fits.predict(X[order], labels[order]), found[order])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
@@ -66,3 +67,15 @@ def test_one_doubtful_target_in_any_slab_is_refined(rng, place):
     Y[:, place] += 1e9 * noise
     slopes = fr.LinearRegression().fit(X, Y).coef_[place]
     assert_allclose(slopes, solve_exactly(X, Y[:, place])[1:], rtol=1e-10)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_statistics_of_wide_members_equal_those_of_statsmodels(rng, intercept):
+    X, Y, w = problem(rng, 300, 100, 40)
+    Y *= np.geomspace(1e-3, 1e3, 40)
+    Y[5, 20] = np.nan
+    fits = fr.fit_batch(fr.LinearRegression(fit_intercept=intercept), X, Y, w, stats=True)
+    for k in 0, 15, 16, 19, 20, 21, 39:
+        truth = sm.WLS(Y[:, k], sm.add_constant(X) if intercept else X, w, missing="drop").fit()
+        assert_allclose(fits.r2[k], truth.rsquared, rtol=1e-10)
+        assert_allclose(fits.std_err[k, 1 - intercept :], truth.bse, rtol=1e-10)

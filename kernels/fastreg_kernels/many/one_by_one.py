@@ -33,7 +33,7 @@ from fastreg_kernels.many.screening import (
     read_rows,
     screen,
 )
-from fastreg_kernels.many.statistics import assess, assess_space
+from fastreg_kernels.many.statistics import TOGETHER, assess, assess_space
 from fastreg_kernels.many.windows import fade
 from fastreg_kernels.matrix import Rows, between, columns_between, matrix, take_rows
 from fastreg_kernels.reading import BLOCK, stored_row
@@ -97,7 +97,7 @@ def carve_work(
 def work_space(source: Source, longest: int, memory: int) -> int:
     lists = space(longest) * (2 if source.half_life < math.inf else 1)
     rest = space(source.rows.y.d) + math.prod(block_shape(source.rows)) + space(memory)
-    return lists + rest + space(_TALLIES) + assess_space(source.rows.X.d)
+    return lists + rest + space(_TALLIES) + assess_space(source.rows.X.d, source.rows.y.d)
 
 
 @kernel
@@ -210,9 +210,10 @@ def _record(
         results.status[slot, k], results.n_rows[slot, k] = status, count
         if status == Status.NON_FINITE.value or status == Status.TOO_FEW_ROWS.value:
             leave_blank(results, slot, k)
-        elif results.stats.shape[2] and status != PENDING:
-            own = _with_targets(rows, k - first, k - first + 1)
-            assess(own, results.coef[slot, k], results.stats[slot, k], scratch)
+        elif results.stats.shape[2] and status != PENDING and (k - first) % TOGETHER == 0:
+            stop = min(k + TOGETHER, first + rows.y.d)
+            some = _with_targets(rows, k - first, stop - first)
+            assess(some, results.coef[slot][k:stop], results.stats[slot][k:stop], scratch)
 
 
 def member_loop(fit: Callable[[Member, Any, Floats], int]) -> Any:
