@@ -25,6 +25,9 @@ from fastreg_kernels.scratch import Floats
 if TYPE_CHECKING:
     from fastreg._summary.results import Summary
 
+# NumPy copies what it moves within an array, so it is given only so many values at a time.
+_MOVED_VALUES = 1 << 13
+
 
 class NotFittedError(ValueError, AttributeError):
     """A model was used before it was fitted. scikit-learn's takes its place if that is imported."""
@@ -41,6 +44,17 @@ def linear_map(X: Table, names: Names, coef: Floats, intercept: Any) -> Floats:
     if n and t and not predict(X, slopes, intercepts, out):
         check_finite(X, "X", names)
     return out if coef.ndim == 2 else out.reshape(n)
+
+
+def _contiguous_slopes(coef: Floats) -> Floats:
+    """Return coef[:, 1:] in coef's own memory if it is large: fresh pages can outlast the fit."""
+    slopes, step = coef[:, 1:], 1 + _MOVED_VALUES // coef.shape[1]
+    if len(coef) <= step:
+        return slopes.copy()
+    packed = coef.reshape(-1)[: slopes.size].reshape(slopes.shape)
+    for start in range(0, len(coef), step):
+        packed[start : start + step] = slopes[start : start + step]
+    return packed
 
 
 def check_same_columns(owner: str, expected: int, known: Names, count: int, names: Names) -> None:
@@ -199,8 +213,8 @@ class Model:
         check_same_columns(type(self).__name__, self.n_features_in_, self._names, count, names)
 
     def _keep(self, coef: Floats, one_target: bool, names: Names) -> None:
-        """Take the result of a fit: coef is (targets, 1 + d), with the intercept first."""
-        self.coef_ = coef[0, 1:] if one_target else coef[:, 1:]
+        """Take the result of a fit: coef, (targets, 1 + d) with the intercept first, is spent."""
         self.intercept_ = coef[0, 0] if one_target else coef[:, 0].copy()
+        self.coef_ = coef[0, 1:] if one_target else _contiguous_slopes(coef)
         self.n_features_in_ = coef.shape[1] - 1
         self._names = None if names is None else list(names)

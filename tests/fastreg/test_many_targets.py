@@ -36,8 +36,9 @@ def problem(rng, n, d, t):
 def test_each_target_gets_its_own_fit(rng, shape):
     X, Y, w = problem(rng, *shape)
     for alpha in (0.0, 2.0) if shape[1] < 1000 else (0.0,):
-        found = coefficients(fr.Ridge(alpha).fit(X, Y, w))
-        assert_allclose(found, ridge_by_lstsq(X, Y, w, alpha), rtol=0, atol=1e-10)
+        model = fr.Ridge(alpha).fit(X, Y, w)
+        assert model.coef_.flags.c_contiguous
+        assert_allclose(coefficients(model), ridge_by_lstsq(X, Y, w, alpha), rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("shape", TALL + WIDE)

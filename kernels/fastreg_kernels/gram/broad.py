@@ -138,6 +138,8 @@ def _add_rows(rows: Rows, frame: Floats, sums: Floats, fresh: bool, scratch: Flo
     roots, scratch = carve(scratch, (_HEIGHT,))
     down = (padded(d) // LANES + _TALL - 1) // _TALL
     rectangles = (len(panel) + _WIDE - 1) // _WIDE * down
+    for i in range(len(sums) if fresh else 0):  # No sliver may cover the last vector.
+        store(sums, (i, sums.shape[1] - LANES), splat(0.0))
     weight = 0.0 if fresh else sums[SUM_OF_WEIGHTS, 0]
     for start in range(0, n, _HEIGHT):
         some = rows_between(rows, start, min(n, start + _HEIGHT))

@@ -26,15 +26,7 @@ from fastreg_kernels.moments import (
     uncentred_squares,
 )
 from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
-from fastreg_kernels.scratch import (
-    Floats,
-    carve,
-    copy,
-    fill,
-    padded,
-    reserve,
-    space,
-)
+from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, reserve, space
 from fastreg_kernels.strips import bounds, strip_count
 from fastreg_kernels.triangular import cholesky, dot, solve_lower, solve_upper
 
