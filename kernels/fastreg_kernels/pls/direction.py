@@ -27,7 +27,10 @@ def _normalise(M: Floats) -> None:
 
 @jitable
 def _dominant_eigenvector(M: Floats, spare: Floats, scratch: Floats) -> tuple[Floats]:
-    """Square a positive semidefinite M until it has rank one, and return its largest row."""
+    """Return a dominant eigenvector of a positive semidefinite M, which is overwritten.
+
+    A small M is squared until it has rank one, and gives its largest row.
+    """
     size = len(M)
     if size > _LARGEST_SQUARED:
         _normalise(M)
