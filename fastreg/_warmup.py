@@ -82,7 +82,7 @@ def _least_squares() -> None:
     for X, y in (_problem(60, 4), _problem(60_000, 6)):
         for cov_type in ("classical", "HC3", "HAC"):
             summary = fr.LinearRegression().fit(X, y).summary(X, y, cov_type=cov_type)
-            str(summary.diagnostics), summary.interval(X)
+            str(summary.diagnostics), summary.interval(X), summary.r2
 
 
 def _pls() -> None:

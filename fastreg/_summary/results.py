@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from fastreg._differences import Means, unexplained
 from fastreg._document import Document, Printable, plain
 from fastreg._inputs import Names, check_features, check_finite, check_weights
 from fastreg._model import linear_map
@@ -163,8 +164,12 @@ class Summary(Printable):
         return norms(self._sample.errors, 1.0 / self._sample.root_weight)[self._targets]
 
     @cached_property
+    def _errors(self) -> Means:
+        return self._sample.weighting.about(self._sample.residuals.T)
+
+    @cached_property
     def mae(self) -> Any:
-        return self._sample.scaled(self._sample.residuals).mean_size()[self._targets]
+        return (self._errors.size * self._errors.unit)[self._targets]
 
     @property
     def _uncentred(self) -> bool:
@@ -176,8 +181,8 @@ class Summary(Printable):
         if self._uncentred:
             total = norms(sample.weigh(sample.y))
             return (1.0 - (norms(sample.errors) / np.where(total, total, 1.0)) ** 2)[self._targets]
-        rounding = np.spacing(np.abs(sample.y[:, sample.kept][:, 0])) / 2
-        share = sample.scaled(sample.residuals).share_of(sample.scaled(sample.y), rounding)
+        rounding = np.spacing(np.abs(sample.weighting.heaviest_row(sample.y.T))) / 2
+        share = unexplained(self._errors, sample.weighting.variance(sample.y.T), rounding)
         return 1.0 - share[self._targets]
 
     @property

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastreg._differences import Weighting
 from fastreg._inputs import FLOAT64, Array, Names, Table, check_finite, matrix_of, refuse_values
 from fastreg._model import Model
-from fastreg.metrics import Scaled, scaled
 from fastreg_kernels.inference import row_norms_entry, subtract_few, subtract_fit
 from fastreg_kernels.moments import FLOAT64_ROUNDING
 from fastreg_kernels.reading import BLOCK
@@ -73,10 +73,9 @@ class Sample:
         """Return √w · values on the rows of positive weight."""
         return values if self.weights is None else values[:, self.kept] * self.roots
 
-    def scaled(self, values: Floats) -> Scaled:
-        """Return values, (targets, rows), ready for the metrics."""
-        w = self.weights
-        return scaled(values[:, self.kept], None if w is None else w[self.kept] / w.max())
+    @cached_property
+    def weighting(self) -> Weighting:
+        return Weighting(self.X.shape[0], self.weights)
 
     def check_unchanged(self) -> None:
         if not np.array_equal(self.residuals_of(self.y, self.coef), self.residuals):

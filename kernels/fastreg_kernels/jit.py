@@ -166,6 +166,20 @@ def in_python[F: Callable[..., Any]](python: Callable[..., Any]) -> Callable[[F]
     return decorate
 
 
+def made_for[F: Callable[..., Any]](step: Any) -> Callable[[F], F]:
+    """Name a closure after the step that it wraps, before it is compiled.
+
+    The name keys the disk cache and the linker's symbols, so each step needs its own.
+    """
+
+    def decorate(function: F) -> F:
+        maker = function.__qualname__.replace(".<locals>", "")
+        function.__qualname__ = f"{maker}.{step.__module__}.{step.__name__}"
+        return function
+
+    return decorate
+
+
 def entry(function: Callable[..., Any], *arguments: types.Type) -> Callable[[], Callable[..., Any]]:
     """Return a getter of the machine code of a kernel for one signature.
 

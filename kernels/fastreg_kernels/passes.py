@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.crew import borrowed, crew_size, shared
-from fastreg_kernels.jit import in_python, inline, jitable, kernel
+from fastreg_kernels.jit import in_python, inline, jitable, kernel, made_for
 from fastreg_kernels.matrix import Matrix, Rows, rows_between
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import LINE, Floats, carve, flat, reserve, space
@@ -80,13 +80,8 @@ def row_pass(
     and uses as many threads of a borrowed crew as the scratch has room for.
     """
 
-    def named[F: Callable[..., Any]](function: F) -> F:
-        # The name keys the disk cache and the linker's symbols, so each pass needs its own.
-        function.__qualname__ = f"{body.__module__}.{body.__name__}.{function.__name__}"
-        return function
-
     @jitable
-    @named
+    @made_for(body)
     def do_part(k: int, seat: int, rows: Rows, setting: Any, total: Floats, job: _Round) -> None:
         result = carve(job.results[k], total.shape)[0] if job.first + k else total
         body(part_of(rows, job.first + k, job.parts), setting, result, job.scratches[seat])
@@ -94,12 +89,13 @@ def row_pass(
     do_parts = shared(do_part)
 
     @inline
-    @named
+    @made_for(body)
     def count_parts(X: Matrix, t: int, size: int) -> int:
         row = nanoseconds(X.d, t)
         return pass_parts(X.n, row, size + int(merged_rows * X.d * row / _VALUE_NS))
 
-    @named
+    @kernel
+    @made_for(body)
     def some_parts(
         rows: Rows, setting: Any, total: Floats, parts: tuple[int, int, int], scratch: Floats
     ) -> None:
@@ -115,8 +111,6 @@ def row_pass(
             for k in range(0 if first else 1, taken):
                 merge(total, carve(results[k], total.shape)[0], scratches[0])
 
-    run = kernel(some_parts)
-
     def from_python(rows: Rows, setting: Any, total: Floats, scratch: Floats) -> None:
         n, d, t = rows.X.n, rows.X.d, rows.y.d
         count, length = count_parts(rows.X, t, total.size), body_space(n, d, t)
@@ -127,15 +121,16 @@ def row_pass(
             scratch = reserve(scratch, length + crew_space(min(threads, count), length))
             step = threads * max(1, int(count * LONGEST_PART_NS / (n * nanoseconds(d, t))))
             for start in range(0, count, step):
-                run(rows, setting, total, (start, min(count, start + step), count), scratch)
+                some_parts(rows, setting, total, (start, min(count, start + step), count), scratch)
         return None
 
-    @named
+    @in_python(from_python)
+    @made_for(body)
     def all_parts(rows: Rows, setting: Any, total: Floats, scratch: Floats) -> None:
         count = count_parts(rows.X, rows.y.d, total.size)
         if count == 1:
             body(rows, setting, total, scratch)
         else:
-            run(rows, setting, total, (0, count, count), scratch)
+            some_parts(rows, setting, total, (0, count, count), scratch)
 
-    return in_python(from_python)(all_parts)
+    return all_parts

@@ -7,7 +7,7 @@ full rank and a plane to start from. Every function fills coef, (t, 1 + d), inte
 from collections.abc import Callable
 
 from fastreg_kernels.gram import SCALE
-from fastreg_kernels.jit import driver, inline, jitable
+from fastreg_kernels.jit import driver, inline, jitable, made_for
 from fastreg_kernels.lad.levels import solve, solve_space
 from fastreg_kernels.lad.problem import (
     EXCHANGES,
@@ -47,6 +47,8 @@ def for_each_target(solver: Callable[..., Status]) -> Callable[..., Status]:
     entry coef starts with slopes to start from, in the moments' units.
     """
 
+    @jitable
+    @made_for(solver)
     def run(
         rows: Rows,
         problem: Problem,
@@ -76,9 +78,7 @@ def for_each_target(solver: Callable[..., Status]) -> Callable[..., Status]:
                 return Status.NON_FINITE
         return status
 
-    # The name keys the disk cache and the linker's symbols, so each solver needs its own.
-    run.__qualname__ = f"for_each_target.{solver.__name__}"
-    return jitable(run)
+    return run
 
 
 solve_targets = for_each_target(solve)

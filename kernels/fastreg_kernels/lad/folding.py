@@ -7,7 +7,7 @@ few are, and if that fails the band is widened. So the estimate affects the time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, made_for
 from fastreg_kernels.lad.problem import (
     NO_ROW,
     Problem,
@@ -103,7 +103,9 @@ def fold_and_verify(
     `solve_by_exchange`. The status is `TOO_FEW_ROWS` if not even the widest band will do.
     """
 
-    def attempt(
+    @jitable
+    @made_for(solve)
+    def try_band(
         rows: Any,
         frame: Floats,
         problem: Problem,
@@ -145,6 +147,8 @@ def fold_and_verify(
         copy(plane, planes[0])
         return False
 
+    @jitable
+    @made_for(solve)
     def run(
         rows: Any, frame: Floats, problem: Problem, band: Band, progress: Progress, scratch: Floats
     ) -> Status:
@@ -157,11 +161,7 @@ def fold_and_verify(
             share *= _WIDENING
         return Status.TOO_FEW_ROWS
 
-    # Names key the disk cache and the linker's symbols, so each level needs its own.
-    for step in attempt, run:
-        step.__qualname__ = f"fold_and_verify.{solve.__name__}.{step.__name__}"
-    try_band = jitable(attempt)
-    return jitable(run)
+    return run
 
 
 @jitable

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastreg_kernels.jit import in_python
+from fastreg_kernels.jit import in_python, made_for
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.scratch import reserve
 
@@ -19,10 +19,9 @@ def in_one_call_if_brief(step: Any, space: Callable[[int, int], int]) -> Callabl
         run = step if n * (1 + d) ** 2 <= BRIEF_WORK else step.py_func
         return run(rows, *rest[:-1], reserve(rest[-1], space(n, d)))
 
+    @made_for(step)
     def compiled(rows: Rows, *rest: Any) -> Any:
         return step(rows, *rest)
 
-    # The name keys the disk cache and the linker's symbols, so each step needs its own.
-    compiled.__name__ = step.__name__
-    compiled.__qualname__ = f"{step.__module__}.{step.__name__}.compiled"
+    compiled.__name__ = step.__name__  # So that what is made for this step is named after it.
     return in_python(from_python)(compiled)

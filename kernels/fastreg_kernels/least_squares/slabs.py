@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastreg_kernels.crew import crew_size, shared
-from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.jit import inline, jitable, made_for
 from fastreg_kernels.scratch import LINE, Floats, carve, space
 from fastreg_kernels.tile import TILE_COLUMNS
 
@@ -45,7 +45,10 @@ def slab_loop(solve: Callable[[Any, int, Floats], bool]) -> Callable[..., bool]:
     The jitable ``solve(job, first, scratch)`` takes the slab from that target on, and tells so too.
     """
 
-    def solve_run(
+    @shared
+    @jitable
+    @made_for(solve)
+    def solve_runs(
         run: int, seat: int, job: Any, cut: tuple[int, int], seats: Floats, bad: Floats
     ) -> None:
         slabs, runs = cut
@@ -53,6 +56,8 @@ def slab_loop(solve: Callable[[Any, int, Floats], bool]) -> Callable[..., bool]:
             if not solve(job, slab * SLAB, seats[seat]):
                 bad[0] = 1.0
 
+    @jitable
+    @made_for(solve)
     def loop(job: Any, d: int, t: int, length: int, scratch: Floats) -> bool:
         bad, scratch = carve(scratch, (1,))
         seats, _ = carve(scratch, (min(_seat_count(d, t), crew_size()), space(length)))
@@ -60,7 +65,4 @@ def slab_loop(solve: Callable[[Any, int, Floats], bool]) -> Callable[..., bool]:
         solve_runs(runs, len(seats), job, (_slab_count(t), runs), seats, bad)
         return not bad[0]
 
-    for function in solve_run, loop:  # The name keys the linker's symbols, so each needs its own.
-        function.__qualname__ = f"{solve.__module__}.{solve.__name__}.{function.__name__}"
-    solve_runs = shared(jitable(solve_run))
-    return jitable(loop)
+    return loop

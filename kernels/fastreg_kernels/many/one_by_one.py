@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastreg_kernels.jit import Kernel, inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, made_for
 from fastreg_kernels.many.members import (
     PENDING,
     SLOT,
@@ -33,7 +33,7 @@ from fastreg_kernels.many.screening import (
     read_rows,
     screen,
 )
-from fastreg_kernels.many.statistics import TOGETHER, assess, assess_space
+from fastreg_kernels.many.statistics import assess, assess_space
 from fastreg_kernels.many.windows import fade
 from fastreg_kernels.matrix import Rows, between, columns_between, matrix, take_rows
 from fastreg_kernels.reading import BLOCK, stored_row
@@ -55,10 +55,12 @@ class Member(NamedTuple):
 
     rows: Rows
     """Without the missing ones. All are finite, and they are stored in rising order."""
+    n_rows: int
+    """Those of positive weight."""
     coef: Floats
     """(t, 1 + d), to fill."""
     stats: Floats
-    """(t, ·). Any standard errors are to be filled, for noise of unit variance."""
+    """(t, ·), to fill by a fit that assesses itself."""
     memory: Floats
     """As the last fit left it, or zeros."""
     overlaps: bool
@@ -199,26 +201,30 @@ def _next_targets(status: Any, gaps: Floats, first: int, k: int, last: int) -> t
 
 
 @kernel
-def _record(
-    rows: Rows, status: int, count: int, at: tuple[int, int], results: Results, scratch: Floats
-) -> None:
-    """Conclude the fit of the targets from at[1] on, in slot at[0]."""
-    slot, first = at
-    if status == Status.NON_FINITE.value and rows.y.d > 1:
+def _record(status: int, count: int, slot: int, targets: tuple[int, int], results: Results) -> None:
+    """Conclude the fit of a range of targets, to so many rows."""
+    if status == Status.NON_FINITE.value and targets[1] - targets[0] > 1:
         return  # One target may have overflowed, and must not take the others with it.
-    for k in range(first, first + rows.y.d):
+    for k in range(*targets):
         results.status[slot, k], results.n_rows[slot, k] = status, count
-        if status == Status.NON_FINITE.value or status == Status.TOO_FEW_ROWS.value:
+        if not has_answer(status) and status != PENDING:
             leave_blank(results, slot, k)
-        elif results.stats.shape[2] and status != PENDING and (k - first) % TOGETHER == 0:
-            stop = min(k + TOGETHER, first + rows.y.d)
-            some = _with_targets(rows, k - first, stop - first)
-            assess(some, results.coef[slot][k:stop], results.stats[slot][k:stop], scratch)
 
 
-def member_loop(fit: Callable[[Member, Any, Floats], int]) -> Any:
-    """Return the loop for a jitable `fit`, as a kernel. Its `py_func` runs the driver in Python."""
+@inline
+def has_answer(status: int) -> bool:
+    failed = status == Status.NON_FINITE.value or status == Status.TOO_FEW_ROWS.value
+    return not failed and status != PENDING
 
+
+def member_loop(fit: Callable[[Member, Any, Floats], int], assesses: bool = False) -> Any:
+    """Return the loop for a jitable `fit`, as a kernel. Its `py_func` runs the driver in Python.
+
+    The loop finds the statistics, unless `fit` itself `assesses` its answers.
+    """
+
+    @kernel
+    @made_for(fit)
     def loop(
         source: Source,
         rule: Rule,
@@ -243,11 +249,11 @@ def member_loop(fit: Callable[[Member, Any, Floats], int]) -> Any:
                     status = Status.TOO_FEW_ROWS.value if too_few else Status.NON_FINITE.value
                 else:
                     overlaps, extends = _relate(source, work.tally[_FITTED:], start, stop, k)
-                    member = Member(shared, coef, stats, work.memory, overlaps, extends)
+                    member = Member(shared, count, coef, stats, work.memory, overlaps, extends)
                     status = fit(member, setting, scratch)
-                _record(shared, status, count, (slot, k), results, scratch)
+                    if not assesses and stats.shape[1] and has_answer(status):
+                        assess(shared, coef, stats, scratch)
+                _record(status, count, slot, (k, end), results)
                 k, end = _next_targets(results.status[slot], work.gaps, first, end, last)
 
-    # The name keys the disk cache and the linker's symbols, so each loop needs its own.
-    loop.__qualname__ = f"{fit.__module__}.{fit.__name__}.loop"
-    return Kernel(loop)
+    return loop

@@ -9,7 +9,7 @@ from numba import typeof
 from numba.core import types
 
 from fastreg_kernels.crew import shared
-from fastreg_kernels.jit import entry, inline, jitable, kernel
+from fastreg_kernels.jit import entry, inline, jitable, kernel, made_for
 from fastreg_kernels.many.lanes import TASK, Task
 from fastreg_kernels.many.members import (
     RESULTS,
@@ -180,7 +180,10 @@ def _window_rounds(fit: Callable[..., None]) -> Callable[..., None]:
     Each seat's scratch is a table, and then what `fit` takes.
     """
 
-    def some(
+    @shared
+    @jitable
+    @made_for(fit)
+    def share(
         k: int, seat: int, work: _Work, job: Round, page: Page, results: Results, scratches: Floats
     ) -> None:
         (source, task, series, plan), part = work, job.first + k
@@ -198,14 +201,13 @@ def _window_rounds(fit: Callable[..., None]) -> Callable[..., None]:
             count = _keep_wanted(listed, results.status, targets, page.wanted)
             fit(source, task, plan, listed[:count], results, scratch)
 
+    @kernel
+    @made_for(fit)
     def run(work: _Work, job: Round, page: Page, results: Results, scratch: Floats) -> None:
         scratches = _for_seats(scratch, job.seats)[0]
         share(job.last - job.first, job.seats, work, job, page, results, scratches)
 
-    for function in (some, run):  # The name keys the disk cache, so each needs its own.
-        function.__qualname__ = f"{fit.__module__}.{fit.__name__}.{function.__name__}"
-    share = shared(jitable(some))
-    return kernel(run)
+    return run
 
 
 window_round = _window_rounds(fit_windows)

@@ -1,21 +1,43 @@
-"""The statistics of a member that was fitted on its own, from its residuals."""
+"""The statistics of a member that was fitted on its own, from its residuals or its moments."""
 
 import math
 
+from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.inference import covariance_root, invert_factor, row_norms, subtract
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.many.estimate import STATS_PROMISE
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR
 from fastreg_kernels.many.screening import read_rows
 from fastreg_kernels.many.sums import larger
-from fastreg_kernels.matrix import Rows, absent, between, columns_between
-from fastreg_kernels.reading import BLOCK, read_block
-from fastreg_kernels.scratch import Floats, carve, fill, padded, space
-from fastreg_kernels.simd import LANES, lane, load, select, splat, store, total
+from fastreg_kernels.matrix import FLOAT64, Rows, absent, between, columns_between
+from fastreg_kernels.moments import COUNT, HEAD, SQUARES, WEIGHT, sum_noise
+from fastreg_kernels.reading import BLOCK, read_block, read_spaced
+from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, space, stack_room, view
+from fastreg_kernels.simd import (
+    LANES,
+    address,
+    bits,
+    first_lanes,
+    fma,
+    lane,
+    load,
+    select,
+    splat,
+    store,
+    total,
+)
 from fastreg_kernels.strips import turned
 from fastreg_kernels.triangular import factor_shape, factor_space
+from fastreg_kernels.vectors import set_multiple
 
-TOGETHER = 16
-"""So many targets share a reading of X."""
+# So many targets share a reading of X.
+_TOGETHER = 16
+
+# Solving adds to the noise of the products.
+_SOLVING = 2.0
+
+type _Sums = tuple[float, float, float, float]
+"""A target's rows of positive weight, Σ w, Σ w (y − ȳ)² and Σ w r²."""
 
 # A target's notes: a vector of each weighted sum, and then the three numbers that scale them.
 _COUNT, _WEIGHT, _SUM, _SQUARES, _LEFT, _HEAVIEST, _ORIGIN, _UNIT, _NOTES = range(9)
@@ -31,6 +53,13 @@ def unit_errors(moments: Floats, intercept: bool, errors: Floats, scratch: Float
     invert_factor(moments, R, inverse)
     covariance_root(moments, inverse, intercept, root)
     row_norms(root, 1.0, errors)
+
+
+@kernel
+def share_errors(stats: Floats) -> None:
+    """Give every target the first one's `unit_errors`."""
+    for k in range(1, len(stats)):
+        copy(stats[k][STD_ERR:], stats[0][STD_ERR:])
 
 
 @jitable
@@ -86,25 +115,30 @@ def _is_uncentred(stats: Floats) -> bool:
 
 
 @inline
-def _conclude(notes: Floats, d: int, stats: Floats) -> None:
-    count, weight = total(load(notes, (_COUNT, 0))), total(load(notes, (_WEIGHT, 0)))
-    left, unit, uncentred = total(load(notes, (_LEFT, 0))), notes[_UNIT, 0], _is_uncentred(stats)
-    squares = total(load(notes, (_SQUARES, 0)))
-    squares -= 0.0 if uncentred else total(load(notes, (_SUM, 0))) ** 2 / weight
+def _conclude(sums: _Sums, units: tuple[float, float], d: int, stats: Floats) -> None:
+    """Fill one target's statistics from sums in those units of y and of the weights."""
+    (count, weight, squares, left), (unit, heaviest) = sums, units
     stats[R2] = 1.0 - left / squares if squares > 0.0 else 1.0 if left == 0.0 else 0.0
     stats[RMSE] = unit * math.sqrt(left / weight)
-    freedom, root = count - d - (not uncentred), math.sqrt(notes[_HEAVIEST, 0])
-    noise = unit * root * math.sqrt(left / freedom) if freedom > 0 else math.nan
-    for j in range(STD_ERR + uncentred, len(stats)):
-        stats[j] *= noise
+    uncentred = _is_uncentred(stats)
+    freedom = count - d - (not uncentred)
+    noise = unit * math.sqrt(heaviest) * math.sqrt(left / freedom) if freedom > 0 else math.nan
+    errors = stats[STD_ERR + uncentred :]
+    set_multiple(errors, noise, errors)
+
+
+@inline
+def _totals(notes: Floats, uncentred: bool) -> _Sums:
+    weight, squares = total(load(notes, (_WEIGHT, 0))), total(load(notes, (_SQUARES, 0)))
+    squares -= 0.0 if uncentred else total(load(notes, (_SUM, 0))) ** 2 / weight
+    return total(load(notes, (_COUNT, 0))), weight, squares, total(load(notes, (_LEFT, 0)))
 
 
 @subroutine
-def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
-    """Fill `R2` and `RMSE` for up to `TOGETHER` targets, and scale any `unit_errors` by the noise.
-
-    Where those show a least squares fit without an intercept, R² is uncentred.
-    """
+def _assess_some(rows: Rows, first: int, coef: Floats, stats: Floats, scratch: Floats) -> None:
+    """Like `assess`, for up to `_TOGETHER` targets from `first` on."""
+    coef, stats = coef[first : first + _TOGETHER], stats[first : first + _TOGETHER]
+    rows = Rows(rows.X, columns_between(rows.y, first, first + len(coef)), rows.w)
     block, scratch = carve(scratch, (3, BLOCK))
     r, scratch = carve(scratch, (len(coef), BLOCK))
     notes, scratch = carve(scratch, (len(coef), _NOTES, LANES))
@@ -120,8 +154,63 @@ def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
         for k in range(len(coef)):
             _add_block(block, r[k], _read(rows, k, start, block), notes[k])
     for k in range(len(coef)):
-        _conclude(notes[k], rows.X.d, stats[k])
+        units = notes[k, _UNIT, 0], notes[k, _HEAVIEST, 0]
+        _conclude(_totals(notes[k], _is_uncentred(stats[k])), units, rows.X.d, stats[k])
 
 
+@kernel
+def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
+    """Fill `R2` and `RMSE` of each target, and scale any `unit_errors` by the noise.
+
+    Where those show a least squares fit without an intercept, R² is uncentred.
+    """
+    for first in range(0, len(coef), _TOGETHER):
+        _assess_some(rows, first, coef, stats, scratch)
+
+
+@inline
+def _residual_squares(moments: Floats, alpha: float, first: int, coef: Floats, out: Floats) -> bool:
+    """out = Σ w r² of up to `LANES` targets from `first` on. Tell whether that is accurate."""
+    d, count, step = coef.shape[1] - 1, len(coef) - first, coef.strides[0]
+    left = size = load(moments, (SQUARES, d + first), count)
+    for j in range(d):
+        b = read_spaced(address(coef, (first, 1 + j)), FLOAT64, step, count)
+        left -= b * fma(alpha, b, load(moments, (HEAD + j, d + first), count))
+        size = fma((moments[SQUARES, j] + alpha) * b, b, size)
+    store(out, 0, left)
+    error = _SOLVING * sum_noise(moments[COUNT]) * size
+    return not bits(first_lanes(count) & ~(error < STATS_PROMISE * left))
+
+
+@kernel
+def assess_solution(
+    rows: Rows,
+    moments: Floats,
+    fit: tuple[float, int],
+    coef: Floats,
+    stats: Floats,
+    scratch: Floats,
+) -> None:
+    """Like `assess`, where coef solves the moments' normal equations; `fit` is (alpha, n_rows).
+
+    The rows are read only where those moments would not be accurate enough.
+    """
+    (alpha, count), d = fit, rows.X.d
+    lefts, plain = view(0.0, stack_room(_TOGETHER), (_TOGETHER,)), moments[WEIGHT_SCALE] == 1.0
+    for scale in moments[SCALE]:
+        plain &= scale == 1.0
+    for first in range(0, len(coef), _TOGETHER):
+        stop, known = min(first + _TOGETHER, len(coef)), plain
+        for k in range(first, stop, LANES):
+            known = known and _residual_squares(moments, alpha, k, coef, lefts[k - first :])
+        if not known:
+            _assess_some(rows, first, coef, stats, scratch)
+            continue
+        for k in range(first, stop):
+            sums = float(count), moments[WEIGHT], moments[SQUARES, d + k], lefts[k - first]
+            _conclude(sums, (1.0, 1.0), d, stats[k])
+
+
+@jitable
 def assess_space(d: int, t: int) -> int:
-    return (3 + d) * BLOCK + min(t, TOGETHER) * (BLOCK + _NOTES * LANES)
+    return (3 + d) * BLOCK + min(t, _TOGETHER) * (BLOCK + _NOTES * LANES)

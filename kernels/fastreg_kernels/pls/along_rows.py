@@ -58,27 +58,40 @@ def add_shares(
 
 
 @inline
-def _gather(Z: Design, form: tuple, rows: tuple, roots: Floats, u: Floats, out: Floats) -> None:
-    """out += u Z for those rows, from the end, which was read last."""
-    shares, whole = NO_SHARES, Z.X.d // LANES * LANES
-    for k in range(GROUP):
-        shares = pushed(shares, u[k] * roots[k] if k < len(u) else 0.0)
+def group_scores(Z: Design, form: tuple, rows: tuple, r: Floats) -> tuple:
+    """Return for each of a `GROUP` of rows a vector whose total is its product with r."""
+    sums, whole = zeros(), Z.X.d // LANES * LANES
+    for j in range(0, whole, LANES):
+        sums = add_scores(Z, form, rows, j, LANES, r, sums)
+    return add_scores(Z, form, rows, whole, Z.X.d - whole, r, sums)
+
+
+@inline
+def add_group(Z: Design, form: tuple, rows: tuple, shares: tuple, out: Floats) -> None:
+    """Add those shares of a `GROUP` of rows to out, from the end, which was read last."""
+    whole = Z.X.d // LANES * LANES
     add_shares(Z, form, rows, whole, Z.X.d - whole, shares, out)
     for done in range(LANES, whole + 1, LANES):
         add_shares(Z, form, rows, whole - done, LANES, shares, out)
 
 
 @inline
+def _gather(Z: Design, form: tuple, rows: tuple, roots: Floats, u: Floats, out: Floats) -> None:
+    """out += u Z for those rows."""
+    shares = NO_SHARES
+    for k in range(GROUP):
+        shares = pushed(shares, u[k] * roots[k] if k < len(u) else 0.0)
+    add_group(Z, form, rows, shares, out)
+
+
+@inline
 def _sweep(Z: Design, form: tuple, span: tuple, r: Floats, U: Floats, out: Floats) -> None:
-    shift, whole = inner(r, Z.means) if form[1] else 0.0, Z.X.d // LANES * LANES
+    shift = inner(r, Z.means) if form[1] else 0.0
     start, stop = span
     for i in range(start, stop, GROUP):
         rows, roots, end = group_of_rows(Z.X, i, stop), Z.roots[i:], min(i + GROUP, stop)
         if len(r):
-            sums = zeros()
-            for j in range(0, whole, LANES):
-                sums = add_scores(Z, form, rows, j, LANES, r, sums)
-            sums = add_scores(Z, form, rows, whole, Z.X.d - whole, r, sums)
+            sums = group_scores(Z, form, rows, r)
             for k in range(GROUP):
                 score, sums = total(sums[0]) - shift, turned(sums)
                 if i + k < end:  # A row of zero weight may be wild enough to overflow.

@@ -131,10 +131,10 @@ def propose(calibration: Calibration, a: int, work: Work) -> bool:
     components, S = calibration.components, work.S
     t, d = S.shape
     w, r, _, _ = parts(components[a], d)
+    for k in range(0, t, TOGETHER):
+        orthogonalise(S[k : k + TOGETHER], components[:a])
     left = False
     for k in range(t):
-        if k % TOGETHER == 0:
-            orthogonalise(S[k : k + TOGETHER], components[:a])
         size = abs(components[a - 1, 3 * d + k]) * components[a - 1, -1] if a else work.norms[d + k]
         # A small residual in a weak direction has a covariance that is smaller still.
         unexplained = math.sqrt(inner(work.Y[k], work.Y[k]))

@@ -1,10 +1,10 @@
 """Gram–Schmidt against the earlier weights, a group of them at a time."""
 
 from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.matrix import FLOAT64, matrix
-from fastreg_kernels.pls.along_rows import NO_SHARES, Design, add_scores, add_shares, zeros
+from fastreg_kernels.matrix import FLOAT64, columns_between, matrix
+from fastreg_kernels.pls.along_rows import NO_SHARES, Design, add_group, group_scores
 from fastreg_kernels.scratch import Floats, fill, stack_room, view
-from fastreg_kernels.simd import LANES, total
+from fastreg_kernels.simd import total
 from fastreg_kernels.strips import GROUP, group_of_rows, pushed, turned
 from fastreg_kernels.vectors import add_multiple, inner
 
@@ -15,17 +15,13 @@ TOGETHER = 8
 @inline
 def _remove_group(s: Floats, group: Floats) -> float:
     """Remove from s its parts along a `GROUP` of weights at once, and return their squares."""
-    W, plain, whole = Design(matrix(group), s, s, True), (FLOAT64, True), len(s) // LANES * LANES
-    rows, sums, shares, removed = group_of_rows(W.X, 0, GROUP), zeros(), NO_SHARES, 0.0
-    for j in range(0, whole, LANES):
-        sums = add_scores(W, plain, rows, j, LANES, s, sums)
-    sums = add_scores(W, plain, rows, whole, len(s) - whole, s, sums)
+    W, plain = Design(columns_between(matrix(group), 0, len(s)), s, s, True), (FLOAT64, True)
+    rows = group_of_rows(W.X, 0, GROUP)
+    sums, shares, removed = group_scores(W, plain, rows, s), NO_SHARES, 0.0
     for _ in range(GROUP):
         shares, sums = pushed(shares, -total(sums[0])), turned(sums)
         removed += shares[-1] * shares[-1]
-    for j in range(0, whole, LANES):
-        add_shares(W, plain, rows, j, LANES, shares, s)
-    add_shares(W, plain, rows, whole, len(s) - whole, shares, s)
+    add_group(W, plain, rows, shares, s)
     return removed
 
 

@@ -1,0 +1,116 @@
+"""Predictions of several targets on the register tile, a patch of slopes at a time."""
+
+from typing import NamedTuple
+
+from fastreg_kernels.jit import inline, jitable, subroutine
+from fastreg_kernels.matrix import Matrix, between, columns_between
+from fastreg_kernels.reading import BLOCK, read_block, read_column
+from fastreg_kernels.scratch import Floats, carve, padded, space
+from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
+from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
+
+PATCH_ROWS = 8 * BLOCK
+"""So many rows repay the packing of a patch, and their predictions stay in cache."""
+
+# A patch stays in cache while the rows go by. With few columns it has more targets.
+_COLUMNS, _SLOPES, _MOST_TARGETS = 128, 192 * 128, 1008
+
+
+class _Patch(NamedTuple):
+    slopes: Floats
+    """A strip, (columns, `TILE_COLUMNS`), for each tile of targets."""
+    intercepts: Floats
+    """Empty, unless these are the first columns."""
+    targets: tuple[int, int]
+    sums: Floats
+    """Room for `LANES` rows of whole tiles."""
+
+
+@inline
+def strip_count(t: int) -> int:
+    return (t + TILE_COLUMNS - 1) // TILE_COLUMNS
+
+
+@inline
+def patch_targets(d: int) -> int:
+    """Return the most targets of a patch: whole tiles."""
+    return min(_MOST_TARGETS, _SLOPES // min(d + 1, _COLUMNS)) // TILE_COLUMNS * TILE_COLUMNS
+
+
+@inline
+def _block_shape(n: int, d: int) -> tuple[int, int]:
+    return min(d, _COLUMNS), min(padded(n), BLOCK) + LANES
+
+
+@subroutine
+def _add_patch(block: Floats, patch: _Patch, ahead: tuple[int, int, int], out: Floats) -> bool:
+    """Add the shares of a block of X's columns to out, or to the intercepts.
+
+    Meanwhile fetch the next block, which has that address, and steps within and between its runs.
+    """
+    (B, intercepts, (first, stop), sums), poison = patch, splat(0.0)
+    t = stop - first
+    for i in range(0, len(out), LANES):
+        a, rows = (address(block, (0, i)), block.strides[0]), min(LANES, len(out) - i)
+        for row in range(LANES):
+            before = intercepts if len(intercepts) else out[i + min(row, rows - 1)][first:]
+            for j in range(0, t, LANES):
+                store(sums, (row, j), load(before, j, t - j))
+        for strip in range(len(B)):
+            k, wanted = strip * TILE_COLUMNS, a if strip else (ahead[0] + i * ahead[1], ahead[2])
+            c = address(sums, (0, k)), sums.strides[0]
+            b = address(B) + strip * B.strides[0], B.strides[1], VECTOR_BYTES
+            # A short tile would sum in another order, so a row's place would change its bits.
+            tile(LANES, min(TILE_VECTORS, padded(t - k) // LANES), c, a, b, len(block), 1.0, wanted)
+        for row in range(rows):
+            even = odd = splat(0.0)
+            for j in range(0, t, LANES):
+                value = load(sums, (row, j))
+                store(out, (i + row, first + j), value, t - j)
+                even, odd = odd, fma(0.0, value, even)
+            poison += even + odd
+    return total(poison) == 0.0
+
+
+@inline
+def _next_block(X: Matrix, start: int, top: int) -> tuple[int, int, int]:
+    """Return where the block after this one lies, if X has strides. It is only a hint."""
+    i, j = (start + BLOCK, top) if start + BLOCK < X.n else (0, top + _COLUMNS)
+    at = X.address + (X.first + i) * X.row_step + j * X.column_step
+    return at, min(X.row_step, X.column_step), max(X.row_step, X.column_step)
+
+
+@subroutine
+def predict_targets(
+    X: Matrix, fit: tuple[Matrix, Matrix], targets: tuple[int, int], out: Floats, scratch: Floats
+) -> bool:
+    """Fill up to `patch_targets` columns of out, (n, t), and tell whether they are finite.
+
+    `fit` is the slopes, (t, d), and the intercepts.
+    """
+    coef, finite = between(fit[0], *targets), True
+    block, scratch = carve(scratch, _block_shape(X.n, X.d))
+    sums, scratch = carve(scratch, (LANES, strip_count(coef.n) * TILE_COLUMNS))
+    intercepts, scratch = carve(scratch, (padded(coef.n),))
+    read_column(fit[1], 0, targets[0], coef.n, intercepts)
+    for top in range(0, max(X.d, 1), _COLUMNS):  # PLS may have no scores.
+        bottom = min(top + _COLUMNS, X.d)
+        B, _ = carve(scratch, (strip_count(coef.n), bottom - top, TILE_COLUMNS))
+        for k in range(0, coef.n, TILE_COLUMNS):
+            count = min(TILE_COLUMNS, coef.n - k)
+            read_block(columns_between(coef, top, bottom), k, count, B[k // TILE_COLUMNS])
+        patch = _Patch(B, intercepts[: 0 if top else coef.n], targets, sums)
+        for start in range(0, X.n, BLOCK):
+            some = out[start : start + BLOCK]
+            read_block(columns_between(X, top, bottom), start, len(some), block)
+            finite &= _add_patch(block[: bottom - top], patch, _next_block(X, start, top), some)
+    return finite
+
+
+@jitable
+def patches_space(n: int, d: int, t: int) -> int:
+    (columns, height), width = (
+        _block_shape(n, d),
+        strip_count(min(t, patch_targets(d))) * TILE_COLUMNS,
+    )
+    return space(columns * height) + space(LANES * width) + space(width) + space(columns * width)
