@@ -70,8 +70,8 @@ def _multiply_adds(work: Workload) -> float:
     """Count only the leading terms of the cheapest known method."""
     short, long = sorted((work.n, work.d))
     gram = long * short**2 / 2 + work.n * work.d * work.targets
-    if work.call.startswith("predict"):
-        return work.n * work.d * work.targets
+    if work.call in ("predict", "score", "transform"):
+        return work.n * work.d * (work.components if work.call == "transform" else work.targets)
     if work.model == "pls":
         return work.members * min(gram, 2 * work.n * work.d * work.components)
     if work.call in ("update", "filter"):

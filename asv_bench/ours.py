@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import fastreg as fr
-from asv_bench.data import ALPHAS, CHUNK_ROWS, Data, Entry, coefficients, joined
+from asv_bench.data import ALPHAS, CHUNK_ROWS, Data, Entry, coefficients, joined, with_ones
 from asv_bench.workloads import Workload
 
 NAME = "fastreg"
@@ -58,6 +58,22 @@ def predicting(model: Any, data: Data) -> Entry:
 
 def _predict(data: Data) -> Entry:
     return predicting(fit(data).run(), data)
+
+
+def scoring(model: Any, data: Data) -> Entry:
+    (X, y), w = data.given, data.w
+    return Entry(lambda: model.score(X, y, w), lambda r2: 1 - r2)
+
+
+def transforming(transform: Callable[[Any], Any], data: Data) -> Entry:
+    """Scores have no fixed sign or size, so the answer is the fit of y to them."""
+
+    def fitted(scores: Any) -> np.ndarray:
+        design = with_ones(np.asarray(scores, float))
+        return design @ np.linalg.lstsq(design, data.y)[0]
+
+    X = data.given[0]
+    return Entry(lambda: transform(X), fitted)
 
 
 def streaming(
@@ -164,6 +180,8 @@ _ENTRIES = {
     "fit": fit,
     "predict": _predict,
     "predict_row": _predict,
+    "score": lambda data: scoring(fit(data).run(), data),
+    "transform": lambda data: transforming(fit(data).run().transform, data),
     "update": _update,
     "filter": _filter,
     "cv": _cv,

@@ -19,6 +19,8 @@ from asv_bench.workloads import MANY_FITS, Workload
 _CALLS = {
     "fit": ("ols", "ols", "ols", "ridge", "ridge", "pls", "pls", "lad", "lad", "rls"),
     "predict": ("ols", "pls"),
+    "score": ("ols",),
+    "transform": ("pls",),
     "filter": ("rls",),
     "update": ("rls",),
     "cv": ("ridge", "pls"),
@@ -35,6 +37,7 @@ _KINDS = [(call, model) for call, models in _CALLS.items() for model in models]
 _MOST_ROUNDS = 100
 _ARRAYS = ("C", "Fortran", "strided", "float32", "integers")
 _TABLES = ("pandas", "polars", "pyarrow")
+_SEVERAL_TARGETS = ("fit", "predict", "score", "cv")
 _OWN_INPUT = ("update", "embed", "chunks", "dask", "command")
 
 # These keep one problem to a few seconds, with its truth and its peers.
@@ -80,11 +83,9 @@ def _draw(call: str, model: str, rng: np.random.Generator) -> Workload:
         return options[rng.integers(len(options))]
 
     traits = ["correlated", "offset", "dummies", "ties", "weak"]
-    traits += ["weights"] * (call in ("fit", "summary", *MANY_FITS))
+    traits += ["weights"] * (call in ("fit", "summary", "score", *MANY_FITS))
     traits += ["shuffled", "strings"] * (call == "groups")
-    several = (
-        call in ("fit", "predict", "cv") and model not in ("lad", "rls") and rng.random() < 0.25
-    )
+    several = call in _SEVERAL_TARGETS and model not in ("lad", "rls") and rng.random() < 0.25
     interfaces = _ARRAYS if call == "batch" else ("",) if call in _OWN_INPUT else _ARRAYS + _TABLES
     d = between(1, 5_000)
     return Workload(

@@ -157,6 +157,13 @@ def _standard_errors(data: Data) -> np.ndarray:
     return np.sqrt(variance * joined(1 / weight + x_mean @ inverse @ x_mean, inverse.diagonal()))
 
 
+def _unexplained(data: Data) -> float:
+    """Return 1 − R² of least squares, averaged over the targets."""
+    X, Y, *_ = _centred(data.X, data.y, data.w)
+    slopes = ridge(data.X, data.y, data.w, 0.0)[:, 1:]
+    return np.mean(np.sum((Y - X @ slopes.T) ** 2, 0) / np.sum(Y**2, 0))
+
+
 def _distance_from(truth: Any) -> Judge:
     truth = np.ravel(truth)
     return lambda answer: float(np.linalg.norm(np.ravel(answer) - truth) / np.linalg.norm(truth))
@@ -188,6 +195,11 @@ def judges(data: Data) -> Callable[[bool], Judge]:
                 return _distance_from(data.y)
             case "predict_row":
                 return _distance_from(data.y[:1])
+            case "score":
+                return _distance_from(_unexplained(data))
+            case "transform":
+                coef = pls_path(data.X, data.y, None, work.components)[-1]
+                return _distance_from(with_ones(data.X) @ coef.T)
             case "cv":
                 return _distance_from(_best_cv_error(data))
             case "summary":

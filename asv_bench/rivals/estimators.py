@@ -74,6 +74,25 @@ def predict(data: Data) -> Entry:
     return ours.predicting(model.fit(*data.given), data)
 
 
+def score(data: Data) -> Entry:
+    from sklearn.linear_model import LinearRegression
+
+    return ours.scoring(LinearRegression().fit(*data.given, data.w), data)
+
+
+def sklearn_transform(data: Data) -> Entry:
+    from sklearn.cross_decomposition import PLSRegression
+
+    return ours.transforming(PLSRegression(data.work.components).fit(*data.given).transform, data)
+
+
+def ikpls_transform(data: Data) -> Entry:
+    from ikpls.numpy import PLS
+
+    model = PLS(1, ddof=1).fit(data.X, data.y, data.work.components)
+    return ours.transforming(lambda X: model.transform(np.asarray(X)), data)
+
+
 def pandas_script(data: Data) -> Entry:
     script = (
         "import sys, pandas; from sklearn.linear_model import LinearRegression\n"

@@ -41,6 +41,9 @@ from fastreg_kernels.threads import one_blas_thread, part_count, run_parts
 # Wider problems overflow the cache when they are solved side by side. A window gains so much
 # from its running sums that it can afford that, and one that only expands keeps few of them.
 WIDEST_SPANS, _WIDEST_WINDOWS = 96, 640
+# Beyond so many slopes, members that are this wide, or this short beside their targets, are solved
+# sooner one by one, where the targets fill the vectors.
+_MANY_SLOPES, _WIDE, _TARGETS_A_ROW = 5000, 40, 4
 # BLAS does not use threads on this many columns, and holding it to one takes time.
 _NARROW = 16
 # A member that costs less takes far longer to drive from Python.
@@ -184,12 +187,22 @@ def fit_singly(method: Method, members: list[Given], rule: Rule, results: Result
     return False
 
 
+def _suits_lanes(members: Members, d: int, t: int) -> bool:
+    if isinstance(members, Windows):
+        return d <= _WIDEST_WINDOWS or members.reach == 1
+    if d > WIDEST_SPANS:
+        return False
+    short = _TARGETS_A_ROW * members.rows <= t * members.size
+    if d * t < _MANY_SLOPES or not (d >= _WIDE or short):
+        return True
+    return not call_typed(is_surely_finite, matrix_of(members.given[1]))  # Gaps part the targets.
+
+
 def run(method: Method, members: Members, rule: Rule, results: Results) -> None:
     """Fill the results of every member."""
     status, d = results.status, results.coef.shape[2] - 1
     windows = members if type(members) is Windows else None
-    narrow = (d <= _WIDEST_WINDOWS or windows.reach == 1) if windows else d <= WIDEST_SPANS
-    in_lanes = method.in_lanes and narrow
+    in_lanes = method.in_lanes and _suits_lanes(members, d, status.shape[1])
     if not members.size or (
         in_lanes and not fit_in_lanes(members, _task(method.setting, rule, 0), results)
     ):

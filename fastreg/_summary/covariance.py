@@ -10,7 +10,6 @@ from scipy import special
 
 from fastreg._summary.design import Design
 from fastreg._summary.sample import Sample, coefficients, norms
-from fastreg_kernels.inference import row_norms_entry
 from fastreg_kernels.sandwich import meat_side
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.triangular import cholesky
@@ -33,11 +32,9 @@ class Covariance:
 
     def std_err(self, points: Floats) -> Floats:
         """Return (targets, m): the standard errors of m combinations given as coordinates."""
-        errors = np.empty((len(self.scale), len(points)))
-        for k in range(len(errors)):
-            shaped = points if self.shape is None else points @ self.shape[k]
-            row_norms_entry()(np.ascontiguousarray(shaped), self.scale[k], errors[k])
-        return errors
+        if self.shape is None:
+            return self.scale[:, None] * norms(points)
+        return np.array([norms(points @ S, s) for S, s in zip(self.shape, self.scale, strict=True)])
 
     @cached_property
     def f_statistic(self) -> Floats:

@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastreg._differences import Weighting
-from fastreg._inputs import FLOAT64, Array, Names, Table, check_finite, matrix_of, refuse_values
+from fastreg._inputs import FLOAT64, Array, Names, Table, check_finite, refuse_values
 from fastreg._model import Model
-from fastreg_kernels.inference import row_norms_entry, subtract_few, subtract_fit
+from fastreg_kernels.inference import row_norms_entry
 from fastreg_kernels.moments import FLOAT64_ROUNDING
-from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.residuals import find_residuals
 from fastreg_kernels.scratch import Floats
-
-# Up to this many values, the residuals take less time than setting up threads.
-_FEW_VALUES = 1 << 18
 
 
 def coefficients(model: Model) -> Floats:
@@ -39,7 +36,7 @@ class Sample:
 
     def __init__(self, X: Table, y: Table, w: Array | None, names: Names, coef: Floats) -> None:
         self.X, self.coef, self._names = X, coef, names
-        self.y = np.array(np.asarray(y).T, np.float64, order="C", ndmin=2)
+        self.y = np.array(y, np.float64).reshape(len(y), -1).T
         if len(self.y) != len(coef):
             raise ValueError(f"y has {len(self.y)} targets, but the model has {len(coef)}")
         self.weights: Floats | None = None
@@ -60,13 +57,9 @@ class Sample:
 
     def residuals_of(self, y: Floats, coef: Floats) -> Floats:
         """Return y − [1 X] coef, rounded once, as (targets, rows)."""
-        X, r = self.X, y.copy()
-        if type(X) is np.ndarray and X.dtype is FLOAT64 and X.size <= _FEW_VALUES:
-            finite = subtract_few()(X, coef, r, np.empty(X.shape[1] * BLOCK))
-        else:
-            finite = subtract_fit(matrix_of(X), coef, r)
-        if not finite:
-            refuse_values(X, y.T, None, self._names)
+        r = np.empty(y.shape)
+        if not find_residuals(self.X, y.T, coef, r):
+            refuse_values(self.X, y.T, None, self._names)
         return r
 
     def weigh(self, values: Floats) -> Floats:

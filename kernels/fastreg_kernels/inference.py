@@ -1,66 +1,17 @@
-"""What standard errors are made of: exact residuals, and a root of (XᵀWX)⁻¹."""
+"""What standard errors are made of: a root of (XᵀWX)⁻¹."""
 
 import math
 
 from numba.core import types
 
-from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import brief_kernel, entry, jitable, kernel, readonly
-from fastreg_kernels.matrix import Matrix, between, matrix
+from fastreg_kernels.jit import entry, jitable, kernel
 from fastreg_kernels.moments import FORM, HEAD, PRODUCTS, SQUARES, WEIGHT, mean
-from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scales import LARGEST, SMALLEST
-from fastreg_kernels.scratch import Floats, carve, fill, new_scratch
+from fastreg_kernels.scratch import Floats, fill
 from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
-from fastreg_kernels.threads import part_count, run_parts
 from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
 from fastreg_kernels.triangular import cholesky
-
-
-@kernel
-def subtract(X: Matrix, coef: Floats, r: Floats, first: int, scratch: Floats) -> bool:
-    """r[k, first:] −= [1 X]·coef[k] in double-double. Return whether the results are finite."""
-    block, _ = carve(scratch, (X.d, BLOCK))
-    zero = poison = splat(0.0)
-    for start in range(0, X.n, BLOCK):
-        count = min(BLOCK, X.n - start)
-        read_block(X, start, count, block)
-        for k in range(len(coef)):
-            values, slopes = r[k][first + start :], coef[k][1:]
-            for i in range(0, count, LANES):
-                high, low = two_sum(load(values, i, count - i), splat(-coef[k, 0]))
-                for j in range(X.d):
-                    high, low = add_product(high, low, load(block, (j, i)), splat(-slopes[j]), zero)
-                store(values, i, high + low, count - i)
-                poison += 0.0 * (high + low)
-    return total(poison) == 0.0
-
-
-def subtract_fit(X: Matrix, coef: Floats, r: Floats) -> bool:
-    """Turn r, (t, n), from targets into residuals, on threads. Return whether they are finite.
-
-    coef is (t, 1 + d), with the intercept first.
-    """
-    count = part_count(X.n // BLOCK, X.n * coef.size * 0.7)
-    finite = [True] * count
-
-    def task(k: int) -> None:
-        start, stop, scratch = X.n * k // count, X.n * (k + 1) // count, new_scratch(X.d * BLOCK)
-        finite[k] = subtract(between(X, start, stop), coef, r, start, scratch)
-
-    run_parts(task, count)
-    return all(finite)
-
-
-@brief_kernel
-def _subtract_few(X: Floats, coef: Floats, r: Floats, scratch: Floats) -> bool:
-    return subtract(matrix(X), coef, r, 0, scratch)
-
-
-_TABLE = types.float64[:, ::1]
-subtract_few = entry(_subtract_few, readonly(2), _TABLE, _TABLE, types.float64[::1])
-"""Like `subtract_fit`, for a small float64 array, with d · BLOCK of scratch."""
 
 
 @jitable
@@ -142,7 +93,7 @@ def row_norms(A: Floats, factor: float, out: Floats) -> None:
 
 
 # A small summary takes microseconds, of which dispatch would be a tenth.
-_FLAT = types.float64[::1]
+_FLAT, _TABLE = types.float64[::1], types.float64[:, ::1]
 row_norms_entry = entry(row_norms, _TABLE, types.float64, _FLAT)
 invert_factor_entry = entry(invert_factor, _TABLE, _TABLE, _TABLE)
 covariance_root_entry = entry(covariance_root, _TABLE, _TABLE, types.boolean, _TABLE)

@@ -136,9 +136,12 @@ def _tally_block(block: Floats, length: int, gaps: Floats) -> tuple[int, bool, b
         flaws = load(block, (last + FLAWS, i))
         count = select(load(block, (last + WEIGHTS, i)) > 0.0, count + 1.0, count)
         missing, infinite = missing | (flaws == MISSING), infinite | (flaws == INFINITE)
-        for k in range(len(gaps)):
+    for k in range(len(gaps)):
+        poison = splat(0.0)
+        for i in range(0, length, LANES):
             y = load(block, (last + WEIGHTS - len(gaps) + k, i))
-            gaps[k] += total(select(flaws == MISSING, 0.0, 0.0 * y))
+            poison += select(load(block, (last + FLAWS, i)) == MISSING, 0.0, 0.0 * y)
+        gaps[k] += total(poison)
     return int(total(count)), bits(missing) != 0, bits(infinite) != 0
 
 
@@ -152,7 +155,9 @@ def _keep_rows(source: Source, rows: Rows, start: int, target: int, work: Work) 
         done = kept = count = infinite = 0
         fill(work.gaps[:t], 0.0)
     d = 0 if work.finite or is_surely_finite(between(rows.X, done, n)) else rows.X.d
-    block, doubtful = work.block[: d + t + 2], Rows(columns_between(rows.X, 0, d), rows.y, rows.w)
+    t = 1 if t > 1 and is_surely_finite(between(rows.y, done, n)) else t  # One stands for them all.
+    doubtful = Rows(columns_between(rows.X, 0, d), columns_between(rows.y, 0, t), rows.w)
+    block = work.block[: d + t + 2]
     for first in range(done, n, BLOCK):
         length = min(BLOCK, n - first)
         read_rows(doubtful, first, length, block)

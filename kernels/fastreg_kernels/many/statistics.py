@@ -3,7 +3,7 @@
 import math
 
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.inference import covariance_root, invert_factor, row_norms, subtract
+from fastreg_kernels.inference import covariance_root, invert_factor, row_norms
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.many.estimate import STATS_PROMISE
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR
@@ -11,7 +11,8 @@ from fastreg_kernels.many.screening import read_rows
 from fastreg_kernels.many.sums import larger
 from fastreg_kernels.matrix import FLOAT64, Rows, absent, between, columns_between
 from fastreg_kernels.moments import COUNT, HEAD, SQUARES, WEIGHT, sum_noise
-from fastreg_kernels.reading import BLOCK, read_block, read_spaced
+from fastreg_kernels.reading import BLOCK, read_spaced
+from fastreg_kernels.residuals import subtract, subtract_space
 from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, space, stack_room, view
 from fastreg_kernels.simd import (
     LANES,
@@ -149,8 +150,7 @@ def _assess_some(rows: Rows, first: int, coef: Floats, stats: Floats, scratch: F
         notes[k, _ORIGIN, 0] = 0.0 if _is_uncentred(stats[k]) else target
     for start in range(0, rows.X.n, BLOCK):
         stop = min(start + BLOCK, rows.X.n)
-        read_block(rows.y, start, stop - start, r)
-        subtract(between(rows.X, start, stop), coef, r, 0, scratch)
+        subtract(between(rows.X, start, stop), between(rows.y, start, stop), coef, r, 0, scratch)
         for k in range(len(coef)):
             _add_block(block, r[k], _read(rows, k, start, block), notes[k])
     for k in range(len(coef)):
@@ -213,4 +213,4 @@ def assess_solution(
 
 @jitable
 def assess_space(d: int, t: int) -> int:
-    return (3 + d) * BLOCK + min(t, _TOGETHER) * (BLOCK + _NOTES * LANES)
+    return 3 * BLOCK + space(min(t, _TOGETHER) * (BLOCK + _NOTES * LANES)) + subtract_space(d, t)
