@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastreg._components import Components
-from fastreg._inputs import as_numbers, blocks, check_finite
+from fastreg._inputs import Names, as_numbers, blocks, check_finite
 from fastreg._model import linear_map
 from fastreg._settings import check_number
 from fastreg._to_frame import library_of, make_frame
@@ -37,11 +37,18 @@ class Distances(NamedTuple):
 class Latent(Components):
     """A model that maps rows to the space of its components, and back."""
 
+    def _keep(self, coef: Floats, one_target: bool, names: Names) -> None:
+        super()._keep(coef, one_target, names)
+        # The slopes and intercepts of the scores go here when `transform` first needs them.
+        self._to_scores: list[Floats] = []
+
     def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores, ``(X − x_mean_) / x_scale_ @ x_rotations_``. `y` is not used."""
         table, names = self._check_features(X)
-        slopes = self._parts()[1].T / self.x_scale_
-        scores = linear_map(table, names, slopes, -np.sum(slopes * self.x_mean_, axis=1))
+        if not self._to_scores:
+            slopes = self._parts()[1].T / self.x_scale_
+            self._to_scores[:] = slopes, -np.sum(slopes * self.x_mean_, axis=1)
+        scores = linear_map(table, names, *self._to_scores)
         output = getattr(self, "_sklearn_output_config", {}).get("transform", "default")
         if output == "default":
             return scores

@@ -6,20 +6,31 @@ from fastreg_kernels.reading import BLOCK, dense_run, read_block, read_some, rea
 from fastreg_kernels.scratch import LINE, Floats, carve, fill, stack_room, view
 from fastreg_kernels.simd import LANES, Vector, address, fma, lane, load, prefetch, splat, store
 from fastreg_kernels.strips import has_dense_rows, lies_by_rows
-from fastreg_kernels.tile import VECTOR_BYTES, transposed
+from fastreg_kernels.tile import CACHE_LINE, VECTOR_BYTES, transposed
 from fastreg_kernels.vectors import all_finite
 
 _AHEAD_BYTES = 4096
 COLUMN_RUN = 8 * BLOCK
 """Memory delivers a column faster in long runs. Four at a time spare loads and stores of sums."""
 
+type _Form = tuple[int, int, int]
+"""A kind, its step, and any run of values to read without masks, with one request to memory."""
+
 
 @inline
-def _some_rows(X: Matrix, kind: int, step: int, at: int, coef: Floats, square: Floats) -> Vector:
+def _some_rows(X: Matrix, form: _Form, at: int, coef: Floats, square: Floats) -> Vector:
     """Return the products with coef of the `LANES` rows from the address `at` on."""
-    ahead = max(_AHEAD_BYTES, LANES * X.row_step)
+    (kind, step, run), ahead = form, max(_AHEAD_BYTES, LANES * X.row_step)
+    whole = X.d // run * run if run else 0
     fill(square, 0.0)
-    for j in range(0, X.d, LANES):
+    for line in range(0, whole, max(run, 1)):
+        for k in range(LANES):
+            here = at + k * X.row_step + line * step
+            prefetch(here + ahead)
+            for j in range(0, run, LANES):
+                x = read_vector(here + j * step, kind)
+                store(square, (k, 0), fma(x, load(coef, line + j), load(square, (k, 0))))
+    for j in range(whole, X.d, LANES):
         slopes = load(coef, j, X.d - j)
         for k in range(LANES):
             here = at + k * X.row_step + j * step
@@ -38,13 +49,17 @@ def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats, square: Flo
     for i in range(0, whole, LANES):
         at = X.address + (X.first + i) * X.row_step
         if X.kind == FLOAT64 and X.column_step == 8:  # Constants spare a branch for each vector.
-            store(out, i, _some_rows(X, FLOAT64, 8, at, coef, square) + intercept)
+            store(out, i, _some_rows(X, (FLOAT64, 8, 0), at, coef, square) + intercept)
+        elif X.kind == FLOAT32 and X.column_step == 4 and 4 * X.d < CACHE_LINE:
+            store(out, i, _some_rows(X, (FLOAT32, 4, 0), at, coef, square) + intercept)
         elif X.kind == FLOAT32 and X.column_step == 4:
-            store(out, i, _some_rows(X, FLOAT32, 4, at, coef, square) + intercept)
+            store(
+                out, i, _some_rows(X, (FLOAT32, 4, CACHE_LINE // 4), at, coef, square) + intercept
+            )
         elif X.kind == INT64 and X.column_step == 8:
-            store(out, i, _some_rows(X, INT64, 8, at, coef, square) + intercept)
+            store(out, i, _some_rows(X, (INT64, 8, 0), at, coef, square) + intercept)
         else:
-            store(out, i, _some_rows(X, X.kind, X.column_step, at, coef, square) + intercept)
+            store(out, i, _some_rows(X, (X.kind, X.column_step, 0), at, coef, square) + intercept)
     for i in range(whole, X.n):
         at, sums = X.address + stored_row(X, i) * X.row_step, splat(0.0)
         for j in range(0, X.d, LANES):
@@ -112,14 +127,15 @@ def _by_columns(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch:
 
 
 @inline
-def _by_pairs(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
-    """Turn rows of two values, which would leave most of a vector empty, into columns."""
-    columns = view(0.0, stack_room(2 * BLOCK), (2, BLOCK))
+def _by_blocks(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
+    """Turn rows of two or three values, which would leave much of a vector empty, into columns."""
+    columns = view(0.0, stack_room(3 * BLOCK), (3, BLOCK))
     for start in range(0, X.n, BLOCK):
         count = min(BLOCK, X.n - start)
         read_block(X, start, count, columns)
         for i in range(0, count, LANES):
             sums = fma(load(columns, (1, i)), coef[1], load(columns, (0, i)) * coef[0])
+            sums = fma(load(columns, (2, i)), coef[2], sums) if X.d == 3 else sums
             store(out, start + i, sums + intercept, count - i)
 
 
@@ -127,8 +143,8 @@ def _by_pairs(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
     """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
     square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
-    if X.d == 2 and has_dense_rows(X):
-        _by_pairs(X, coef, intercept, out)
+    if 2 <= X.d <= 3 and has_dense_rows(X):
+        _by_blocks(X, coef, intercept, out)
     elif X.d > 1 and (has_dense_rows(X) or (X.d >= 2 * LANES and lies_by_rows(X))):
         _by_rows(X, coef, intercept, out, square)
     else:
