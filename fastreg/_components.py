@@ -1,6 +1,8 @@
 """The state of a fitted PLS model, and the attributes and paths that follow from it."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,19 @@ from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT
 from fastreg_kernels.pls.components import Calibration, coefficients, parts
 from fastreg_kernels.pls.driver import Setting
 from fastreg_kernels.scratch import Floats
+
+
+def remembered[T](method: Callable[..., T]) -> Callable[..., T]:
+    """Keep a method's last result, which no caller may change, until the model is fitted again."""
+
+    @functools.wraps(method)
+    def lookup(self: Components, *arguments: Any) -> T:
+        known = self._remembered.get(method.__name__)
+        if known is None or known[0] != arguments:
+            known = self._remembered[method.__name__] = arguments, method(self, *arguments)
+        return known[1]
+
+    return lookup
 
 
 class Components(Summarised):
@@ -43,6 +58,10 @@ class Components(Summarised):
         self.n_components_, self._components = found.components, components[: found.components]
         self._asked, self._scaled, self._variation = *setting, found.variation
         self._keep(coef, one_target, names)
+
+    def _keep(self, coef: Floats, one_target: bool, names: Names) -> None:
+        super()._keep(coef, one_target, names)
+        self._remembered: dict[str, Any] = {}
 
     def _parts(self) -> tuple[Floats, Floats, Floats, Floats]:
         self._check_fitted()
@@ -123,6 +142,10 @@ class Components(Summarised):
             coefficients(Calibration(*state), count, path)
         return path[:, 0] if self.coef_.ndim == 1 else path
 
+    @remembered
+    def _coef_of(self, count: int) -> Floats:
+        return self._path(count, 1)[0]
+
     @property
     def coef_path_(self) -> Floats:
         """`coef_` with 1, 2, … `n_components_` components, along a new first axis."""
@@ -150,5 +173,5 @@ class Components(Summarised):
         count, most = check_count("n_components", n_components), self._asked
         if count > most:
             raise ValueError(f"n_components is {count}, but the model was fitted with {most}")
-        coef = self._path(min(count, self.n_components_), 1)[0]
+        coef = self._coef_of(min(count, self.n_components_))
         return linear_map(table, names, coef[..., 1:], coef[..., 0])

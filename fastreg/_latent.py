@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastreg._components import Components
-from fastreg._inputs import Names, as_numbers, blocks, check_finite
+from fastreg._components import Components, remembered
+from fastreg._inputs import as_numbers, blocks, check_finite
 from fastreg._model import linear_map
 from fastreg._settings import check_number
 from fastreg._to_frame import library_of, make_frame
@@ -37,18 +37,19 @@ class Distances(NamedTuple):
 class Latent(Components):
     """A model that maps rows to the space of its components, and back."""
 
-    def _keep(self, coef: Floats, one_target: bool, names: Names) -> None:
-        super()._keep(coef, one_target, names)
-        # The slopes and intercepts of the scores go here when `transform` first needs them.
-        self._to_scores: list[Floats] = []
+    @remembered
+    def _to_scores(self) -> tuple[Floats, Floats]:
+        slopes = self._parts()[1].T / self.x_scale_
+        return slopes, -np.sum(slopes * self.x_mean_, axis=1)
+
+    @remembered
+    def _from_scores(self) -> tuple[Floats, Floats]:
+        return self._parts()[2] * self.x_scale_[:, None], self.x_mean_
 
     def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores, ``(X − x_mean_) / x_scale_ @ x_rotations_``. `y` is not used."""
         table, names = self._check_features(X)
-        if not self._to_scores:
-            slopes = self._parts()[1].T / self.x_scale_
-            self._to_scores[:] = slopes, -np.sum(slopes * self.x_mean_, axis=1)
-        scores = linear_map(table, names, *self._to_scores)
+        scores = linear_map(table, names, *self._to_scores())
         output = getattr(self, "_sklearn_output_config", {}).get("transform", "default")
         if output == "default":
             return scores
@@ -77,13 +78,13 @@ class Latent(Components):
 
     def inverse_transform(self, X: Any) -> Floats:
         """Return the rows, in the features' own units, that have the scores X and no residual."""
-        loadings = self._parts()[2]
+        self._check_fitted()
         scores, _ = as_numbers(X, "X")
         if scores.ndim != 2 or scores.shape[1] != self.n_components_:
             raise ValueError(
                 f"X must be scores of shape (rows, {self.n_components_}), not {scores.shape}"
             )
-        return linear_map(scores, None, loadings * self.x_scale_[:, None], self.x_mean_)
+        return linear_map(scores, None, *self._from_scores())
 
     def distances(self, X: Any, level: float = 0.95) -> Distances:
         """Tell how far rows lie from the calibration.
@@ -107,13 +108,17 @@ class Latent(Components):
         deviations = self._components[:, -1] * unit * math.sqrt(n / max(n - 1, 1))
         t2, q = np.empty((2, table.shape[0]))
         for start, block in blocks(table):
-            Z = (block - mean) / scale
+            Z = block - mean
+            Z /= scale
             T = linear_map(Z, None, R.T, 0.0)
-            t2[start : start + len(Z)] = np.sum((T / deviations) ** 2, axis=1)
-            q[start : start + len(Z)] = np.sum((Z - linear_map(T, None, P, 0.0)) ** 2, axis=1)
+            Z -= linear_map(T, None, P, 0.0)
+            T /= deviations
+            np.einsum("ij,ij->i", T, T, out=t2[start : start + len(Z)])
+            np.einsum("ij,ij->i", Z, Z, out=q[start : start + len(Z)])
         t2_limit, q_limit = self._limits(level)
         return Distances(t2, q, t2_limit, float(q_limit * unit * unit))
 
+    @remembered
     def _limits(self, level: float) -> tuple[float, float]:
         """Return the limit of T², from F, and of Q in standard units, from Box's scaled χ²."""
         from scipy.special import chdtri, fdtri

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._cross_validation import Validation
-from fastreg._spectrum import Dual, Primal, inverses
+from fastreg._spectrum import Dual, Primal
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.matrix import Rows, matrix
@@ -58,13 +58,16 @@ def primal_squares(
     rows: Rows, spectrum: Primal, intercept: bool, alphas: Floats
 ) -> tuple[Floats, Any]:
     """Return the leave-one-out sums of squares, and a mask of the rows that they leave out."""
-    (frame, values, V, _), (n, d), t, c = spectrum, rows.X[:2], rows.y.d, len(alphas)
+    (frame, middle, V, _), (n, d), t, c = spectrum, rows.X[:2], rows.y.d, len(alphas)
     basis, tables = np.zeros((d, padded(d))), np.zeros((1 + t, d, padded(c)))
     basis[:, :d] = V * frame.units[:, None]
-    tables[0, :, :c] = inverses(values, frame.penalties(alphas))
-    tables[1:, :, :c] = spectrum.slopes_on_basis(alphas)
+    shifted = middle.shifted(frame.penalties(alphas))
+    tables[0, :, :c] = inverses = middle.inverses(shifted)
+    tables[1:, :, :c] = shifted.solve(inverses, spectrum.targets)
     share, least = intercept / frame.moments[WEIGHT], int(np.argmin(alphas))
-    smoothers = Smoothers(frame.moments, basis, tables[0], tables[1:], share, least)
+    smoothers = Smoothers(
+        frame.moments, basis, shifted.multipliers, tables[0], tables[1:], share, least
+    )
     nanoseconds = 0.02 * d * (d + c * (1 + t)) + c
     count = pass_parts(n, nanoseconds, c)
     squares, doubtful = np.empty((count, c)), np.zeros(n)
@@ -80,14 +83,14 @@ def primal_squares(
 
 def dual_squares(spectrum: Dual, alphas: Floats) -> tuple[Floats, Any]:
     """Like `primal_squares`. With G = (XXᵀ + αI)⁻¹, row i's error is (Gy)ᵢ / Gᵢᵢ."""
-    frame, values, U, targets, *_ = spectrum
-    sums = values[:, None] + frame.penalties(alphas)
+    frame, middle, U, targets, *_ = spectrum
+    sums, _ = shifted = middle.shifted(frame.penalties(alphas))
     least = sums.min(axis=0)
     shares = np.divide(least, sums, out=np.ones_like(sums), where=sums > least)
-    freedoms = (U * U) @ shares
+    freedoms = shifted.quadratic_forms(shares, U)
     sound = freedoms.min(axis=1) > _LEAST_DUAL_FREEDOM
     targets = targets / frame.moments[SCALE, len(frame.units) :]
     if targets.shape[1] > len(targets):  # The errors depend only on the products of their rows.
         targets = np.linalg.qr(targets.T, mode="r").T
-    errors = U[sound] @ (targets.T[:, :, None] * shares) / freedoms[sound]
+    errors = (U @ shifted.solve(shares, targets))[:, sound] / freedoms[sound]
     return np.sum(errors**2, axis=(0, 1)), ~sound

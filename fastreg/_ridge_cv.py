@@ -29,6 +29,8 @@ from fastreg_kernels.triangular import factor_space
 # more than a thousandth.
 _LEAST_SHRINKAGE, _MOST_SHRINKAGE = 1e-6, 1e3
 _LEAST_CANDIDATES, _CANDIDATES_A_DECADE = 50, 5
+# Beyond so many leverages for each cross-product, the eigenvectors repay their cost.
+_LEVERAGES_A_PRODUCT = 2
 
 
 def _check_alphas(value: Any) -> Floats:
@@ -40,7 +42,8 @@ def _check_alphas(value: Any) -> Floats:
 
 
 def _default_alphas(spectrum: Primal | Dual) -> Floats:
-    values = spectrum.values[spectrum.values > 0.0] if spectrum.values.any() else np.ones(1)
+    values = spectrum.middle.values
+    values = values[values > 0.0] if values.any() else np.ones(1)
     low, high = _LEAST_SHRINKAGE * float(values.min()), _MOST_SHRINKAGE * float(values.max())
     size = spectrum.frame.size
     if not 0.0 < low * size * size < high * size * size < math.inf:
@@ -49,14 +52,19 @@ def _default_alphas(spectrum: Primal | Dual) -> Floats:
     return np.geomspace(low, high, count) * size * size
 
 
-def _decompose(validation: Validation, rows: Rows, intercept: bool, alpha: float) -> Primal | Dual:
-    """Decompose rows of positive weight, well enough for penalties from `alpha` up."""
+def _decompose(
+    validation: Validation, rows: Rows, intercept: bool, alpha: float, leverages: int = 0
+) -> Primal | Dual:
+    """Decompose rows of positive weight, well enough for penalties from `alpha` up.
+
+    Each row will need that many leverages.
+    """
     wide = intercept < rows.X.n <= rows.X.d + intercept
     moments = validation.measure(rows, intercept, products=not wide)
     if wide:
         return dual(rows, moments, intercept, alpha)
     try:
-        return primal(moments, alpha)
+        return primal(moments, alpha, rows.X.n * leverages > _LEVERAGES_A_PRODUCT * rows.X.d**2)
     except CoarseProducts:
         factor_rows(rows, moments, NO_SCRATCH)
         return primal(moments, alpha)
@@ -69,7 +77,8 @@ def _errors(
     folds = validation.folds
     least = 0.0 if alphas is None else float(alphas.min())
     rows = validation.select(folds.order)
-    spectrum = _decompose(validation, rows, intercept, least) if leave_one_out else None
+    tried = _LEAST_CANDIDATES if alphas is None else len(alphas)
+    spectrum = _decompose(validation, rows, intercept, least, tried) if leave_one_out else None
     if (grid := alphas) is None:
         spectrum = spectrum or _decompose(validation, rows, intercept, least)
         grid = _default_alphas(spectrum)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._cross_validation import CoarseProducts
+from fastreg._reduction import Middle, reduce_products
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, sums_shape
 from fastreg_kernels.least_squares.dual import Wide, multiply_rows, read_wide
@@ -17,8 +18,6 @@ from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, padded
 
-# Eigenvalues of cross-products are off by the rounding of the largest. This leaves ten digits.
-_MOST_CONDITION = 1e5
 # The ordinary SVD's error is relative to the longest column; Jacobi's is relative to each one.
 _MOST_GRADING = 1e3
 _SVD_ROUNDING = 1e-14
@@ -59,14 +58,6 @@ def _frame(moments: Floats, d: int) -> Frame:
     return Frame(moments, units, norms * units, floors * units, size)
 
 
-def _eigen(upper: Floats, penalty: float) -> tuple[Floats, Floats]:
-    """Return the eigenvalues and vectors of cross-products, if they are sound with that penalty."""
-    values, vectors = np.linalg.eigh(upper, UPLO="U")
-    if not values[-1] < _MOST_CONDITION * (values[0] + penalty):
-        raise CoarseProducts
-    return np.maximum(values, 0.0), vectors
-
-
 def _svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
     """Return V, s, U with A = V diag(s) Uᵀ, for Xᵀ or the like, (d, m ≤ d). Rounding has s = 0."""
     from scipy.linalg import lapack, svd
@@ -88,46 +79,42 @@ def _svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
     return V, np.where((s > rounding) & (np.arange(len(s)) < np.sum(frame.norms > 0)), s, 0.0), U
 
 
-def inverses(values: Floats, penalties: Floats) -> Floats:
-    """Return 1 / (λ + α), (values, penalties), with 0 for a direction that X does not have."""
-    sums = values[:, None] + penalties
-    return np.divide(1.0, sums, out=np.zeros_like(sums), where=values[:, None] > 0.0)
-
-
 class Primal(NamedTuple):
-    """XᵀX = V diag(values) Vᵀ, and `targets` = VᵀXᵀy."""
+    """XᵀX = V M Vᵀ, and `targets` = VᵀXᵀy."""
 
     frame: Frame
-    values: Floats
+    middle: Middle
     V: Floats
     targets: Floats
 
     def slopes_on_basis(self, alphas: Floats) -> Floats:
         """Return (t, d, c): the slopes along each column of V."""
-        return self.targets.T[:, :, None] * inverses(self.values, self.frame.penalties(alphas))
+        return self.middle.solve(self.frame.penalties(alphas), self.targets)
 
     def path(self, alphas: Floats) -> Floats:
         return self.frame.path((self.V @ self.slopes_on_basis(alphas)).transpose(2, 0, 1))
 
 
-def primal(moments: Floats, least_alpha: float) -> Primal:
+def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Primal:
     """Decompose moments of either form. Products may raise `CoarseProducts`."""
     d = len(moments) - HEAD
     frame = _frame(moments, d)
     upper, targets = moments[HEAD:, :d] * frame.units, moments[HEAD:, d:]
     if moments[FORM] == FACTOR:
         V, s, U = _svd(upper.T, frame)
-        return Primal(frame, s * s, V, s[:, None] * (U.T @ targets))
+        return Primal(frame, Middle.of_values(s * s), V, s[:, None] * (U.T @ targets))
     units = frame.units[:, None]
-    values, V = _eigen(upper * units, float(frame.penalties(np.array(least_alpha))))
-    return Primal(frame, values, V, V.T @ (targets * units))
+    middle, V = reduce_products(
+        upper * units, float(frame.penalties(np.array(least_alpha))), diagonal
+    )
+    return Primal(frame, middle, V, V.T @ (targets * units))
 
 
 class Dual(NamedTuple):
-    """XXᵀ = U diag(values) Uᵀ, and `targets` = Uᵀy. U spans all that is orthogonal to √w."""
+    """XXᵀ = U M Uᵀ, and `targets` = Uᵀy. U spans all that is orthogonal to √w."""
 
     frame: Frame
-    values: Floats
+    middle: Middle
     U: Floats
     targets: Floats
     factors: tuple[Floats, Floats]
@@ -136,7 +123,7 @@ class Dual(NamedTuple):
     """What `solve_dual` needs, if it is at hand."""
 
     def path(self, alphas: Floats) -> Floats:
-        duals = self.targets.T[:, :, None] * inverses(self.values, self.frame.penalties(alphas))
+        duals = self.middle.solve(self.frame.penalties(alphas), self.targets)
         return self.frame.path((self.factors[0] @ (self.factors[1] @ duals)).transpose(2, 0, 1))
 
 
@@ -175,11 +162,11 @@ def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float) -> Du
     try:
         upper = K[:n, :n] * unit * unit
         products = _reflect(_reflect(np.where(np.tri(n, dtype=bool), upper.T, upper), v).T, v)
-        values, U = _eigen(products[:m, :m], float(frame.penalties(np.array(least_alpha))))
+        middle, U = reduce_products(products[:m, :m], float(frame.penalties(np.array(least_alpha))))
         U = restored(U)
         factors = A[:d, :n], U * unit
     except CoarseProducts:
         V, s, U = _svd(_reflect(A[:d, :n], v)[:, :m] * unit, frame)
-        values, U, factors = s * s, restored(U), (V, np.diag(s))
+        middle, U, factors = Middle.of_values(s * s), restored(U), (V, np.diag(s))
     wide = Wide(A, roots[:n], K) if plain else None
-    return Dual(frame, values, U, U.T @ A[d:, :n].T, factors, wide)
+    return Dual(frame, middle, U, U.T @ A[d:, :n].T, factors, wide)

@@ -1,7 +1,7 @@
 """Ridge's leave-one-out errors for many penalties, in one read of tall rows.
 
-With XᵀX = V Λ Vᵀ for the centred, weighted X, and u = Vᵀx, a row's leverage is
-h = w / Σw + Σₖ uₖ² / (λₖ + α), and its error when left out is its residual over 1 − h.
+With XᵀX = V M Vᵀ for the centred, weighted X, and u = Vᵀx, a row's leverage is
+h = w / Σw + uᵀ(M + αI)⁻¹u, and its error when left out is its residual over 1 − h.
 """
 
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from fastreg_kernels.product import multiply
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, bits, fma, load, select, splat, store, total
+from fastreg_kernels.validation.tridiagonal import quadratic_forms
 
 # The quotient loses the digits of 1 − h. Rows with less of it are marked, to be refitted.
 _LEAST_FREEDOM = 1e-4
@@ -29,8 +30,10 @@ class Smoothers(NamedTuple):
     moments: Floats
     V: Floats
     """(d, padded(r))."""
+    multipliers: Floats
+    """Those of M + αI, as in `tridiagonal`; without rows if M is diagonal."""
     inverses: Floats
-    """(r, padded(c)): 1 / (λ + α)."""
+    """(r, padded(c)): the reciprocals of its pivots."""
     slopes: Floats
     """(t, r, padded(c)): each target's slopes on u."""
     intercept_share: float
@@ -57,7 +60,7 @@ def _set_freedoms(
 def _sum_rows(
     rows: Rows, smoothers: Smoothers, squares: Floats, doubtful: Floats, scratch: Floats
 ) -> None:
-    (X, y, _), (moments, V, inverses, slopes, _, _) = rows, smoothers
+    (X, y, _), (moments, V, multipliers, inverses, slopes, _, _) = rows, smoothers
     block, scratch = carve(scratch, (X.d + y.d, _WIDTH))
     U, scratch = carve(scratch, (V.shape[1], _WIDTH))
     squared, scratch = carve(scratch, (len(inverses), _WIDTH))
@@ -69,10 +72,13 @@ def _sum_rows(
         count = min(BLOCK, X.n - start)
         read_rows(rows, start, count, moments, roots, block)
         multiply(V, block, count, U[: len(squared)])
-        for k in range(len(squared)):
-            for i in range(0, count, LANES):
-                store(squared, (k, i), load(U, (k, i)) * load(U, (k, i)))
-        multiply(inverses, squared, count, freedoms[: len(squares)])
+        if len(multipliers):
+            quadratic_forms(multipliers, inverses, U, padded(count), freedoms[: len(squares)])
+        else:
+            for k in range(len(squared)):
+                for i in range(0, count, LANES):
+                    store(squared, (k, i), load(U, (k, i)) * load(U, (k, i)))
+            multiply(inverses, squared, count, freedoms[: len(squares)])
         _set_freedoms(smoothers, roots, count, freedoms[: len(squares)], doubtful[start:])
         for k in range(y.d):
             multiply(slopes[k], U, count, fitted[: len(squares)])
