@@ -1,8 +1,10 @@
 """Cross-products as V M Vᵀ, where V is orthogonal and M + αI is cheap to solve with for any α.
 
-A tridiagonal M takes half as long to find as the eigenvalues, but a little longer to use.
+A tridiagonal M takes half as long to find as the eigenvalues, but a little longer to use. Taken
+from a factor of the products, as BᵀB, it bears the square of the condition that they do.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +13,12 @@ from fastreg._cross_validation import CoarseProducts
 from fastreg_kernels.scratch import NO_SCRATCH, Floats
 from fastreg_kernels.validation import tridiagonal
 
-# Eigenvalues of cross-products are off by the rounding of the largest. This leaves ten digits.
+LEAST_TRIDIAGONAL = 24
+"""Smaller matrices are diagonalised in the time of the further calls."""
+
+# Eigenvalues, and a factor's singular values, are off by the rounding of the largest. This leaves
+# ten digits.
 _MOST_CONDITION = 1e5
-# Smaller matrices are diagonalised in the time of the further calls.
-_LEAST_TRIDIAGONAL = 24
 # LAPACK's blocked routines want this much workspace for each column.
 _WORKSPACE = 64
 _BY_INDEX = 2
@@ -47,12 +51,13 @@ class Shifted(NamedTuple):
 
 
 class Middle(NamedTuple):
-    """M, by its diagonal and any values `beside` that."""
+    """M, or if `squared` its bidiagonal factor, by the diagonal and any values `beside` that."""
 
     diagonal: Floats
     beside: Floats
     values: Floats
-    """Its eigenvalues, or at least the smallest and the largest."""
+    """M's eigenvalues, or at least the smallest and the largest."""
+    squared: bool = False
 
     @classmethod
     def of_values(cls, values: Floats) -> Middle:
@@ -61,7 +66,9 @@ class Middle(NamedTuple):
     def shifted(self, penalties: Floats) -> Shifted:
         pivots = self.diagonal[:, None] + penalties
         multipliers = np.zeros(pivots.shape if len(self.beside) else (0, len(penalties)))
-        if len(self.beside):
+        if self.squared:
+            tridiagonal.factor_square(self.diagonal, self.beside, penalties, pivots, multipliers)
+        elif len(self.beside):
             tridiagonal.factor(self.beside, pivots, multipliers)
         return Shifted(pivots, multipliers)
 
@@ -81,19 +88,50 @@ def _check_condition(values: Floats, penalty: float) -> None:
         raise CoarseProducts
 
 
+def _eigenvalues(diagonal: Floats, beside: Floats, *places: int) -> Floats:
+    """Return those of a symmetric tridiagonal matrix at these places in rising order, from 1."""
+    from scipy.linalg import lapack
+
+    found = (lapack.dstebz(diagonal, beside, _BY_INDEX, 0, 0, k, k, 0, "E") for k in places)
+    return np.array([np.nan if failed else each[0] for _, each, *_, failed in found])
+
+
+def _orthogonal(reflectors: Floats, tau: Floats) -> Floats:
+    """Multiply out the reflections that lie below a square's subdiagonal."""
+    from scipy.linalg import lapack
+
+    V = np.eye(m := len(reflectors), order="F")
+    V[1:, 1:] = lapack.dorgqr(reflectors[1:, :-1], tau[: m - 1], lwork=_WORKSPACE * m)[0]
+    return V
+
+
 def reduce_products(upper: Floats, penalty: float, diagonal: bool = False) -> tuple[Middle, Floats]:
     """Return M and V, if the products are sound with that penalty. M may have to be `diagonal`."""
     from scipy.linalg import lapack
 
-    if diagonal or (m := len(upper)) < _LEAST_TRIDIAGONAL:
+    if diagonal or (m := len(upper)) < LEAST_TRIDIAGONAL:
         values, V = np.linalg.eigh(upper, UPLO="U")
         _check_condition(values, penalty)
         return Middle.of_values(np.maximum(values, 0.0)), V
-    room = _WORKSPACE * m
-    reflectors, middle, beside, tau, _ = lapack.dsytrd(upper.T, lower=1, lwork=room)
-    found = (lapack.dstebz(middle, beside, _BY_INDEX, 0, 0, k, k, 0, "E") for k in (1, m))
-    values = np.array([np.nan if failed else each[0] for _, each, *_, failed in found])
-    _check_condition(values, penalty)
-    V = np.eye(m, order="F")
-    V[1:, 1:] = lapack.dorgqr(reflectors[1:, :-1], tau, lwork=room)[0]
-    return Middle(middle, beside, values), V
+    reflectors, middle, beside, tau, _ = lapack.dsytrd(upper.T, lower=1, lwork=_WORKSPACE * m)
+    _check_condition(values := _eigenvalues(middle, beside, 1, m), penalty)
+    return Middle(middle, beside, values), _orthogonal(reflectors, tau)
+
+
+def reduce_factor(R: Floats, penalty: float, floor: float) -> tuple[Middle, Floats] | None:
+    """Return M and V of RᵀR for a triangular R, or None if only its singular values will do.
+
+    Those tell which directions are below the `floor` of the data's rounding.
+    """
+    m, sizes = len(R), np.abs(R.diagonal())
+    if not sizes.max() < _MOST_CONDITION * math.sqrt(sizes.min() ** 2 + penalty):
+        return None  # The singular values lie at least as far apart.
+    reflectors, parts = np.array(R.T, order="C"), np.zeros((4, m))
+    tridiagonal.bidiagonalise(reflectors, parts, np.empty(2 * _WORKSPACE * m))
+    # With B's entries in turn beside a zero diagonal, the eigenvalues are ± its singular values.
+    least, most = _eigenvalues(np.zeros(2 * m), parts[:2].T.ravel()[:-1], m + 1, 2 * m)
+    unaffected = least > floor or _MOST_CONDITION * floor < math.sqrt(penalty)
+    if not (unaffected and most < _MOST_CONDITION * math.sqrt(least * least + penalty)):
+        return None
+    middle = Middle(parts[0], parts[1, :-1], np.square([least, most]), squared=True)
+    return middle, _orthogonal(reflectors, parts[3])

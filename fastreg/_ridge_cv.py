@@ -63,11 +63,12 @@ def _decompose(
     moments = validation.measure(rows, intercept, products=not wide)
     if wide:
         return dual(rows, moments, intercept, alpha)
+    diagonal = rows.X.n * leverages > _LEVERAGES_A_PRODUCT * rows.X.d**2
     try:
-        return primal(moments, alpha, rows.X.n * leverages > _LEVERAGES_A_PRODUCT * rows.X.d**2)
+        return primal(moments, alpha, diagonal)
     except CoarseProducts:
         factor_rows(rows, moments, NO_SCRATCH)
-        return primal(moments, alpha)
+        return primal(moments, alpha, diagonal)
 
 
 def _errors(

@@ -10,12 +10,24 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._cross_validation import CoarseProducts
-from fastreg._reduction import Middle, reduce_products
+from fastreg._inputs import rows_of
+from fastreg._reduction import LEAST_TRIDIAGONAL, Middle, reduce_factor, reduce_products
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, sums_shape
 from fastreg_kernels.least_squares.dual import Wide, multiply_rows, read_wide
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.moments import FACTOR, FORM, HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT
+from fastreg_kernels.measuring import measure
+from fastreg_kernels.moments import (
+    FACTOR,
+    FORM,
+    HEAD,
+    OFFSET,
+    ROUNDING,
+    SQUARES,
+    WEIGHT,
+    moments_shape,
+)
+from fastreg_kernels.qr import factor_rows
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, padded
 
 # The ordinary SVD's error is relative to the longest column; Jacobi's is relative to each one.
@@ -100,14 +112,20 @@ def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Prima
     d = len(moments) - HEAD
     frame = _frame(moments, d)
     upper, targets = moments[HEAD:, :d] * frame.units, moments[HEAD:, d:]
-    if moments[FORM] == FACTOR:
-        V, s, U = _svd(upper.T, frame)
-        return Primal(frame, Middle.of_values(s * s), V, s[:, None] * (U.T @ targets))
-    units = frame.units[:, None]
-    middle, V = reduce_products(
-        upper * units, float(frame.penalties(np.array(least_alpha))), diagonal
-    )
-    return Primal(frame, middle, V, V.T @ (targets * units))
+    penalty = float(frame.penalties(np.array(least_alpha)))
+    if moments[FORM] != FACTOR:
+        units = frame.units[:, None]
+        middle, V = reduce_products(upper * units, penalty, diagonal)
+        return Primal(frame, middle, V, V.T @ (targets * units))
+    if (
+        not diagonal
+        and d >= LEAST_TRIDIAGONAL
+        and (found := reduce_factor(upper, penalty, frame.floors.max()))
+    ):
+        middle, V = found
+        return Primal(frame, middle, V, V.T @ (upper.T @ targets))
+    V, s, U = _svd(upper.T, frame)
+    return Primal(frame, Middle.of_values(s * s), V, s[:, None] * (U.T @ targets))
 
 
 class Dual(NamedTuple):
@@ -131,6 +149,15 @@ def _reflect(A: Floats, v: Floats) -> Floats:
     """Return A (I − vvᵀ)."""
     change = np.outer(A @ v, v)
     return np.subtract(A, change, out=change)
+
+
+def _factor_of(A: Floats) -> Floats:
+    """Return the R of a tall A = QR."""
+    (n, d), rows = A.shape, rows_of(A, A[:, 0], None)
+    moments = np.empty(moments_shape(n, d, 1))
+    measure(rows, False, 0.0, moments, NO_SCRATCH)
+    factor_rows(rows, moments, NO_SCRATCH)
+    return moments[HEAD:, :d] / moments[SCALE, :d]
 
 
 def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float) -> Dual:
@@ -159,14 +186,20 @@ def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float) -> Du
     def restored(U: Floats) -> Floats:
         return _reflect(np.pad(U.T, ((0, 0), (0, n - m))), v).T
 
+    penalty, found = float(frame.penalties(np.array(least_alpha))), None
     try:
         upper = K[:n, :n] * unit * unit
         products = _reflect(_reflect(np.where(np.tri(n, dtype=bool), upper.T, upper), v).T, v)
-        middle, U = reduce_products(products[:m, :m], float(frame.penalties(np.array(least_alpha))))
-        U = restored(U)
-        factors = A[:d, :n], U * unit
+        found = reduce_products(products[:m, :m], penalty)
     except CoarseProducts:
-        V, s, U = _svd(_reflect(A[:d, :n], v)[:, :m] * unit, frame)
+        reflected = _reflect(A[:d, :n], v)[:, :m]
+        if m >= LEAST_TRIDIAGONAL:
+            found = reduce_factor(_factor_of(reflected) * unit, penalty, frame.floors.max())
+    if found:
+        middle, U = found[0], restored(found[1])
+        factors = A[:d, :n], U * unit
+    else:
+        V, s, U = _svd(reflected * unit, frame)
         middle, U, factors = Middle.of_values(s * s), restored(U), (V, np.diag(s))
     wide = Wide(A, roots[:n], K) if plain else None
     return Dual(frame, middle, U, U.T @ A[d:, :n].T, factors, wide)

@@ -101,6 +101,13 @@ def _streams() -> None:
     relay.run_lap(state, rows_of(X, y, None), nothing, relay.new_team(len(X), d, 2))
 
 
+def _cross_validation() -> None:
+    _single(fr.RidgeCV([0.1, 1.0]), fr.RidgeCV([0.1, 1.0], cv=2), fr.PLSRegressionCV(5, cv=2))
+    X, y = _problem(40, 60)
+    for A in X, X * np.geomspace(1, 1e-5, 60):  # From the products, and from their factor.
+        fr.RidgeCV([1e-9]).fit(A, y)
+
+
 def _many() -> None:
     X, y = _problem(96, 2)
     X[:24, 1], y[30], groups = X[:24, 0], np.nan, np.arange(96) % 4
@@ -127,9 +134,7 @@ _STEPS: dict[str, Callable[[], None]] = {
     "recursive least squares": _streams,
     "partial least squares": _pls,
     "least absolute deviations": lambda: _single(fr.LADRegression()),
-    "cross-validation": lambda: _single(
-        fr.RidgeCV([0.1, 1.0]), fr.RidgeCV([0.1, 1.0], cv=2), fr.PLSRegressionCV(5, cv=2)
-    ),
+    "cross-validation": _cross_validation,
     "many fits": _many,
 }
 

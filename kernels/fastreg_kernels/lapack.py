@@ -16,7 +16,7 @@ from fastreg_kernels.threads import one_blas_thread
 UNSPLIT_COLUMNS = 64
 """Compiled code cannot hold BLAS to one thread, so it gives LAPACK only problems this narrow."""
 
-_HOMES = {"dgesvd": "lapack", "dtrtri": "lapack", "dtrsm": "blas"}
+_HOMES = {"dgebrd": "lapack", "dgesvd": "lapack", "dtrtri": "lapack", "dtrsm": "blas"}
 
 
 @functools.cache
@@ -52,7 +52,7 @@ def _routine(name: str) -> Callable[..., int]:
     return primitive(types.int32)(emit)
 
 
-dgesvd, dtrtri, dtrsm = map(_routine, _HOMES)
+dgebrd, dgesvd, dtrtri, dtrsm = map(_routine, _HOMES)
 
 
 def lapack_kernel[F: Callable[..., Any]](function: F) -> F:

@@ -147,7 +147,9 @@ def test_a_constant_target_does_not_hide_lost_rank(seed):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-@pytest.mark.parametrize(("n", "d", "t"), [(1, 1, 2), (5, 129, 193), (131, 257, 7), (259, 3, 389)])
+@pytest.mark.parametrize(
+    ("n", "d", "t"), [(1, 1, 2), (5, 129, 193), (131, 257, 7), (259, 3, 389), (1100, 5, 1030)]
+)
 def test_many_targets_are_predicted_from_any_layout(rng, n, d, t, layout):
     model = fr.Ridge().fit(rng.standard_normal((9, d)), rng.standard_normal((9, t)))
     X, model.coef_ = layout(rng.standard_normal((n, d))), layout(model.coef_)

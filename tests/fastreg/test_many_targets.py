@@ -80,3 +80,27 @@ def test_statistics_of_wide_members_equal_those_of_statsmodels(rng, intercept):
         truth = sm.WLS(Y[:, k], sm.add_constant(X) if intercept else X, w, missing="drop").fit()
         assert_allclose(fits.r2[k], truth.rsquared, rtol=1e-10)
         assert_allclose(fits.std_err[k, 1 - intercept :], truth.bse, rtol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(140, 101, 37), (90, 45, 130), (20, 3, 1700)])
+@pytest.mark.parametrize("model", [fr.LinearRegression(), fr.Ridge(30.0)])
+@pytest.mark.parametrize("unit", [1.0, 1e-170])
+def test_statistics_are_those_of_the_residuals_however_close_the_fit(rng, shape, model, unit):
+    (X, Y, w), t = problem(rng, *shape), shape[2]
+    Y[:, 17] = X @ rng.standard_normal(shape[1]) + 1e-6 * Y[:, 17]
+    w[4] = 0.0
+    fits = fr.fit_groups(model, X, unit * Y, np.zeros(len(X)), w, stats=True)
+    for k in 0, 16, 17, t - 1:
+        summary = model.fit(X, unit * Y[:, k], w).summary(X, unit * Y[:, k], w)
+        assert_allclose([fits.r2[0, k], fits.rmse[0, k]], [summary.r2, summary.rmse], rtol=1e-9)
+        if type(model) is fr.LinearRegression:
+            assert_allclose(fits.std_err[0, k], summary.std_err, rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(100, 20, 2000), (3001, 9, 70)])
+def test_a_summary_of_many_targets_has_the_textbook_standard_errors(rng, shape):
+    X, Y, _ = problem(rng, *shape)
+    design = sm.add_constant(X)
+    variances = np.linalg.lstsq(design, Y)[1] / (len(X) - design.shape[1])
+    expected = np.sqrt(np.outer(variances, np.linalg.inv(design.T @ design).diagonal()))
+    assert_allclose(fr.LinearRegression().fit(X, Y).summary(X, Y).std_err, expected, rtol=1e-10)

@@ -6,6 +6,7 @@ import pytest
 from sklearn import metrics as sklearn_metrics
 
 from fastreg import metrics
+from tests.designs import LAYOUTS
 
 TWINS = [
     (metrics.mse, sklearn_metrics.mean_squared_error),
@@ -99,3 +100,37 @@ def test_r2_of_many_targets_matches_scikit_learn(rng):
     y, prediction = rng.standard_normal((2, 301, 50))
     expected = sklearn_metrics.r2_score(y, prediction, multioutput="raw_values")
     np.testing.assert_allclose(metrics.r2(y, prediction, per_target=True), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize("shape", [(9, 1), (300, 5), (131, 37), (70_001, 2)])
+def test_any_layout_gives_the_figures_of_a_plain_array(rng, shape, layout):
+    y, guess = np.round(9 * rng.standard_normal((2, *shape)))
+    w = rng.integers(0, 3, len(y)) + (np.arange(len(y)) < 3)
+    for ours, theirs in TWINS:
+        expected = theirs(y, guess, sample_weight=w, multioutput="raw_values")
+        for other in guess, guess.astype(np.int16), layout(guess):
+            np.testing.assert_allclose(ours(layout(y), other, w, per_target=True), expected, 1e-12)
+
+
+@pytest.mark.parametrize("shape", [(5, 1), (5, 40)])
+@pytest.mark.parametrize("weight", [1.0, 0.0])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_value_is_refused_even_in_a_row_of_zero_weight(shape, weight, bad):
+    y = np.ones(shape)
+    y[3, -1] = bad
+    with pytest.raises(ValueError, match=r"y has .* row 3"):
+        metrics.mae(y, y, [1, 1, 1, weight, 1])
+
+
+def test_differences_may_overflow_or_lie_beside_huge_values():
+    assert metrics.mae([1.5e308, 0, 0], [-1.5e308, 0, 0]) == pytest.approx(1e308)
+    assert metrics.rmse([1e300, 1e-200], [1e300, 3e-200]) == pytest.approx(2**0.5 * 1e-200, abs=0)
+
+
+def test_an_outlier_in_the_first_row_costs_r2_no_digits(rng):
+    y = rng.integers(0, 9, 200_000) + 0.1
+    y[0], guess = 1e5, np.zeros(len(y))
+    deviations = y - math.fsum(y) / len(y)
+    share = math.fsum(y**2) / math.fsum(deviations**2)
+    assert 1 - metrics.r2(y, guess) == pytest.approx(share, rel=1e-15, abs=0)

@@ -4,6 +4,7 @@ Row k of the `multipliers`, (m, c), holds L[k, k − 1]. The `weights`, (m, c), 
 """
 
 from fastreg_kernels.jit import kernel
+from fastreg_kernels.lapack import dgebrd, lapack_kernel
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.simd import LANES, fma, load, splat, store
 from fastreg_kernels.strips import pushed, turned
@@ -19,6 +20,31 @@ def factor(beside: Floats, pivots: Floats, multipliers: Floats) -> None:
         for a in range(pivots.shape[1]):
             multipliers[k, a] = beside[k - 1] / pivots[k - 1, a]
             pivots[k, a] -= multipliers[k, a] * beside[k - 1]
+
+
+@kernel
+def factor_square(
+    diagonal: Floats, beside: Floats, penalties: Floats, pivots: Floats, multipliers: Floats
+) -> None:
+    """Like `factor`, for T = BᵀB with an upper bidiagonal B. It subtracts nothing.
+
+    This is the differential stationary qd transform, which keeps the digits of small pivots.
+    """
+    for a in range(len(penalties)):
+        shift = penalties[a]
+        for k in range(len(pivots)):
+            square = diagonal[k] * diagonal[k]
+            pivots[k, a] = square + shift
+            if k < len(beside):
+                multipliers[k + 1, a] = diagonal[k] * beside[k] / pivots[k, a]
+                shift = penalties[a] + beside[k] * beside[k] / (1.0 + square / shift)
+
+
+@lapack_kernel
+def bidiagonalise(transposed: Floats, parts: Floats, work: Floats) -> None:
+    """Run `dgebrd` on a square. The rows of `parts` get its d, e, tauq and taup."""
+    m = len(transposed)
+    dgebrd(m, m, transposed, m, parts[0], parts[1], parts[2], parts[3], work, len(work))
 
 
 @kernel

@@ -79,3 +79,27 @@ def test_a_pipeline_can_ask_for_scores_as_a_table(rng, library):
     assert list(scores.columns) == list(pipeline.get_feature_names_out())
     assert library == "polars" or scores.index.equals(table.index)
     assert_close(scores.to_numpy(), fr.PLSRegression().fit_transform(X, y))
+
+
+@pytest.mark.parametrize("further", ["fit", "partial_fit"])
+def test_nothing_derived_from_an_earlier_fit_outlives_it(rng, further):
+    def derived(model):
+        scores = model.transform(X)
+        limits = [model.distances(X, level).q_limit for level in (0.9, 0.5)]
+        return (
+            scores,
+            model.inverse_transform(scores),
+            model.predict(X, 1),
+            model.predict(X, 2),
+            limits,
+        )
+
+    X, y = spectra(rng, 80, 9)
+    model = fr.PLSRegression(3).fit(X[:40], y[:40])
+    derived(model)
+    model.fit(X, y) if further == "fit" else model.partial_fit(X[40:], y[40:])
+    found = derived(model)
+    for ours, expected in zip(found, derived(fr.PLSRegression(3).fit(X, y)), strict=True):
+        assert_close(ours, expected)
+    assert found[-1][0] > found[-1][1]
+    assert_close(found[3], fr.PLSRegression(2).fit(X, y).predict(X))
