@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg._cross_validation import Validation
+from fastreg._reduction import Shifted
 from fastreg._spectrum import Dual, Primal
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import ORIGIN, SCALE
@@ -61,9 +62,8 @@ def primal_squares(
     (frame, middle, V, _), (n, d), t, c = spectrum, rows.X[:2], rows.y.d, len(alphas)
     basis, tables = np.zeros((d, padded(d))), np.zeros((1 + t, d, padded(c)))
     basis[:, :d] = V * frame.units[:, None]
-    shifted = middle.shifted(frame.penalties(alphas))
-    tables[0, :, :c] = inverses = middle.inverses(shifted)
-    tables[1:, :, :c] = shifted.solve(inverses, spectrum.targets)
+    shifted = Shifted(middle, frame.penalties(alphas))
+    tables[0, :, :c], tables[1:, :, :c] = shifted.inverses, spectrum.slopes_on_basis(shifted)
     share, least = intercept / frame.moments[WEIGHT], int(np.argmin(alphas))
     smoothers = Smoothers(
         frame.moments, basis, shifted.multipliers, tables[0], tables[1:], share, least
@@ -84,7 +84,8 @@ def primal_squares(
 def dual_squares(spectrum: Dual, alphas: Floats) -> tuple[Floats, Any]:
     """Like `primal_squares`. With G = (XXᵀ + αI)⁻¹, row i's error is (Gy)ᵢ / Gᵢᵢ."""
     frame, middle, U, targets, *_ = spectrum
-    sums, _ = shifted = middle.shifted(frame.penalties(alphas))
+    shifted = Shifted(middle, frame.penalties(alphas))
+    sums = shifted.pivots
     least = sums.min(axis=0)
     shares = np.divide(least, sums, out=np.ones_like(sums), where=sums > least)
     freedoms = shifted.quadratic_forms(shares, U)

@@ -5,6 +5,7 @@ from a factor of the products, as BᵀB, it bears the square of the condition th
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -24,34 +25,8 @@ _WORKSPACE = 64
 _BY_INDEX = 2
 
 
-class Shifted(NamedTuple):
-    """M + αI = L D Lᵀ, with a column for each penalty; see `validation.tridiagonal`."""
-
-    pivots: Floats
-    multipliers: Floats
-    """Without rows if M is diagonal."""
-
-    def solve(self, weights: Floats, targets: Floats) -> Floats:
-        """Return L⁻ᵀ weights L⁻¹ targets, as (t, m, c)."""
-        if not len(self.multipliers):
-            return targets.T[:, :, None] * weights
-        sides = targets.T[:, :, None].repeat(weights.shape[1], axis=2)
-        tridiagonal.solve(self.multipliers, weights, sides)
-        return sides
-
-    def quadratic_forms(self, weights: Floats, U: Floats) -> Floats:
-        """Return uᵀ L⁻ᵀ weights L⁻¹ u for each row u of U, as (rows, c)."""
-        if not len(self.multipliers):
-            return (U * U) @ weights
-        out = np.empty((weights.shape[1], len(U)))
-        tridiagonal.quadratic_forms(
-            self.multipliers, weights, np.ascontiguousarray(U.T), len(U), out
-        )
-        return out.T
-
-
 class Middle(NamedTuple):
-    """M, or if `squared` its bidiagonal factor, by the diagonal and any values `beside` that."""
+    """M, or if `squared` its bidiagonal factor B, by the diagonal and any values `beside` that."""
 
     diagonal: Floats
     beside: Floats
@@ -63,24 +38,46 @@ class Middle(NamedTuple):
     def of_values(cls, values: Floats) -> Middle:
         return cls(values, NO_SCRATCH, values)
 
-    def shifted(self, penalties: Floats) -> Shifted:
-        pivots = self.diagonal[:, None] + penalties
-        multipliers = np.zeros(pivots.shape if len(self.beside) else (0, len(penalties)))
-        if self.squared:
-            tridiagonal.factor_square(self.diagonal, self.beside, penalties, pivots, multipliers)
-        elif len(self.beside):
-            tridiagonal.factor(self.beside, pivots, multipliers)
-        return Shifted(pivots, multipliers)
 
-    def inverses(self, shifted: Shifted) -> Floats:
-        """Return D⁻¹, with 0 for a direction that X does not have."""
-        pivots, present = shifted.pivots, len(self.beside) > 0 or self.diagonal[:, None] > 0.0
-        return np.divide(1.0, pivots, out=np.zeros_like(pivots), where=present)
+class Shifted:
+    """M + αI = L D Lᵀ, with a column for each of c penalties; see `validation.tridiagonal`."""
 
-    def solve(self, penalties: Floats, targets: Floats) -> Floats:
-        """Return (M + αI)⁻¹ targets, as (t, m, c)."""
-        shifted = self.shifted(penalties)
-        return shifted.solve(self.inverses(shifted), targets)
+    def __init__(self, middle: Middle, penalties: Floats) -> None:
+        self._middle, self._is_diagonal = middle, not len(middle.beside)
+        if self._is_diagonal:
+            self.pivots = middle.diagonal[:, None] + penalties
+            self.multipliers = self.pivots[:0]
+        else:
+            factor = tridiagonal.factor_square if middle.squared else tridiagonal.factor
+            factors = np.zeros((3, len(middle.diagonal), len(penalties)))
+            factor(middle.diagonal, middle.beside, penalties, factors)
+            self.pivots, self.multipliers, self._shares = factors
+
+    @cached_property
+    def inverses(self) -> Floats:
+        """D⁻¹, with 0 for a direction that X does not have."""
+        present = not self._is_diagonal or self._middle.diagonal[:, None] > 0.0
+        return np.divide(1.0, self.pivots, out=np.zeros_like(self.pivots), where=present)
+
+    def solve(self, weights: Floats, targets: Floats, of_factor: bool = False) -> Floats:
+        """Return L⁻ᵀ weights L⁻¹ targets, as (t, m, c). Those `of_factor` stand for Bᵀ targets."""
+        if self._is_diagonal:
+            return targets.T[:, :, None] * weights
+        sides = targets.T[:, :, None].repeat(weights.shape[1], axis=2)
+        if of_factor:
+            tridiagonal.forward_square(self._middle[:2], self.multipliers, self._shares, sides)
+        else:
+            tridiagonal.forward(self.multipliers, sides)
+        tridiagonal.backward(self.multipliers, weights, sides)
+        return sides
+
+    def quadratic_forms(self, weights: Floats, U: Floats) -> Floats:
+        """Return uᵀ L⁻ᵀ weights L⁻¹ u for each row u of U, as (rows, c)."""
+        if self._is_diagonal:
+            return (U * U) @ weights
+        out, columns = np.empty((weights.shape[1], len(U))), np.ascontiguousarray(U.T)
+        tridiagonal.quadratic_forms(self.multipliers, weights, columns, len(U), out)
+        return out.T
 
 
 def _check_condition(values: Floats, penalty: float) -> None:
@@ -118,11 +115,15 @@ def reduce_products(upper: Floats, penalty: float, diagonal: bool = False) -> tu
     return Middle(middle, beside, values), _orthogonal(reflectors, tau)
 
 
-def reduce_factor(R: Floats, penalty: float, floor: float) -> tuple[Middle, Floats] | None:
-    """Return M and V of RᵀR for a triangular R, or None if only its singular values will do.
+def reduce_factor(
+    R: Floats, targets: Floats, penalty: float, floor: float
+) -> tuple[Middle, Floats, Floats] | None:
+    """Return M, V and Uᵀ targets for a triangular R = U B Vᵀ, or None if only its SVD will do.
 
-    Those tell which directions are below the `floor` of the data's rounding.
+    That tells which directions are below the `floor` of the data's rounding.
     """
+    from scipy.linalg import lapack
+
     m, sizes = len(R), np.abs(R.diagonal())
     if not sizes.max() < _MOST_CONDITION * math.sqrt(sizes.min() ** 2 + penalty):
         return None  # The singular values lie at least as far apart.
@@ -134,4 +135,6 @@ def reduce_factor(R: Floats, penalty: float, floor: float) -> tuple[Middle, Floa
     if not (unaffected and most < _MOST_CONDITION * math.sqrt(least * least + penalty)):
         return None
     middle = Middle(parts[0], parts[1, :-1], np.square([least, most]), squared=True)
-    return middle, _orthogonal(reflectors, parts[3])
+    room = _WORKSPACE * targets.shape[1]
+    turned = lapack.dormqr("L", "T", reflectors.T, parts[2], targets, room)[0]
+    return middle, _orthogonal(reflectors, parts[3]), turned

@@ -57,12 +57,12 @@ def _decompose(
 ) -> Primal | Dual:
     """Decompose rows of positive weight, well enough for penalties from `alpha` up.
 
-    Each row will need that many leverages.
+    Each row will need that many leverages. With none, it is the slopes that are needed.
     """
     wide = intercept < rows.X.n <= rows.X.d + intercept
     moments = validation.measure(rows, intercept, products=not wide)
     if wide:
-        return dual(rows, moments, intercept, alpha)
+        return dual(rows, moments, intercept, alpha, slopes=not leverages)
     diagonal = rows.X.n * leverages > _LEVERAGES_A_PRODUCT * rows.X.d**2
     try:
         return primal(moments, alpha, diagonal)

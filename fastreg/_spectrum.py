@@ -11,7 +11,7 @@ import numpy as np
 
 from fastreg._cross_validation import CoarseProducts
 from fastreg._inputs import rows_of
-from fastreg._reduction import LEAST_TRIDIAGONAL, Middle, reduce_factor, reduce_products
+from fastreg._reduction import LEAST_TRIDIAGONAL, Middle, Shifted, reduce_factor, reduce_products
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, sums_shape
 from fastreg_kernels.least_squares.dual import Wide, multiply_rows, read_wide
@@ -92,19 +92,20 @@ def _svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
 
 
 class Primal(NamedTuple):
-    """XᵀX = V M Vᵀ, and `targets` = VᵀXᵀy."""
+    """XᵀX = V M Vᵀ, and `targets` = VᵀXᵀy, or if M = BᵀB, what Bᵀ takes to that."""
 
     frame: Frame
     middle: Middle
     V: Floats
     targets: Floats
 
-    def slopes_on_basis(self, alphas: Floats) -> Floats:
+    def slopes_on_basis(self, shifted: Shifted) -> Floats:
         """Return (t, d, c): the slopes along each column of V."""
-        return self.middle.solve(self.frame.penalties(alphas), self.targets)
+        return shifted.solve(shifted.inverses, self.targets, self.middle.squared)
 
     def path(self, alphas: Floats) -> Floats:
-        return self.frame.path((self.V @ self.slopes_on_basis(alphas)).transpose(2, 0, 1))
+        slopes = self.slopes_on_basis(Shifted(self.middle, self.frame.penalties(alphas)))
+        return self.frame.path((self.V @ slopes).transpose(2, 0, 1))
 
 
 def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Primal:
@@ -117,13 +118,9 @@ def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Prima
         units = frame.units[:, None]
         middle, V = reduce_products(upper * units, penalty, diagonal)
         return Primal(frame, middle, V, V.T @ (targets * units))
-    if (
-        not diagonal
-        and d >= LEAST_TRIDIAGONAL
-        and (found := reduce_factor(upper, penalty, frame.floors.max()))
-    ):
-        middle, V = found
-        return Primal(frame, middle, V, V.T @ (upper.T @ targets))
+    worthwhile = not diagonal and d >= LEAST_TRIDIAGONAL
+    if worthwhile and (found := reduce_factor(upper, targets, penalty, frame.floors.max())):
+        return Primal(frame, *found)
     V, s, U = _svd(upper.T, frame)
     return Primal(frame, Middle.of_values(s * s), V, s[:, None] * (U.T @ targets))
 
@@ -141,7 +138,8 @@ class Dual(NamedTuple):
     """What `solve_dual` needs, if it is at hand."""
 
     def path(self, alphas: Floats) -> Floats:
-        duals = self.middle.solve(self.frame.penalties(alphas), self.targets)
+        shifted = Shifted(self.middle, self.frame.penalties(alphas))
+        duals = shifted.solve(shifted.inverses, self.targets)
         return self.frame.path((self.factors[0] @ (self.factors[1] @ duals)).transpose(2, 0, 1))
 
 
@@ -160,8 +158,11 @@ def _factor_of(A: Floats) -> Floats:
     return moments[HEAD:, :d] / moments[SCALE, :d]
 
 
-def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float) -> Dual:
-    """Decompose n measured rows of positive weight, where 1 ≤ n − intercept ≤ d."""
+def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float, slopes: bool) -> Dual:
+    """Decompose n measured rows of positive weight, where 1 ≤ n − intercept ≤ d.
+
+    Without `slopes`, the result's `path` may have only the accuracy of the normal equations.
+    """
     n, d = rows.X.n, rows.X.d
     frame, m = _frame(moments, d), n - intercept
     roots, A, K = (
@@ -186,15 +187,17 @@ def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float) -> Du
     def restored(U: Floats) -> Floats:
         return _reflect(np.pad(U.T, ((0, 0), (0, n - m))), v).T
 
-    penalty, found = float(frame.penalties(np.array(least_alpha))), None
+    penalty = float(frame.penalties(np.array(least_alpha)))
+    found: tuple[Middle, Floats, *tuple[Floats, ...]] | None = None
     try:
         upper = K[:n, :n] * unit * unit
         products = _reflect(_reflect(np.where(np.tri(n, dtype=bool), upper.T, upper), v).T, v)
         found = reduce_products(products[:m, :m], penalty)
     except CoarseProducts:
         reflected = _reflect(A[:d, :n], v)[:, :m]
-        if m >= LEAST_TRIDIAGONAL:
-            found = reduce_factor(_factor_of(reflected) * unit, penalty, frame.floors.max())
+        if m >= LEAST_TRIDIAGONAL and not slopes:
+            R = _factor_of(reflected) * unit
+            found = reduce_factor(R, R[:, :1], penalty, frame.floors.max())
     if found:
         middle, U = found[0], restored(found[1])
         factors = A[:d, :n], U * unit

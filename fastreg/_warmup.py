@@ -103,8 +103,8 @@ def _streams() -> None:
 
 def _cross_validation() -> None:
     _single(fr.RidgeCV([0.1, 1.0]), fr.RidgeCV([0.1, 1.0], cv=2), fr.PLSRegressionCV(5, cv=2))
-    X, y = _problem(40, 60)
-    for A in X, X * np.geomspace(1, 1e-5, 60):  # From the products, and from their factor.
+    X, y = _problem(60, 40)
+    for A in X, X * np.geomspace(1, 1e-3, 40):  # From the products, and from their factor.
         fr.RidgeCV([1e-9]).fit(A, y)
 
 

@@ -1,5 +1,6 @@
 """Ridge's errors on enough columns for a tridiagonal or bidiagonal form, against refits."""
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -57,3 +58,23 @@ def test_units_change_no_error(rng, n, d, unit):
     X, y, alphas = spread_out(rng, n, d, 1e4), rng.standard_normal(n), np.array([1e-8, 1.0])
     expected = fr.RidgeCV(alphas).fit(X, y).cv_errors_
     assert_allclose(fr.RidgeCV(alphas * unit**2).fit(X * unit, y).cv_errors_, expected, rtol=1e-9)
+
+
+def errors_to_fifty_digits(X, y, alpha, splitter):
+    """Without an intercept, a fold f misses by G[f, f]⁻¹ (G y)[f], where G = (XXᵀ + αI)⁻¹."""
+    with mpmath.workdps(50):
+        A, total = mpmath.matrix(X), 0
+        G = np.array(((A * A.T + alpha * mpmath.eye(len(X))) ** -1).tolist())
+        for _, f in splitter.split(X):
+            misses = mpmath.lu_solve(G[np.ix_(f, f)].tolist(), (G[f] @ y).tolist())
+            total += mpmath.norm(misses) ** 2
+        return float(total / len(X))
+
+
+@pytest.mark.parametrize(("n", "d"), [(43, 36), (30, 70)])
+@pytest.mark.parametrize(("cv", "splitter"), FOLDS)
+def test_one_huge_direction_that_holds_most_of_y_costs_no_digits(rng, n, d, cv, splitter):
+    X = 1e3 + rng.standard_normal((n, d))
+    y = X @ rng.standard_normal(d) + rng.standard_normal(n)
+    found = fr.RidgeCV([1e-6], fit_intercept=False, cv=cv).fit(X, y).cv_errors_
+    assert_allclose(found, errors_to_fifty_digits(X, y, 1e-6, splitter), rtol=1e-10)

@@ -1,6 +1,7 @@
 """T + αI = L D Lᵀ for a symmetric tridiagonal T, and c penalties α side by side.
 
-Row k of the `multipliers`, (m, c), holds L[k, k − 1]. The `weights`, (m, c), stand for D⁻¹.
+Row k of the `multipliers`, (m, c), holds L[k, k − 1]. The `weights`, (m, c), stand for D⁻¹, and
+`sides` are (t, m, c). T may be BᵀB, given by the two diagonals of an upper bidiagonal B.
 """
 
 from fastreg_kernels.jit import kernel
@@ -13,33 +14,6 @@ from fastreg_kernels.strips import pushed, turned
 _TOGETHER = 4
 
 
-@kernel
-def factor(beside: Floats, pivots: Floats, multipliers: Floats) -> None:
-    """Turn `pivots` from the diagonals of T + αI into D. The first multipliers stay zero."""
-    for k in range(1, len(pivots)):
-        for a in range(pivots.shape[1]):
-            multipliers[k, a] = beside[k - 1] / pivots[k - 1, a]
-            pivots[k, a] -= multipliers[k, a] * beside[k - 1]
-
-
-@kernel
-def factor_square(
-    diagonal: Floats, beside: Floats, penalties: Floats, pivots: Floats, multipliers: Floats
-) -> None:
-    """Like `factor`, for T = BᵀB with an upper bidiagonal B. It subtracts nothing.
-
-    This is the differential stationary qd transform, which keeps the digits of small pivots.
-    """
-    for a in range(len(penalties)):
-        shift = penalties[a]
-        for k in range(len(pivots)):
-            square = diagonal[k] * diagonal[k]
-            pivots[k, a] = square + shift
-            if k < len(beside):
-                multipliers[k + 1, a] = diagonal[k] * beside[k] / pivots[k, a]
-                shift = penalties[a] + beside[k] * beside[k] / (1.0 + square / shift)
-
-
 @lapack_kernel
 def bidiagonalise(transposed: Floats, parts: Floats, work: Floats) -> None:
     """Run `dgebrd` on a square. The rows of `parts` get its d, e, tauq and taup."""
@@ -48,14 +22,69 @@ def bidiagonalise(transposed: Floats, parts: Floats, work: Floats) -> None:
 
 
 @kernel
-def solve(multipliers: Floats, weights: Floats, sides: Floats) -> None:
-    """Overwrite `sides`, (t, m, c), with L⁻ᵀ weights L⁻¹ sides."""
-    m, c = weights.shape
+def factor(diagonal: Floats, beside: Floats, penalties: Floats, factors: Floats) -> None:
+    """Fill `factors`, (3, m, c) of zeros, with the pivots D and the multipliers."""
+    pivots, multipliers = factors[0], factors[1]
+    for a, penalty in enumerate(penalties):
+        pivots[0, a] = diagonal[0] + penalty
+    for k in range(1, len(diagonal)):
+        for a, penalty in enumerate(penalties):
+            multipliers[k, a] = beside[k - 1] / pivots[k - 1, a]
+            pivots[k, a] = diagonal[k] + penalty - multipliers[k, a] * beside[k - 1]
+
+
+@kernel
+def factor_square(diagonal: Floats, beside: Floats, penalties: Floats, factors: Floats) -> None:
+    """Like `factor`, for B. The third factor is the share of each pivot that is due to α.
+
+    This is the stationary qd transform, which subtracts nothing, so small pivots keep their digits.
+    """
+    pivots, multipliers, shares = factors[0], factors[1], factors[2]
+    for k in range(len(diagonal)):
+        square = diagonal[k] * diagonal[k]
+        for a, shift in enumerate(penalties):
+            if k:
+                multipliers[k, a] = diagonal[k - 1] * beside[k - 1] / pivots[k - 1, a]
+                shift += beside[k - 1] * beside[k - 1] * shares[k - 1, a]
+            pivots[k, a], shares[k, a] = square + shift, 1.0 / (1.0 + square / shift)
+
+
+@kernel
+def forward(multipliers: Floats, sides: Floats) -> None:
+    """sides = L⁻¹ sides."""
     for target in range(len(sides)):
         z = sides[target]
-        for k in range(1, m):
-            for a in range(c):
+        for k in range(1, len(z)):
+            for a in range(z.shape[1]):
                 z[k, a] -= multipliers[k, a] * z[k - 1, a]
+
+
+@kernel
+def forward_square(
+    B: tuple[Floats, Floats], multipliers: Floats, shares: Floats, sides: Floats
+) -> None:
+    """sides = L⁻¹Bᵀ sides, without the rounding of Bᵀ sides, which B's condition would square.
+
+    These are the rotations that take [B; √α I] to bidiagonal form (Eldén, 1977), without roots.
+    """
+    (diagonal, beside), (t, m, c) = B, sides.shape
+    for target in range(t):
+        z = sides[target]
+        for a in range(c):
+            carried = 0.0
+            for k in range(m):
+                given = z[k, a]
+                z[k, a] = diagonal[k] * given + carried
+                if k < m - 1:
+                    carried = beside[k] * shares[k, a] * given - multipliers[k + 1, a] * carried
+
+
+@kernel
+def backward(multipliers: Floats, weights: Floats, sides: Floats) -> None:
+    """sides = L⁻ᵀ weights sides."""
+    t, m, c = sides.shape
+    for target in range(t):
+        z = sides[target]
         for a in range(c):
             z[m - 1, a] *= weights[m - 1, a]
         for k in range(m - 2, -1, -1):
