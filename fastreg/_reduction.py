@@ -16,6 +16,8 @@ from fastreg_kernels.validation import tridiagonal
 
 LEAST_TRIDIAGONAL = 24
 """Smaller matrices are diagonalised in the time of the further calls."""
+SVD_ROUNDING = 1e-14
+"""A singular value below this share of the largest is lost in the rounding of that."""
 
 # Eigenvalues, and a factor's singular values, are off by the rounding of the largest. This leaves
 # ten digits.
@@ -116,23 +118,29 @@ def reduce_products(upper: Floats, penalty: float, diagonal: bool = False) -> tu
 
 
 def reduce_factor(
-    R: Floats, targets: Floats, penalty: float, floor: float
+    R: Floats, targets: Floats, penalty: float, floor: float, graded: bool
 ) -> tuple[Middle, Floats, Floats] | None:
     """Return M, V and Uᵀ targets for a triangular R = U B Vᵀ, or None if only its SVD will do.
 
-    That tells which directions are below the `floor` of the data's rounding.
+    That tells which directions are below the `floor` of the data's rounding. It also keeps more
+    digits if the data's columns are `graded`, which matters where the condition is large.
     """
     from scipy.linalg import lapack
 
+    def is_bearable(least: float, most: float) -> bool:
+        rounding = max(floor, SVD_ROUNDING * most)
+        unaffected = least > rounding or _MOST_CONDITION * rounding < math.sqrt(penalty)
+        ten_digits = most < _MOST_CONDITION * math.sqrt(least * least + penalty)
+        return unaffected and (ten_digits or not graded)
+
     m, sizes = len(R), np.abs(R.diagonal())
-    if not sizes.max() < _MOST_CONDITION * math.sqrt(sizes.min() ** 2 + penalty):
-        return None  # The singular values lie at least as far apart.
+    if not is_bearable(sizes.min(), sizes.max()):  # The singular values lie at least as far apart.
+        return None
     reflectors, parts = np.array(R.T, order="C"), np.zeros((4, m))
     tridiagonal.bidiagonalise(reflectors, parts, np.empty(2 * _WORKSPACE * m))
     # With B's entries in turn beside a zero diagonal, the eigenvalues are ± its singular values.
     least, most = _eigenvalues(np.zeros(2 * m), parts[:2].T.ravel()[:-1], m + 1, 2 * m)
-    unaffected = least > floor or _MOST_CONDITION * floor < math.sqrt(penalty)
-    if not (unaffected and most < _MOST_CONDITION * math.sqrt(least * least + penalty)):
+    if not is_bearable(least, most):
         return None
     middle = Middle(parts[0], parts[1, :-1], np.square([least, most]), squared=True)
     room = _WORKSPACE * targets.shape[1]

@@ -11,7 +11,14 @@ import numpy as np
 
 from fastreg._cross_validation import CoarseProducts
 from fastreg._inputs import rows_of
-from fastreg._reduction import LEAST_TRIDIAGONAL, Middle, Shifted, reduce_factor, reduce_products
+from fastreg._reduction import (
+    LEAST_TRIDIAGONAL,
+    SVD_ROUNDING,
+    Middle,
+    Shifted,
+    reduce_factor,
+    reduce_products,
+)
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, sums_shape
 from fastreg_kernels.least_squares.dual import Wide, multiply_rows, read_wide
@@ -32,7 +39,6 @@ from fastreg_kernels.scratch import NO_SCRATCH, Floats, padded
 
 # The ordinary SVD's error is relative to the longest column; Jacobi's is relative to each one.
 _MOST_GRADING = 1e3
-_SVD_ROUNDING = 1e-14
 _PIVOT_ROWS_AND_COLUMNS = 2
 
 
@@ -45,6 +51,16 @@ class Frame(NamedTuple):
     norms: Floats
     floors: Floats
     size: float
+
+    @property
+    def is_graded(self) -> bool:
+        return bool(np.min(self.norms, where=self.norms > 0.0, initial=1.0) * _MOST_GRADING < 1.0)
+
+    def reduce(
+        self, R: Floats, targets: Floats, penalty: float
+    ) -> tuple[Middle, Floats, Floats] | None:
+        """Run `reduce_factor` on a factor in these units."""
+        return reduce_factor(R, targets, penalty, self.floors.max(), self.is_graded)
 
     def penalties(self, alphas: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -74,9 +90,9 @@ def _svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
     """Return V, s, U with A = V diag(s) Uᵀ, for Xᵀ or the like, (d, m ≤ d). Rounding has s = 0."""
     from scipy.linalg import lapack, svd
 
-    if np.min(frame.norms, where=frame.norms > 0.0, initial=1.0) * _MOST_GRADING >= 1.0:
+    if not frame.is_graded:
         V, s, Ut = svd(A, full_matrices=False, check_finite=False)
-        U, least = Ut.T, _SVD_ROUNDING * s[0]
+        U, least = Ut.T, SVD_ROUNDING * s[0]
     else:
         # It does best when X's columns are its columns, but takes no matrix that is wide.
         square = A.shape[0] == A.shape[1]
@@ -119,7 +135,7 @@ def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Prima
         middle, V = reduce_products(upper * units, penalty, diagonal)
         return Primal(frame, middle, V, V.T @ (targets * units))
     worthwhile = not diagonal and d >= LEAST_TRIDIAGONAL
-    if worthwhile and (found := reduce_factor(upper, targets, penalty, frame.floors.max())):
+    if worthwhile and (found := frame.reduce(upper, targets, penalty)):
         return Primal(frame, *found)
     V, s, U = _svd(upper.T, frame)
     return Primal(frame, Middle.of_values(s * s), V, s[:, None] * (U.T @ targets))
@@ -197,7 +213,7 @@ def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float, slope
         reflected = _reflect(A[:d, :n], v)[:, :m]
         if m >= LEAST_TRIDIAGONAL and not slopes:
             R = _factor_of(reflected) * unit
-            found = reduce_factor(R, R[:, :1], penalty, frame.floors.max())
+            found = frame.reduce(R, R[:, :1], penalty)
     if found:
         middle, U = found[0], restored(found[1])
         factors = A[:d, :n], U * unit
