@@ -48,8 +48,9 @@ def _add_patch(block: Floats, patch: _Patch, ahead: tuple[int, int, int], out: F
 
     Meanwhile fetch the next block, which has that address, and steps within and between its runs.
     """
-    (B, intercepts, (first, stop), sums), poison = patch, splat(0.0)
-    t = stop - first
+    B, intercepts, (first, stop), sums = patch
+    t, whole = stop - first, (stop - first) // LANES * LANES
+    even = odd = splat(0.0)
     for i in range(0, len(out), LANES):
         a, rows = (address(block, (0, i)), block.strides[0]), min(LANES, len(out) - i)
         for row in range(LANES):
@@ -63,13 +64,16 @@ def _add_patch(block: Floats, patch: _Patch, ahead: tuple[int, int, int], out: F
             # A short tile would sum in another order, so a row's place would change its bits.
             tile(LANES, min(TILE_VECTORS, padded(t - k) // LANES), c, a, b, len(block), 1.0, wanted)
         for row in range(rows):
-            even = odd = splat(0.0)
-            for j in range(0, t, LANES):
+            results = out[i + row][first:]
+            for j in range(0, whole, LANES):
                 value = load(sums, (row, j))
-                store(out, (i + row, first + j), value, t - j)
+                store(results, j, value)
                 even, odd = odd, fma(0.0, value, even)
-            poison += even + odd
-    return total(poison) == 0.0
+            for j in range(LANES - 1):  # Before AVX-512, a masked store takes longer.
+                if whole + j < t:
+                    results[whole + j] = sums[row, whole + j]
+            even, odd = odd, fma(0.0, load(sums, (row, whole), t - whole), even)
+    return total(even + odd) == 0.0
 
 
 @inline

@@ -14,6 +14,7 @@ from fastreg_kernels.combination import COLUMN_RUN, predict_target
 from fastreg_kernels.crew import borrowed, shared
 from fastreg_kernels.jit import brief_kernel, entry, jitable, kernel, readonly
 from fastreg_kernels.matrix import Matrix, between, matrix
+from fastreg_kernels.narrow import is_narrow, narrow_space, predict_narrow
 from fastreg_kernels.patches import (
     PATCH_ROWS,
     patch_targets,
@@ -51,7 +52,9 @@ _EVEN_PARTS = 4
 
 @jitable
 def predict_space(n: int, d: int, t: int) -> int:
-    return 4 * COLUMN_RUN if t == 1 else patches_space(n, d, t)
+    if t == 1:
+        return 4 * COLUMN_RUN
+    return narrow_space(d, t) if is_narrow(d, t) else patches_space(n, d, t)
 
 
 @jitable
@@ -66,6 +69,8 @@ def _predict_part(
     if t == 1:
         slopes = view(0.0, fit[0].address, (X.d,))
         finite[i, k] = predict_target(rows, slopes, cell(fit[1], 0, 0), flat(some), scratch)
+    elif is_narrow(X.d, t):
+        finite[i, k] = predict_narrow(rows, fit, some, scratch)
     else:
         first, last = strip_count(t) * k // across, strip_count(t) * (k + 1) // across
         targets = first * TILE_COLUMNS, min(last * TILE_COLUMNS, t)
@@ -98,7 +103,7 @@ _run = entry(_predict, ANY_MATRIX, readonly(2), readonly(1), _TABLE, _JOB, types
 @functools.lru_cache(maxsize=256)
 def _plan(n: int, d: int, t: int, threads: int) -> list[tuple[_Job, int]]:
     """Return the calls, between which Python hears Ctrl-C, and the scratch of each."""
-    nanoseconds, calls = (d + t) * 0.1 + 0.03 * d * (t - 1), []
+    nanoseconds, calls = (d + 3 * t - 2) * 0.1 + 0.03 * d * (t - 1), []
     step = max(1, int(threads * LONGEST_PART_NS / nanoseconds))
     across = math.ceil(t / patch_targets(d))
     for start in range(0, n, step):

@@ -12,32 +12,17 @@ from fastreg_kernels.crew import borrowed, shared
 from fastreg_kernels.jit import entry, inline, jitable, kernel
 from fastreg_kernels.many.members import moved
 from fastreg_kernels.matrix import MATRIX, Matrix, between, matrix
+from fastreg_kernels.narrow import SIDE_BY_SIDE, predict_side_by_side
 from fastreg_kernels.predict import predict_space
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import LINE, Floats, Integers, fill, space, stack_room, view
-from fastreg_kernels.simd import LANES, fma, load, splat, store
+from fastreg_kernels.simd import fma
 
 # A thread's values in one call, after which Python hears Ctrl-C, and the fewest worth a thread.
 _CALL_VALUES, _THREAD_VALUES = 1 << 26, 1 << 14
-# Four vectors of rows hide the latency of each sum, and pay if they hold this many.
-_TOGETHER, _FEWEST_TOGETHER = 4 * LANES, 4
+# Rows side by side pay from this many on.
+_FEWEST_TOGETHER = 4
 _TABLE, _BLOCKS = types.float64[:, ::1], types.float64[:, :, ::1]
-
-
-@inline
-def _predict_side_by_side(block: Floats, i: int, coef: Floats, out: Floats, spare: Floats) -> None:
-    """Predict up to `_TOGETHER` rows of a block from i on, by one fit. `out` has only those."""
-    for k in range(len(coef)):
-        a = b = c = d = splat(coef[k, 0])
-        slopes = coef[k][1:]
-        for j in range(len(block)):
-            for at in range(0, _TOGETHER, LANES):
-                a, b, c, d = b, c, d, fma(load(block, (j, i + at)), slopes[j], a)
-        for at in range(0, _TOGETHER, LANES):
-            store(spare, at, a)
-            a, b, c = b, c, d
-        for row in range(len(out)):
-            out[row, k] = spare[row]
 
 
 @inline
@@ -56,9 +41,9 @@ def _predict_runs(block: Floats, coef: Floats, slots: Integers, out: Floats, spa
     """Like `_predict_singly`, and with its bits, for rows that mostly share a fit with the next."""
     first = 0
     for stop in range(1, len(slots) + 1):
-        if stop == len(slots) or slots[stop] != slots[first] or stop - first == _TOGETHER:
+        if stop == len(slots) or slots[stop] != slots[first] or stop - first == SIDE_BY_SIDE:
             if slots[first] >= 0:
-                _predict_side_by_side(block, first, coef[slots[first]], out[first:stop], spare)
+                predict_side_by_side(block, first, coef[slots[first]], out[first:stop], spare)
             else:
                 fill(out[first:stop], math.nan)
             first = stop
@@ -68,7 +53,7 @@ def _predict_runs(block: Floats, coef: Floats, slots: Integers, out: Floats, spa
 def _predict_part(
     part: int, seat: int, X: Matrix, coef: Floats, slots: Integers, out: Floats, blocks: Floats
 ) -> None:
-    spare = view(0.0, stack_room(_TOGETHER), (_TOGETHER,))
+    spare = view(0.0, stack_room(SIDE_BY_SIDE), (SIDE_BY_SIDE,))
     block, stop = blocks[part], X.n * (part + 1) // len(blocks)
     for start in range(X.n * part // len(blocks), stop, BLOCK):
         count, runs = min(BLOCK, stop - start), 1
@@ -104,7 +89,7 @@ def predict_by_slots(X: Matrix, coef: Floats, slots: Integers) -> Floats:
     out, values = np.empty((X.n, coef.shape[1])), coef.shape[1] * coef.shape[2]
     with borrowed() as threads:
         parts, step = _share_out(X.n, values, threads)
-        blocks = np.zeros((parts, X.d, min(space(X.n), BLOCK) + _TOGETHER + LINE))
+        blocks = np.zeros((parts, X.d, min(space(X.n), BLOCK) + SIDE_BY_SIDE + LINE))
         for start in range(0, X.n, step):
             stop = min(start + step, X.n)
             _run()(between(X, start, stop), coef, slots[start:stop], out[start:stop], blocks)
