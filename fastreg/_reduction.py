@@ -1,7 +1,7 @@
 """Cross-products as V M Vᵀ, where V is orthogonal and M + αI is cheap to solve with for any α.
 
-A tridiagonal M takes half as long to find as the eigenvalues, but a little longer to use. Taken
-from a factor of the products, as BᵀB, it bears the square of the condition that they do.
+A tridiagonal M takes half as long to find as a diagonal one, but a little longer to use. Where the
+products are too badly conditioned, M is BᵀB, for the bidiagonal form B of their factor.
 """
 
 import math

@@ -41,9 +41,8 @@ from fastreg_kernels.threads import one_blas_thread, part_count, run_parts
 # Wider problems overflow the cache when they are solved side by side. A window gains so much
 # from its running sums that it can afford that, and one that only expands keeps few of them.
 WIDEST_SPANS, _WIDEST_WINDOWS = 96, 640
-# Beyond so many slopes, members that are this wide, or this short beside their targets, are solved
-# sooner one by one, where the targets fill the vectors.
-_MANY_SLOPES, _WIDE, _TARGETS_A_ROW = 5000, 40, 4
+# From so many slopes and features on, a member is done sooner alone: its targets fill the vectors.
+_MANY_SLOPES, _MANY_FEATURES = 5000, 40
 # BLAS does not use threads on this many columns, and holding it to one takes time.
 _NARROW = 16
 # A member that costs less takes far longer to drive from Python.
@@ -192,8 +191,7 @@ def _suits_lanes(members: Members, d: int, t: int) -> bool:
         return d <= _WIDEST_WINDOWS or members.reach == 1
     if d > WIDEST_SPANS:
         return False
-    short = _TARGETS_A_ROW * members.rows <= t * members.size
-    if d * t < _MANY_SLOPES or not (d >= _WIDE or short):
+    if d * t < _MANY_SLOPES or d < _MANY_FEATURES:
         return True
     return not call_typed(is_surely_finite, matrix_of(members.given[1]))  # Gaps part the targets.
 

@@ -29,14 +29,6 @@ def add_product(
 
 
 @inline
-def add_rounded_product(c: Pair, a: Vector, b: Vector) -> Pair:
-    """Like `add_product`, for a b without a low part."""
-    total = c[0] + a * b
-    taken = total - c[0]
-    return total, c[1] + ((c[0] - (total - taken)) + fma(a, b, -taken))
-
-
-@inline
 def times(a: Pair, b: Pair) -> Pair:
     """Return a · b, to about twice the working precision."""
     high = a[0] * b[0]

@@ -39,13 +39,15 @@ from fastreg_kernels.tile import TILE_COLUMNS
 from fastreg_kernels.unboxing import ANY_MATRIX
 
 FEW_VALUES = 1 << 17
-"""Up to this many values, a prediction takes less time than setting up threads."""
+"""Up to this many values, a prediction of one target takes less time than setting up threads."""
 
 _Job = tuple[int, int, int, int, int]
 """The first row, the row at which to stop, the parts of the rows and of the targets, the seats."""
 _Fit = tuple[Matrix, Matrix]
 """The slopes, (t, d), and the intercepts. The slopes of a lone target are adjacent."""
 
+# Less work than this is over before the crew has been borrowed.
+_BRIEF_NS = 15e3
 # With fewer parts than this for each thread, the threads must have as many as each other.
 _EVEN_PARTS = 4
 
@@ -100,10 +102,14 @@ _JOB, _TABLE = types.UniTuple(types.int64, 5), types.float64[:, ::1]
 _run = entry(_predict, ANY_MATRIX, readonly(2), readonly(1), _TABLE, _JOB, types.float64[::1])
 
 
+def _row_nanoseconds(d: int, t: int) -> float:
+    return 0.1 * (d + 1) + (t - 1) * (0.3 + 0.03 * d)
+
+
 @functools.lru_cache(maxsize=256)
 def _plan(n: int, d: int, t: int, threads: int) -> list[tuple[_Job, int]]:
     """Return the calls, between which Python hears Ctrl-C, and the scratch of each."""
-    nanoseconds, calls = (d + 3 * t - 2) * 0.1 + 0.03 * d * (t - 1), []
+    nanoseconds, calls = _row_nanoseconds(d, t), []
     step = max(1, int(threads * LONGEST_PART_NS / nanoseconds))
     across = math.ceil(t / patch_targets(d))
     for start in range(0, n, step):
@@ -129,7 +135,7 @@ def predict(X: Any, coef: Floats, intercept: Floats, out: Floats) -> bool:
     """
     (t, d), finite = coef.shape, True
     coef = np.ascontiguousarray(coef) if t == 1 else coef
-    if len(out) * (d + t) + (len(out) + LANES) * d * (t - 1) // LANES <= FEW_VALUES:
+    if (len(out) + LANES) * _row_nanoseconds(d, t) <= _BRIEF_NS:
         ((job, length),) = _plan(len(out), d, t, 1)
         return _run()(X, coef, intercept, out, job, np.empty(length))
     with borrowed() as threads:

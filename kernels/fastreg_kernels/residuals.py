@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from fastreg_kernels.compensated import add_rounded_product, two_sum
+from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.jit import entry, inline, jitable, kernel, subroutine
 from fastreg_kernels.matrix import Matrix, between, columns_between
 from fastreg_kernels.reading import BLOCK, read_block
@@ -40,15 +40,16 @@ def _keep(r: Floats, i: int, value: Vector) -> Vector:
 @inline
 def _subtract_block(block: Floats, y: Floats, coef: Floats, r: Floats) -> Vector:
     """Fill r with one target's residuals on a block, and return zeros if they are finite."""
-    slopes, intercept, poison = coef[1:], splat(-coef[0]), splat(0.0)
+    slopes, intercept = coef[1:], splat(-coef[0])
+    zero = poison = splat(0.0)
     for i in range(0, len(r), 2 * LANES):  # Two sums hide each other's latency.
         other = min(i + LANES, padded(len(r)) - LANES)
         a, b = two_sum(load(y, i), intercept), two_sum(load(y, other), intercept)
         for j in range(len(slopes)):
             keep_rolled()
             slope = splat(-slopes[j])
-            a = add_rounded_product(a, load(block, (j, i)), slope)
-            b = add_rounded_product(b, load(block, (j, other)), slope)
+            a = add_product(a[0], a[1], load(block, (j, i)), slope, zero)
+            b = add_product(b[0], b[1], load(block, (j, other)), slope, zero)
         poison += _keep(r, i, a[0] + a[1]) + _keep(r, other, b[0] + b[1])
     return poison
 

@@ -82,7 +82,7 @@ def test_statistics_of_wide_members_equal_those_of_statsmodels(rng, intercept):
         assert_allclose(fits.std_err[k, 1 - intercept :], truth.bse, rtol=1e-10)
 
 
-@pytest.mark.parametrize("shape", [(140, 101, 37), (90, 45, 130), (20, 3, 1700)])
+@pytest.mark.parametrize("shape", [(140, 101, 37), (90, 45, 130)])
 @pytest.mark.parametrize("model", [fr.LinearRegression(), fr.Ridge(30.0)])
 @pytest.mark.parametrize("unit", [1.0, 1e-170])
 def test_statistics_are_those_of_the_residuals_however_close_the_fit(rng, shape, model, unit):

@@ -5,7 +5,7 @@ import math
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.inference import covariance_root, invert_factor, row_norms
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
-from fastreg_kernels.many.estimate import STATS_PROMISE
+from fastreg_kernels.least_squares.problem import PROMISE
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR
 from fastreg_kernels.many.screening import read_rows
 from fastreg_kernels.many.sums import larger
@@ -179,7 +179,7 @@ def _residual_squares(moments: Floats, alpha: float, first: int, coef: Floats, o
         size = fma((moments[SQUARES, j] + alpha) * b, b, size)
     store(out, 0, left)
     error = _SOLVING * sum_noise(moments[COUNT]) * size
-    return not bits(first_lanes(count) & ~(error < STATS_PROMISE * left))
+    return not bits(first_lanes(count) & ~(error < PROMISE * left))
 
 
 @kernel
