@@ -38,6 +38,11 @@ class Variance(NamedTuple):
     unit: Floats
 
 
+def split_scale(unit: Floats) -> tuple[Floats, Floats]:
+    """Return 1 / unit as two factors: for before a subtraction, and for after it."""
+    return np.minimum(1 / unit, 1), np.maximum(1 / unit, 1)
+
+
 class Weighting:
     """Means over n rows, by checked weights. Tables are (rows,) or (rows, targets)."""
 
@@ -58,7 +63,7 @@ class Weighting:
         if not (reach.max() < _MODERATE and reach.min(where=reach > 0, initial=1) > 1 / _MODERATE):
             exponents = np.where(np.isfinite(reach), np.frexp(reach)[1], _LARGEST_EXPONENT)
             unit = np.ldexp(1.0, exponents.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
-            frame[BEFORE, :t], frame[AFTER, :t] = np.minimum(1 / unit, 1), np.maximum(1 / unit, 1)
+            frame[BEFORE, :t], frame[AFTER, :t] = split_scale(unit)
             sum_differences(rows, frame, sums, NO_SCRATCH)
         mean, size, square = (sums[0, :REACH, :t] + sums[1, :REACH, :t]) / self._sum
         return Means(mean, size, square, unit)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg._differences import Means, Weighting, unexplained
+from fastreg._differences import Means, Weighting, split_scale, unexplained
 from fastreg._frames import check_same_order
 from fastreg._inputs import Names, Table, as_numbers, check_finite, check_weights
 from fastreg._settings import check_count
@@ -172,9 +172,11 @@ def squared_error_std(
     """
     actual, predicted, weighting, r = _read(sample_weight, y=y, prediction=prediction)
     a, b = (np.asarray(table).reshape(len(table), -1) for table in (actual, predicted))
+    before, after = split_scale(r.unit)
     with np.errstate(over="ignore"):  # A row of zero weight may be wild.
-        squares = np.subtract(a, b, dtype=float)
-        squares /= r.unit
+        squares = a * before
+        squares -= b * before
+        squares *= after
         squares *= squares
     return _result(_in_squared_units(weighting.spread(squares), r.unit), per_target)
 

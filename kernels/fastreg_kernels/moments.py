@@ -70,6 +70,15 @@ def penalty(moments: Floats, alpha: float, j: int) -> float:
     return (math.sqrt(alpha) * math.sqrt(moments[WEIGHT_SCALE]) * moments[SCALE, j]) ** 2
 
 
+@kernel
+def has_plain_units(moments: Floats) -> bool:
+    """Tell whether the columns' working units are the user's."""
+    plain = True
+    for scale in moments[SCALE]:
+        plain &= scale == 1.0
+    return plain
+
+
 @inline
 def rounding_of(M: Matrix, j: int, d: int) -> float:
     """Return the `ROUNDING` of M's column j, in a fit of d features."""

@@ -18,11 +18,14 @@ from fastreg_kernels.simd import (
     VECTOR,
     Vector,
     address,
+    first_lanes,
     lanes_below,
     masked_load,
     prefetch,
     primitive,
+    select,
     shuffle,
+    splat,
     store,
     vector,
 )
@@ -262,6 +265,16 @@ def read_column(M: Matrix, j: int, start: int, count: int, out: Floats) -> None:
             store(out, i, read_vector(at + i * step, kind, count - i))
     else:
         _read_any_column(M, j, start, count, out)
+
+
+@inline
+def read_weights(w: Matrix, start: int, count: int, out: Floats) -> None:
+    """Like `read_column`, for weights that are 1 if they are absent."""
+    if w.d:
+        read_column(w, 0, start, count, out)
+    else:
+        for i in range(0, count, LANES):
+            store(out, i, select(first_lanes(count - i), splat(1.0), 0.0))
 
 
 @inline

@@ -24,8 +24,9 @@ from fastreg_kernels.simd import (
 from fastreg_kernels.threads import part_count, run_parts
 from fastreg_kernels.unboxing import ANY_MATRIX
 
-# So many targets are read together.
-_TARGETS = 16
+TOGETHER = 16
+"""So many targets are read at a time."""
+
 # With a further line, the columns of a block do not compete for the same sets of the cache.
 _PITCH = BLOCK + LINE
 
@@ -58,13 +59,13 @@ def _subtract_block(block: Floats, y: Floats, coef: Floats, r: Floats) -> Vector
 def subtract(X: Matrix, Y: Matrix, coef: Floats, r: Floats, first: int, scratch: Floats) -> bool:
     """Fill r[k, first:] for each target k, and tell whether the results are finite."""
     block, scratch = carve(scratch, (X.d, _PITCH))
-    y, _ = carve(scratch, (min(Y.d, _TARGETS), _PITCH))
+    y, _ = carve(scratch, (min(Y.d, TOGETHER), _PITCH))
     poison = splat(0.0)
     for start in range(0, X.n, BLOCK):
         count, at = min(BLOCK, X.n - start), first + start
         read_block(X, start, count, block)
-        for group in range(0, Y.d, _TARGETS):
-            stop = min(group + _TARGETS, Y.d)
+        for group in range(0, Y.d, TOGETHER):
+            stop = min(group + TOGETHER, Y.d)
             read_block(columns_between(Y, group, stop), start, count, y)
             for k in range(group, stop):
                 poison += _subtract_block(block, y[k - group], coef[k], r[k][at : at + count])
@@ -73,7 +74,7 @@ def subtract(X: Matrix, Y: Matrix, coef: Floats, r: Floats, first: int, scratch:
 
 @jitable
 def subtract_space(d: int, t: int) -> int:
-    return (d + min(t, _TARGETS)) * _PITCH
+    return (d + min(t, TOGETHER)) * _PITCH
 
 
 @kernel
@@ -98,7 +99,7 @@ def find_residuals(X: Any, Y: Any, coef: Floats, r: Floats) -> bool:
     coef is (t, 1 + d), with the intercept first.
     """
     (t, n), length = r.shape, subtract_space(X.shape[1], len(r)) + LINE
-    count = part_count(max(n // BLOCK, t // _TARGETS), n * (coef.size + 2 * t) * 0.4)
+    count = part_count(max(n // BLOCK, t // TOGETHER), n * (coef.size + 2 * t) * 0.4)
     if count == 1:
         return _run()(X, Y, coef, r, (0, n, 0, t), np.empty(length))
     finite = [True] * count

@@ -4,18 +4,16 @@ from fastreg_kernels.compensated import load_pair, store_pair, two_sum
 from fastreg_kernels.jit import inline, kernel
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between
 from fastreg_kernels.passes import add_precisely, row_pass
-from fastreg_kernels.reading import BLOCK, read_block, read_column, read_some
+from fastreg_kernels.reading import BLOCK, read_block, read_some, read_weights
 from fastreg_kernels.scratch import Floats, carve, fill
 from fastreg_kernels.simd import (
     LANES,
     Vector,
-    first_lanes,
     fma,
     load,
     prefetch,
     select,
     splat,
-    store,
     total,
 )
 from fastreg_kernels.strips import GROUP, lies_by_rows, row_address
@@ -41,15 +39,6 @@ def _add(sums: _Sums, a: Vector, b: Vector, weight: Vector, scales: tuple[Vector
 def _nothing() -> _Sums:
     zero = splat(0.0)
     return zero, zero, zero, zero
-
-
-@inline
-def _read_weights(rows: Rows, start: int, count: int, w: Floats) -> None:
-    if rows.w.d:
-        read_column(rows.w, 0, start, count, w)
-    else:
-        for i in range(0, count, LANES):
-            store(w, i, select(first_lanes(count - i), splat(1.0), 0.0))
 
 
 @inline
@@ -113,7 +102,7 @@ def _sum_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
     fill(sums, 0.0)
     for start in range(0, A.n, BLOCK):
         count = min(BLOCK, A.n - start)
-        _read_weights(rows, start, count, w)
+        read_weights(rows.w, start, count, w)
         if across:
             for i in range(0, count, GROUP):
                 some = w[i : min(i + GROUP, count)]

@@ -126,6 +126,8 @@ def test_a_bad_value_is_refused_even_in_a_row_of_zero_weight(shape, weight, bad)
 def test_differences_may_overflow_or_lie_beside_huge_values():
     assert metrics.mae([1.5e308, 0, 0], [-1.5e308, 0, 0]) == pytest.approx(1e308)
     assert metrics.rmse([1e300, 1e-200], [1e300, 3e-200]) == pytest.approx(2**0.5 * 1e-200, abs=0)
+    assert metrics.squared_error_std([1.5e308, -1.5e308], [-1.5e308, 1.5e308]) == 0.0
+    assert metrics.squared_error_std([1.5e308, 0], [-1.5e308, 1]) == math.inf
 
 
 def test_an_outlier_in_the_first_row_costs_r2_no_digits(rng):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import SCALE
 from fastreg_kernels.jit import jitable, kernel
-from fastreg_kernels.moments import SQUARES, WEIGHT, load_means, mean
+from fastreg_kernels.moments import SQUARES, WEIGHT, has_plain_units, load_means, mean
 from fastreg_kernels.scratch import Floats, flat
 from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
 from fastreg_kernels.tile import transposed
@@ -65,10 +65,8 @@ def scaled_squares(moments: Floats, coef: Floats) -> tuple[float, float]:
 @kernel
 def to_user_units(moments: Floats, coef: Floats) -> bool:
     """Convert coefficients from working units, and tell whether they are finite."""
-    d, plain = coef.shape[1] - 1, True
-    for scale in moments[SCALE]:
-        plain &= scale == 1.0
-    for k in range(0 if plain else len(coef)):
+    d = coef.shape[1] - 1
+    for k in range(0 if has_plain_units(moments) else len(coef)):
         for j in range(1 + d):
             coef[k, j] = coef[k, j] * (moments[SCALE, j - 1] if j else 1.0) / moments[SCALE, d + k]
     return all_finite(flat(coef))

@@ -9,7 +9,7 @@ import math
 
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT64, PIECES, Matrix, Rows
-from fastreg_kernels.reading import BLOCK, column, read_block, read_some
+from fastreg_kernels.reading import BLOCK, column, read_block, read_some, read_weights
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.simd import LANES, bits, first_lanes, fma, load, select, splat, store
 from fastreg_kernels.strips import lies_by_rows, row_address
@@ -63,10 +63,7 @@ def read_rows(rows: Rows, start: int, count: int, block: Floats) -> None:
     """Fill the block with rows[start : start + count], and weightless ones to a whole vector."""
     read_block(rows.X, start, count, block)
     read_block(rows.y, start, count, block[rows.X.d :])
-    if rows.w.d:
-        read_block(rows.w, start, count, block[WEIGHTS:])
-    for i in range(0, 0 if rows.w.d else count, LANES):
-        store(block, (len(block) + WEIGHTS, i), select(first_lanes(count - i), splat(1.0), 0.0))
+    read_weights(rows.w, start, count, block[WEIGHTS])
 
 
 @inline

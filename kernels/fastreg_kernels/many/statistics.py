@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
+from fastreg_kernels.gram import WEIGHT_SCALE
 from fastreg_kernels.inference import covariance_root, invert_factor, row_norms
 from fastreg_kernels.jit import inline, jitable, kernel, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE
@@ -10,9 +10,9 @@ from fastreg_kernels.many.members import R2, RMSE, STD_ERR
 from fastreg_kernels.many.screening import read_rows
 from fastreg_kernels.many.sums import larger
 from fastreg_kernels.matrix import FLOAT64, Rows, absent, between, columns_between
-from fastreg_kernels.moments import COUNT, HEAD, SQUARES, WEIGHT, sum_noise
+from fastreg_kernels.moments import COUNT, HEAD, SQUARES, WEIGHT, has_plain_units, sum_noise
 from fastreg_kernels.reading import BLOCK, read_spaced
-from fastreg_kernels.residuals import subtract, subtract_space
+from fastreg_kernels.residuals import TOGETHER, subtract, subtract_space
 from fastreg_kernels.scratch import Floats, carve, copy, fill, padded, space, stack_room, view
 from fastreg_kernels.simd import (
     LANES,
@@ -30,9 +30,6 @@ from fastreg_kernels.simd import (
 from fastreg_kernels.strips import turned
 from fastreg_kernels.triangular import factor_shape, factor_space
 from fastreg_kernels.vectors import set_multiple
-
-# So many targets share a reading of X.
-_TOGETHER = 16
 
 # Solving adds to the noise of the products.
 _SOLVING = 2.0
@@ -137,8 +134,8 @@ def _totals(notes: Floats, uncentred: bool) -> _Sums:
 
 @subroutine
 def _assess_some(rows: Rows, first: int, coef: Floats, stats: Floats, scratch: Floats) -> None:
-    """Like `assess`, for up to `_TOGETHER` targets from `first` on."""
-    coef, stats = coef[first : first + _TOGETHER], stats[first : first + _TOGETHER]
+    """Like `assess`, for up to `TOGETHER` targets from `first` on."""
+    coef, stats = coef[first : first + TOGETHER], stats[first : first + TOGETHER]
     rows = Rows(rows.X, columns_between(rows.y, first, first + len(coef)), rows.w)
     block, scratch = carve(scratch, (3, BLOCK))
     r, scratch = carve(scratch, (len(coef), BLOCK))
@@ -164,7 +161,7 @@ def assess(rows: Rows, coef: Floats, stats: Floats, scratch: Floats) -> None:
 
     Where those show a least squares fit without an intercept, R² is uncentred.
     """
-    for first in range(0, len(coef), _TOGETHER):
+    for first in range(0, len(coef), TOGETHER):
         _assess_some(rows, first, coef, stats, scratch)
 
 
@@ -196,11 +193,10 @@ def assess_solution(
     The rows are read only where those moments would not be accurate enough.
     """
     (alpha, count), d = fit, rows.X.d
-    lefts, plain = view(0.0, stack_room(_TOGETHER), (_TOGETHER,)), moments[WEIGHT_SCALE] == 1.0
-    for scale in moments[SCALE]:
-        plain &= scale == 1.0
-    for first in range(0, len(coef), _TOGETHER):
-        stop, known = min(first + _TOGETHER, len(coef)), plain
+    lefts = view(0.0, stack_room(TOGETHER), (TOGETHER,))
+    plain = moments[WEIGHT_SCALE] == 1.0 and has_plain_units(moments)
+    for first in range(0, len(coef), TOGETHER):
+        stop, known = min(first + TOGETHER, len(coef)), plain
         for k in range(first, stop, LANES):
             known = known and _residual_squares(moments, alpha, k, coef, lefts[k - first :])
         if not known:
@@ -213,4 +209,4 @@ def assess_solution(
 
 @jitable
 def assess_space(d: int, t: int) -> int:
-    return 3 * BLOCK + space(min(t, _TOGETHER) * (BLOCK + _NOTES * LANES)) + subtract_space(d, t)
+    return 3 * BLOCK + space(min(t, TOGETHER) * (BLOCK + _NOTES * LANES)) + subtract_space(d, t)

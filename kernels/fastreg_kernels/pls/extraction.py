@@ -6,7 +6,7 @@ from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_w
 from fastreg_kernels.jit import driver, in_python, inline, jitable, kernel
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between, matrix
 from fastreg_kernels.measuring import measure_space, measure_wide, use_plain_units
-from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT, mean
+from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT, has_plain_units, mean
 from fastreg_kernels.pls.along_rows import NO_SHARES, Design, add_scores, add_shares, zeros
 from fastreg_kernels.pls.components import (
     Calibration,
@@ -120,14 +120,6 @@ def _take_covariances(Xy: Floats, units: Floats, S: Floats) -> None:
 
 
 @kernel
-def _has_plain_units(moments: Floats) -> bool:
-    plain = True
-    for scale in moments[SCALE]:
-        plain &= scale == 1.0
-    return plain
-
-
-@kernel
 def _squares(S: Floats) -> float:
     return inner(flat(S), flat(S))
 
@@ -238,7 +230,7 @@ def is_converted(X: Matrix) -> bool:
 @driver
 def reads_in_place(X: Matrix, moments: Floats) -> bool:
     """Tell whether `from_rows` would work on X where it lies, rather than on a copy."""
-    return suits_sweeps(X) and _has_plain_units(moments)
+    return suits_sweeps(X) and has_plain_units(moments)
 
 
 @driver
@@ -258,7 +250,7 @@ def from_rows(
     if not in_place:
         converted, scratch = carve(scratch, (n, pitch(d)))
         copy_rows(X, converted)
-        if not _has_plain_units(calibration.moments):
+        if not has_plain_units(calibration.moments):
             _scale_columns(converted, calibration.moments[SCALE, :d])
         X = columns_between(matrix(converted), 0, d)
     standardise(calibration.moments, scale, calibration.units, work)
