@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastreg._cross_validation import Validation
+from fastreg._dual_spectrum import Dual
 from fastreg._reduction import Shifted
-from fastreg._spectrum import Dual, Primal
+from fastreg._spectrum import Primal
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.matrix import Rows, matrix

@@ -117,15 +117,26 @@ def reduce_products(upper: Floats, penalty: float, diagonal: bool = False) -> tu
     return Middle(middle, beside, values), _orthogonal(reflectors, tau)
 
 
-def reduce_factor(
-    R: Floats, targets: Floats, penalty: float, floor: float, graded: bool
-) -> tuple[Middle, Floats, Floats] | None:
-    """Return M, V and Uᵀ targets for a triangular R = U B Vᵀ, or None if only its SVD will do.
+class Bidiagonal(NamedTuple):
+    """R = U B Vᵀ, where U is left as LAPACK's reflections."""
+
+    middle: Middle
+    V: Floats
+    reflections: tuple[Floats, Floats]
+
+    def turn(self, targets: Floats) -> Floats:
+        """Return Uᵀ targets."""
+        from scipy.linalg import lapack
+
+        return lapack.dormqr("L", "T", *self.reflections, targets, _WORKSPACE * targets.shape[1])[0]
+
+
+def reduce_factor(R: Floats, penalty: float, floor: float, graded: bool) -> Bidiagonal | None:
+    """Return the bidiagonal form of a triangular R, or None if only its SVD will do.
 
     That tells which directions are below the `floor` of the data's rounding. It also keeps more
     digits if the data's columns are `graded`, which matters where the condition is large.
     """
-    from scipy.linalg import lapack
 
     def is_bearable(least: float, most: float) -> bool:
         rounding = max(floor, SVD_ROUNDING * most)
@@ -143,6 +154,4 @@ def reduce_factor(
     if not is_bearable(least, most):
         return None
     middle = Middle(parts[0], parts[1, :-1], np.square([least, most]), squared=True)
-    room = _WORKSPACE * targets.shape[1]
-    turned = lapack.dormqr("L", "T", reflectors.T, parts[2], targets, room)[0]
-    return middle, _orthogonal(reflectors, parts[3]), turned
+    return Bidiagonal(middle, _orthogonal(reflectors, parts[3]), (reflectors.T, parts[2]))

@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from fastreg._cross_validation import Candidates, CoarseProducts, Validation
+from fastreg._dual_spectrum import Dual, dual
 from fastreg._folds import Folds
 from fastreg._inputs import as_numbers, check_finite, target_names
 from fastreg._least_squares import Ridge
 from fastreg._leave_one_out import condense, dual_squares, primal_squares
 from fastreg._model import Model
 from fastreg._settings import check_flag
-from fastreg._spectrum import Dual, Primal, dual, primal
+from fastreg._spectrum import Primal, primal
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import WEIGHT_SCALE
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solving_shape

@@ -9,21 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._cross_validation import CoarseProducts
-from fastreg._inputs import rows_of
 from fastreg._reduction import (
     LEAST_TRIDIAGONAL,
     SVD_ROUNDING,
+    Bidiagonal,
     Middle,
     Shifted,
     reduce_factor,
     reduce_products,
 )
-from fastreg_kernels.crew import borrowed
-from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, sums_shape
-from fastreg_kernels.least_squares.dual import Wide, multiply_rows, read_wide
-from fastreg_kernels.matrix import Rows
-from fastreg_kernels.measuring import measure
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
 from fastreg_kernels.moments import (
     FACTOR,
     FORM,
@@ -32,10 +27,8 @@ from fastreg_kernels.moments import (
     ROUNDING,
     SQUARES,
     WEIGHT,
-    moments_shape,
 )
-from fastreg_kernels.qr import factor_rows
-from fastreg_kernels.scratch import NO_SCRATCH, Floats, padded
+from fastreg_kernels.scratch import Floats
 
 # The ordinary SVD's error is relative to the longest column; Jacobi's is relative to each one.
 _MOST_GRADING = 1e3
@@ -56,11 +49,9 @@ class Frame(NamedTuple):
     def is_graded(self) -> bool:
         return bool(np.min(self.norms, where=self.norms > 0.0, initial=1.0) * _MOST_GRADING < 1.0)
 
-    def reduce(
-        self, R: Floats, targets: Floats, penalty: float
-    ) -> tuple[Middle, Floats, Floats] | None:
+    def reduce(self, R: Floats, penalty: float) -> Bidiagonal | None:
         """Run `reduce_factor` on a factor in these units."""
-        return reduce_factor(R, targets, penalty, self.floors.max(), self.is_graded)
+        return reduce_factor(R, penalty, self.floors.max(), self.is_graded)
 
     def penalties(self, alphas: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -75,7 +66,7 @@ class Frame(NamedTuple):
         return path / moments[SCALE, d:, None]
 
 
-def _frame(moments: Floats, d: int) -> Frame:
+def frame_of(moments: Floats, d: int) -> Frame:
     head = moments[:HEAD, :d]
     uncentred = head[SQUARES] + moments[WEIGHT] * (head[ORIGIN] + head[OFFSET]) ** 2
     norms, floors = np.sqrt(head[SQUARES]), head[ROUNDING] * np.sqrt(uncentred)
@@ -86,7 +77,7 @@ def _frame(moments: Floats, d: int) -> Frame:
     return Frame(moments, units, norms * units, floors * units, size)
 
 
-def _svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
+def graded_svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
     """Return V, s, U with A = V diag(s) Uᵀ, for Xᵀ or the like, (d, m ≤ d). Rounding has s = 0."""
     from scipy.linalg import lapack, svd
 
@@ -127,7 +118,7 @@ class Primal(NamedTuple):
 def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Primal:
     """Decompose moments of either form. Products may raise `CoarseProducts`."""
     d = len(moments) - HEAD
-    frame = _frame(moments, d)
+    frame = frame_of(moments, d)
     upper, targets = moments[HEAD:, :d] * frame.units, moments[HEAD:, d:]
     penalty = float(frame.penalties(np.array(least_alpha)))
     if moments[FORM] != FACTOR:
@@ -135,90 +126,7 @@ def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Prima
         middle, V = reduce_products(upper * units, penalty, diagonal)
         return Primal(frame, middle, V, V.T @ (targets * units))
     worthwhile = not diagonal and d >= LEAST_TRIDIAGONAL
-    if worthwhile and (found := frame.reduce(upper, targets, penalty)):
-        return Primal(frame, *found)
-    V, s, U = _svd(upper.T, frame)
+    if worthwhile and (found := frame.reduce(upper, penalty)):
+        return Primal(frame, found.middle, found.V, found.turn(targets))
+    V, s, U = graded_svd(upper.T, frame)
     return Primal(frame, Middle.of_values(s * s), V, s[:, None] * (U.T @ targets))
-
-
-class Dual(NamedTuple):
-    """XXᵀ = U M Uᵀ, and `targets` = Uᵀy. U spans all that is orthogonal to √w."""
-
-    frame: Frame
-    middle: Middle
-    U: Floats
-    targets: Floats
-    factors: tuple[Floats, Floats]
-    """Their product is XᵀU."""
-    wide: Wide | None
-    """What `solve_dual` needs, if it is at hand."""
-
-    def path(self, alphas: Floats) -> Floats:
-        shifted = Shifted(self.middle, self.frame.penalties(alphas))
-        duals = shifted.solve(shifted.inverses, self.targets)
-        return self.frame.path((self.factors[0] @ (self.factors[1] @ duals)).transpose(2, 0, 1))
-
-
-def _reflect(A: Floats, v: Floats) -> Floats:
-    """Return A (I − vvᵀ)."""
-    change = np.outer(A @ v, v)
-    return np.subtract(A, change, out=change)
-
-
-def _factor_of(A: Floats) -> Floats:
-    """Return the R of a tall A = QR."""
-    (n, d), rows = A.shape, rows_of(A, A[:, 0], None)
-    moments = np.empty(moments_shape(n, d, 1))
-    measure(rows, False, 0.0, moments, NO_SCRATCH)
-    factor_rows(rows, moments, NO_SCRATCH)
-    return moments[HEAD:, :d] / moments[SCALE, :d]
-
-
-def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float, slopes: bool) -> Dual:
-    """Decompose n measured rows of positive weight, where 1 ≤ n − intercept ≤ d.
-
-    Without `slopes`, the result's `path` may have only the accuracy of the normal equations.
-    """
-    n, d = rows.X.n, rows.X.d
-    frame, m = _frame(moments, d), n - intercept
-    roots, A, K = (
-        np.empty(padded(n)),
-        np.empty((d + rows.y.d, padded(n))),
-        np.empty(sums_shape(n, n)),
-    )
-    with borrowed():
-        read_wide(rows, moments, roots, A)
-    # Columns that share one unit stay as they are, so that the final fit can use their products.
-    unit = float(frame.units.max())
-    plain = ((frame.units == unit) | (moments[SQUARES, :d] == 0.0)).all()
-    if not plain:
-        A[:d] *= frame.units[:, None]
-        unit = 1.0
-    multiply_rows(A[:d], n, K, NO_SCRATCH)
-    # The reflection takes √w to the last axis, along which centred columns are then zero.
-    v = roots[:n] / np.linalg.norm(roots[:n])
-    v[-1] += 1.0
-    v *= intercept / math.sqrt(v[-1])
-
-    def restored(U: Floats) -> Floats:
-        return _reflect(np.pad(U.T, ((0, 0), (0, n - m))), v).T
-
-    penalty = float(frame.penalties(np.array(least_alpha)))
-    found: tuple[Middle, Floats, *tuple[Floats, ...]] | None = None
-    try:
-        upper = K[:n, :n] * unit * unit
-        products = _reflect(_reflect(np.where(np.tri(n, dtype=bool), upper.T, upper), v).T, v)
-        found = reduce_products(products[:m, :m], penalty)
-    except CoarseProducts:
-        reflected = _reflect(A[:d, :n], v)[:, :m]
-        if m >= LEAST_TRIDIAGONAL and not slopes:
-            R = _factor_of(reflected) * unit
-            found = frame.reduce(R, R[:, :1], penalty)
-    if found:
-        middle, U = found[0], restored(found[1])
-        factors = A[:d, :n], U * unit
-    else:
-        V, s, U = _svd(reflected * unit, frame)
-        middle, U, factors = Middle.of_values(s * s), restored(U), (V, np.diag(s))
-    wide = Wide(A, roots[:n], K) if plain else None
-    return Dual(frame, middle, U, U.T @ A[d:, :n].T, factors, wide)
