@@ -39,8 +39,9 @@ def linear_map(X: Table, names: Names, coef: Floats, intercept: Any) -> Floats:
     (n, d), t = X.shape, len(slopes)
     if slopes.shape != (t, d):
         raise ValueError(f"X has {d} features, but coef_ has the shape {coef.shape}")
-    out, intercepts = np.empty((n, t)), np.empty(t)
-    intercepts[...] = intercept
+    out, intercepts = np.empty((n, t)), np.asarray(intercept, float)
+    if intercepts.shape != (t,):
+        intercepts = np.full(t, intercepts)
     if n and t and not predict(X, slopes, intercepts, out):
         check_finite(X, "X", names)
     return out if coef.ndim == 2 else out.reshape(n)

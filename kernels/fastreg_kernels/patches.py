@@ -3,17 +3,20 @@
 from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable, subroutine
-from fastreg_kernels.matrix import Matrix, between, columns_between
-from fastreg_kernels.reading import BLOCK, read_block, read_column
-from fastreg_kernels.scratch import Floats, carve, padded, space
+from fastreg_kernels.matrix import FLOAT64, Matrix, between, columns_between
+from fastreg_kernels.reading import BLOCK, cell, read_block, read_column, read_spaced
+from fastreg_kernels.scratch import Floats, carve, fill, padded, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
-from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
+from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile, transposed
+from fastreg_kernels.vectors import all_finite
 
 PATCH_ROWS = 8 * BLOCK
 """So many rows repay the packing of a patch, and their predictions stay in cache."""
 
 # A patch stays in cache while the rows go by. With few columns it has more targets.
 _COLUMNS, _SLOPES, _MOST_TARGETS = 128, 192 * 128, 1008
+# So few rows do not repay the packing of the slopes.
+_FEW_ROWS = 3
 
 
 class _Patch(NamedTuple):
@@ -77,6 +80,44 @@ def _add_patch(block: Floats, patch: _Patch, ahead: tuple[int, int, int], out: F
 
 
 @inline
+def _add_strip(x: Floats, slopes: Matrix, out: Floats, sums: Floats) -> None:
+    """Add one row's products with a strip of unpacked slopes, in the order that the tile has."""
+    at, whole = slopes.address + slopes.first * slopes.row_step, len(x) // LANES * LANES
+    fill(sums, 0.0)
+    for j in range(0, whole, LANES):
+        for k in range(0, TILE_COLUMNS, LANES):
+            found, corner = load(sums, k), at + k * slopes.row_step + 8 * j
+            for i, column in enumerate(transposed(corner, slopes.row_step)):
+                found = fma(column, x[j + i], found)
+            store(sums, k, found)
+    for j in range(whole, len(x)):
+        for k in range(0, TILE_COLUMNS, LANES):
+            column = read_spaced(at + k * slopes.row_step + 8 * j, FLOAT64, slopes.row_step, LANES)
+            store(sums, k, fma(column, x[j], load(sums, k)))
+    for k in range(0, TILE_COLUMNS, LANES):
+        store(out, k, load(out, k) + load(sums, k))
+
+
+@subroutine
+def _predict_unpacked(
+    X: Matrix, fit: tuple[Matrix, Matrix], targets: tuple[int, int], out: Floats, scratch: Floats
+) -> bool:
+    """Like `_predict_packed`, for whole strips of targets whose slopes are adjacent."""
+    sums, finite = view(0.0, stack_room(TILE_COLUMNS), (TILE_COLUMNS,)), True
+    x, _ = carve(scratch, (X.d,))
+    for i in range(X.n):
+        for j in range(X.d):
+            x[j] = cell(X, i, j)
+        read_column(fit[1], 0, targets[0], targets[1] - targets[0], out[i][targets[0] :])
+        for k in range(targets[0], targets[1], TILE_COLUMNS):
+            for top in range(0, X.d, _COLUMNS):
+                slopes = columns_between(between(fit[0], k, k + TILE_COLUMNS), top, X.d)
+                _add_strip(x[top : min(top + _COLUMNS, X.d)], slopes, out[i][k:], sums)
+        finite &= all_finite(out[i][targets[0] : targets[1]])
+    return finite
+
+
+@inline
 def _next_block(X: Matrix, start: int, top: int) -> tuple[int, int, int]:
     """Return where the block after this one lies, if X has strides. It is only a hint."""
     i, j = (start + BLOCK, top) if start + BLOCK < X.n else (0, top + _COLUMNS)
@@ -85,13 +126,9 @@ def _next_block(X: Matrix, start: int, top: int) -> tuple[int, int, int]:
 
 
 @subroutine
-def predict_targets(
+def _predict_packed(
     X: Matrix, fit: tuple[Matrix, Matrix], targets: tuple[int, int], out: Floats, scratch: Floats
 ) -> bool:
-    """Fill up to `patch_targets` columns of out, (n, t), and tell whether they are finite.
-
-    `fit` is the slopes, (t, d), and the intercepts.
-    """
     coef, finite = between(fit[0], *targets), True
     block, scratch = carve(scratch, _block_shape(X.n, X.d))
     sums, scratch = carve(scratch, (LANES, strip_count(coef.n) * TILE_COLUMNS))
@@ -111,10 +148,26 @@ def predict_targets(
     return finite
 
 
+@inline
+def predict_targets(
+    X: Matrix, fit: tuple[Matrix, Matrix], targets: tuple[int, int], out: Floats, scratch: Floats
+) -> bool:
+    """Fill up to `patch_targets` columns of out, (n, t), and tell whether they are finite.
+
+    `fit` is the slopes, (t, d), and the intercepts.
+    """
+    (first, stop), finite = targets, True
+    if X.n <= _FEW_ROWS and stop - first >= TILE_COLUMNS and fit[0].column_step == 8:
+        first = stop - (stop - first) % TILE_COLUMNS
+        finite = _predict_unpacked(X, fit, (targets[0], first), out, scratch)
+    return finite & (first == stop or _predict_packed(X, fit, (first, stop), out, scratch))
+
+
 @jitable
 def patches_space(n: int, d: int, t: int) -> int:
     (columns, height), width = (
         _block_shape(n, d),
         strip_count(min(t, patch_targets(d))) * TILE_COLUMNS,
     )
-    return space(columns * height) + space(LANES * width) + space(width) + space(columns * width)
+    packed = space(columns * height) + space(LANES * width) + space(width) + space(columns * width)
+    return max(packed, space(d))

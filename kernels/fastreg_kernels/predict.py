@@ -128,6 +128,12 @@ def _plan(n: int, d: int, t: int, threads: int) -> list[tuple[_Job, int]]:
     return calls
 
 
+@functools.lru_cache(maxsize=256)
+def _brief_plan(n: int, d: int, t: int) -> tuple[_Job, int] | None:
+    """Return the one call of work that is too brief for threads."""
+    return _plan(n, d, t, 1)[0] if (n + LANES) * _row_nanoseconds(d, t) <= _BRIEF_NS else None
+
+
 def predict(X: Any, coef: Floats, intercept: Floats, out: Floats) -> bool:
     """Fill out, (n, t), for an X that `ANY_MATRIX` takes, from Python.
 
@@ -135,8 +141,8 @@ def predict(X: Any, coef: Floats, intercept: Floats, out: Floats) -> bool:
     """
     (t, d), finite = coef.shape, True
     coef = np.ascontiguousarray(coef) if t == 1 else coef
-    if (len(out) + LANES) * _row_nanoseconds(d, t) <= _BRIEF_NS:
-        ((job, length),) = _plan(len(out), d, t, 1)
+    if brief := _brief_plan(len(out), d, t):
+        job, length = brief
         return _run()(X, coef, intercept, out, job, np.empty(length))
     with borrowed() as threads:
         for job, length in _plan(len(out), d, t, threads):
