@@ -155,7 +155,10 @@ def _keep_rows(source: Source, rows: Rows, start: int, target: int, work: Work) 
         done = kept = count = infinite = 0
         fill(work.gaps[:t], 0.0)
     d = 0 if work.finite or is_surely_finite(between(rows.X, done, n)) else rows.X.d
-    t = 1 if t > 1 and is_surely_finite(between(rows.y, done, n)) else t  # One stands for them all.
+    if is_surely_finite(between(rows.y, done, n)):
+        t = 1  # One stands for them all.
+        if kept == done and not (d or rows.w.d or len(work.weights)):
+            done, kept, count = n, n, count + n - done
     doubtful = Rows(columns_between(rows.X, 0, d), columns_between(rows.y, 0, t), rows.w)
     block = work.block[: d + t + 2]
     for first in range(done, n, BLOCK):
