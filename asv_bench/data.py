@@ -15,9 +15,10 @@ from scipy.signal import lfilter
 
 from asv_bench.workloads import Workload
 
-ALPHAS = np.logspace(-3, 3, 50)
 CHUNK_ROWS = 100_000
 _NEIGHBOUR_CORRELATION = 0.9
+# Collinear columns are one common factor, and so much of their own: a condition of about 100 √d.
+_OWN_SHARE = 0.01
 # Slopes of this size explain about as little as those of daily returns do.
 _WEAK_SIGNAL = 0.01
 _CHECKED_MEMBERS = 8
@@ -64,8 +65,11 @@ def _features(work: Workload, rng: np.random.Generator) -> np.ndarray:
         X = X @ (np.geomspace(1, 1 / work.condition, work.d)[:, None] * rotation)
     if "ties" in work.traits or work.interface == "integers":
         X = np.round(3 * X)
-    if "dummies" in work.traits:
+    if dummies := "dummies" in work.traits:
         X[:, ::2] = X[:, ::2] > 0.5
+    if "collinear" in work.traits and work.interface != "integers":
+        measured = X[:, 1::2] if dummies else X
+        measured[:] = measured[:, -1:] + _OWN_SHARE * measured
     if "offset" in work.traits:
         X += rng.integers(5, 100, work.d)
     return X

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
-from asv_bench.data import ALPHAS
 from asv_bench.timing import settle
 from asv_bench.workloads import Workload
 from fastreg_kernels.simd import LANES, fma, load, splat, total
@@ -79,7 +78,7 @@ def _multiply_adds(work: Workload) -> float:
     if work.call == "rolling":
         return 2 * gram + work.n * work.d**3 / 6
     if work.call == "cv":
-        return 3 * gram + 2 * work.n * work.d * len(ALPHAS)
+        return 3 * gram + 2 * work.n * work.d * len(work.alphas)
     return work.members * (gram + short**3 / 6)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import fastreg as fr
-from asv_bench.data import ALPHAS, CHUNK_ROWS, Data, Entry, coefficients, joined, with_ones
+from asv_bench.data import CHUNK_ROWS, Data, Entry, coefficients, joined, with_ones
 from asv_bench.workloads import Workload
 
 NAME = "fastreg"
@@ -106,7 +106,7 @@ def _filter(data: Data) -> Entry:
 def _cv(data: Data) -> Entry:
     work = data.work
     if work.model == "ridge":
-        model = fr.RidgeCV(ALPHAS)
+        model = fr.RidgeCV(work.alphas)
     else:
         model = fr.PLSRegressionCV(work.components, cv=work.folds or None)
     return Entry(lambda: model.fit(*data.given), lambda model: model.cv_errors_.min())

@@ -82,9 +82,10 @@ def _draw(call: str, model: str, rng: np.random.Generator) -> Workload:
     def one_of(*options: Any) -> Any:
         return options[rng.integers(len(options))]
 
-    traits = ["correlated", "offset", "dummies", "ties", "weak"]
+    traits = ["correlated", "collinear", "offset", "dummies", "ties", "weak"]
     traits += ["weights"] * (call in ("fit", "summary", "score", *MANY_FITS))
     traits += ["shuffled", "strings"] * (call == "groups")
+    traits += ["few-alphas"] * ((call, model) == ("cv", "ridge"))
     several = call in _SEVERAL_TARGETS and model not in ("lad", "rls") and rng.random() < 0.25
     interfaces = _ARRAYS if call == "batch" else ("",) if call in _OWN_INPUT else _ARRAYS + _TABLES
     d = between(1, 5_000)

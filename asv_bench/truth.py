@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 from scipy import linalg, optimize
 
-from asv_bench.data import ALPHAS, Data, joined, with_ones
+from asv_bench.data import Data, joined, with_ones
 from asv_bench.workloads import MANY_FITS, Workload
 
 Judge = Callable[[Any], float]
@@ -137,7 +137,7 @@ def _best_cv_error(data: Data) -> float:
     if work.model == "ridge":
         X, Y, *_ = _centred(data.X, data.y, None)
         values, V = np.linalg.eigh(X.T @ X)
-        Z, inverse = X @ V, 1 / (values[:, None] + ALPHAS)
+        Z, inverse = X @ V, 1 / (values[:, None] + work.alphas)
         left = 1 - 1 / work.n - Z**2 @ inverse
         errors = [((y[:, None] - Z @ (inverse * (y @ Z)[:, None])) / left) ** 2 for y in Y.T]
         return np.mean([each.mean(0) for each in errors], 0).min()

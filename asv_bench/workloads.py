@@ -4,6 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 MANY_FITS = ("batch", "groups", "rolling")
 OWN_PROCESSES = ("start", "command", "dask")
 RIDGE_ALPHA = 1.0
@@ -38,6 +40,11 @@ class Workload(NamedTuple):
     @property
     def alpha(self) -> float:
         return RIDGE_ALPHA if self.model == "ridge" else 0.0
+
+    @property
+    def alphas(self) -> np.ndarray:
+        """The penalties that cross-validation tries. The few are scikit-learn's default."""
+        return np.logspace(-1, 1, 3) if "few-alphas" in self.traits else np.logspace(-3, 3, 50)
 
     @property
     def name(self) -> str:

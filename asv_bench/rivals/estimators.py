@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from asv_bench import ours
-from asv_bench.data import ALPHAS, Data, Entry, coefficients, joined, with_ones
+from asv_bench.data import Data, Entry, coefficients, joined, with_ones
 from asv_bench.truth import fold_labels
 from asv_bench.workloads import MANY_FITS
 
@@ -62,7 +62,8 @@ def sklearn_lad(data: Data) -> Entry:
 def sklearn_ridge_cv(data: Data) -> Entry:
     from sklearn.linear_model import RidgeCV
 
-    return Entry(lambda: RidgeCV(ALPHAS).fit(*data.given), lambda model: -model.best_score_)
+    model = RidgeCV(data.work.alphas)
+    return Entry(lambda: model.fit(*data.given), lambda model: -model.best_score_)
 
 
 def predict(data: Data) -> Entry:
