@@ -46,7 +46,7 @@ def absorb_triangle(R: Floats, other: Floats, scratch: Floats) -> None:
         for i in range(count):
             for j in range(start + i, columns):
                 block[j, i] = other[start + i, j]
-        absorb(R, len(R), block, count)
+        absorb(R, len(R), block, count, 1 - start)
 
 
 @jitable
@@ -55,23 +55,31 @@ def absorb_space(d: int, t: int) -> int:
 
 
 @jitable
-def _part_space(n: int, d: int, t: int) -> int:
+def absorb_rows_space(n: int, d: int, t: int) -> int:
     return space((d + t) * min(padded(max(n, d)), BLOCK)) + space(BLOCK)
+
+
+@jitable
+def absorb_rows(rows: Rows, moments: Floats, R: Floats, scratch: Floats) -> None:
+    """Update R so that RᵀR gains the products of rows, centred as their moments say."""
+    n, d = rows.X.n, rows.X.d
+    block, scratch = carve(scratch, (d + rows.y.d, min(padded(n), BLOCK)))
+    roots, scratch = carve(scratch, (BLOCK,))
+    for start in range(0, n, BLOCK):
+        count = min(BLOCK, n - start)
+        read_rows(rows, start, count, moments, roots, block)
+        absorb(R, d, block, count, count)
 
 
 @kernel
 def _reflect_part(rows: Rows, moments: Floats, R: Floats, scratch: Floats) -> None:
-    n, d = rows.X.n, rows.X.d
-    block, scratch = carve(scratch, (d + rows.y.d, min(padded(n), BLOCK)))
-    roots, scratch = carve(scratch, (BLOCK,))
     fill(R, 0.0)
-    for start in range(0, n, BLOCK):
-        count = min(BLOCK, n - start)
-        read_rows(rows, start, count, moments, roots, block)
-        absorb(R, d, block, count)
+    absorb_rows(rows, moments, R, scratch)
 
 
-_reflect = row_pass(_reflect_part, absorb_triangle, pass_nanoseconds, _part_space, _MERGED_ROWS)
+_reflect = row_pass(
+    _reflect_part, absorb_triangle, pass_nanoseconds, absorb_rows_space, _MERGED_ROWS
+)
 
 
 @kernel
@@ -119,5 +127,5 @@ def _own_space(d: int, t: int) -> int:
 
 @jitable
 def factor_rows_space(n: int, d: int, t: int) -> int:
-    reflecting = space(d * (d + t)) + _part_space(n, d, t)
+    reflecting = space(d * (d + t)) + absorb_rows_space(n, d, t)
     return _own_space(d, t) + max(whiten_pass_space(n, d, t), reflecting)

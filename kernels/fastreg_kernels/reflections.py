@@ -99,14 +99,16 @@ def _apply_panel(
 
 
 @kernel
-def absorb(R: Floats, d: int, block: Floats, count: int) -> None:
+def absorb(R: Floats, d: int, block: Floats, rows: int, lead: int) -> None:
     """Update the first d rows of R so that RᵀR gains BᵀB.
 
-    The `count` new rows B are given as columns: block[j, i] = B[i, j], with zeros from `count` up
-    to a whole vector. The block is overwritten. R's diagonal stays non-negative.
+    The new `rows` B are given as columns: block[j, i] = B[i, j], then zeros up to a whole vector.
+    Column j is zero from row j + `lead` on, which spares a triangle two thirds of the work.
+    The block is overwritten. R's diagonal stays non-negative.
     """
     terms = view(0.0, stack_room(3 * _PANEL), (_PANEL, 3))
     for first in range(0, d, _PANEL):
+        count = max(0, min(rows, first + _PANEL - 1 + lead))
         tiled = (len(block) - first - _PANEL) // DOT_COLUMNS * DOT_COLUMNS
         tiled, acts = tiled if tiled >= _PANEL and first + _PANEL <= d else 0, False
         for k in range(min(_PANEL, d - first)):

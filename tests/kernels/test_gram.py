@@ -146,7 +146,7 @@ def test_cholesky_and_householder_give_the_same_factor_as_lapack(rng, d, t):
     by_products, by_rows = np.zeros(factor_shape(d, t)), np.zeros((d, d + t))
     by_products[:d, : d + t] = (Z.T @ Z)[:d]
     assert cholesky(by_products, d)
-    absorb(by_rows, d, Z.T.copy(), len(Z))
+    absorb(by_rows, d, Z.T.copy(), len(Z), len(Z))
     assert_allclose(np.triu(by_products[:d, : d + t]), expected, atol=1e-11)
     assert_allclose(by_rows, expected, atol=1e-11)
     assert not cholesky(np.zeros(factor_shape(d, 0)), d)

@@ -200,7 +200,7 @@ def solve_on_basis(
                     block[j, i - start] = A[order[j] if j < rank else d + j - rank, i]
                 elif j < rank:
                     block[j, i - start] = inverse[i - m, j]
-        absorb(R, rank, block, count)
+        absorb(R, rank, block, count, count)
     fill(slopes, 0.0)
     for i in range(rank):
         copy(slopes[i, :t], R[i, rank : rank + t])
