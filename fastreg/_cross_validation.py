@@ -37,6 +37,7 @@ _FIT_ROWS = 500
 _PYTHON_NS = 50_000.0
 # A fit of wide rows takes about the first for each value, and folds are grouped up to the second.
 _REFIT_NS, _SHORTEST_TASK_NS = 3.0, 500_000.0
+_NO_MOMENTS = np.empty((0, 0))
 _NARROW = {np.dtype(np.float32), np.dtype(np.float16)}
 
 
@@ -126,7 +127,9 @@ class Validation:
         def refit_part(k: int) -> Floats:
             first, stop = count * k // parts, count * (k + 1) // parts
             bounds = folds.bounds[first : stop + 1]
-            run = FoldRun(self.rows, self.weight_scale, folds.order, bounds, True, None, None)
+            run = FoldRun(
+                self.rows, self.weight_scale, folds.order, bounds, _NO_MOMENTS, swept=True
+            )
             sums = candidates.at_once(run) if candidates.at_once else None
             if sums is None:
                 return np.sum(
@@ -207,10 +210,15 @@ class _Merger(NamedTuple):
         count, validation = min(stop - first, _MOST_GROUPS), self.validation
         (X, y, _), bounds = validation.rows, self.folds.bounds[first : stop + 1]
         order = self.folds.order[bounds[0] : bounds[-1]]
-        remeasuring = (stop - first) * len(order) * gram_nanoseconds(X.d, y.d)
+        row = gram_nanoseconds(X.d, y.d)
+        merging = _PYTHON_NS + self.factored * X.d * row
         at_once, rows, scale = self.candidates.at_once, validation.rows, validation.weight_scale
-        if at_once and not self.factored and count > 1 and remeasuring < count * _PYTHON_NS:
-            sums = at_once(FoldRun(rows, scale, order, bounds - bounds[0], None, True, outside))
+        if at_once and count > 1 and (stop - first) * len(order) * row < count * merging:
+            further = _NO_MOMENTS if outside is None else outside
+            run = FoldRun(rows, scale, order, bounds - bounds[0], further)
+            sums = at_once(
+                run._replace(factored=True) if self.factored else run._replace(merged=True)
+            )
             if sums is not None:
                 return sums
         cuts = [first + (stop - first) * i // count for i in range(count + 1)]

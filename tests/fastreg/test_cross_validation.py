@@ -167,6 +167,18 @@ def test_collinear_spectra_equal_refits(meats, n, folds):
     assert_allclose(errors[counts - 1], expected, rtol=1e-8)
 
 
+@pytest.mark.parametrize("folds", ["leave-one-out", "contiguous", "more than a group of folds"])
+@pytest.mark.parametrize("unit", [1.0, 2.0**-600])
+def test_weak_components_of_weighted_rows_equal_refits(rng, folds, unit):
+    (cv, splitter), X = SPLITTERS[folds], 2 + conditioned(rng, 150, 6, 1e4)
+    Y = np.linalg.qr(X - 2)[0] @ rng.standard_normal((6, 2)) + 0.01 * rng.standard_normal((150, 2))
+    w = rng.uniform(0.2, 3, 150) * (np.arange(150) % 9 != 4)
+    expected = refits(textbook_pls, range(1, 7), splitter, X, Y, w)
+    assert_allclose(
+        fr.PLSRegressionCV(6, cv=cv).fit(unit * X, Y, w).cv_errors_, expected, rtol=1e-9
+    )
+
+
 @pytest.mark.parametrize("folds", ["leave-one-out", "contiguous"])
 @pytest.mark.parametrize("d", [4, 40])
 @pytest.mark.parametrize("where", ["X", "y", "both"])

@@ -79,6 +79,8 @@ def use_every_shape(rng):
         for A in (X, nearly, exactly, X * 1e160):
             for model in [*MODELS[:2], *MODELS[3:], fr.RidgeCV([1, 9]), *SEARCHES[2:3]]:
                 model.fit(A, y).predict(A)
+            if d < n <= 500:
+                SEARCHES[3].fit(A, y)
             if n > d:
                 fr.LinearRegression().partial_fit(A, y).summary(A, y)
                 fr.fit_groups(fr.Ridge(), A, y, np.arange(n) % 2, stats=True)
