@@ -58,17 +58,20 @@ class Design:
             self._R, inverse = map(np.empty, _factor_shapes(d))
             inflation = invert_factor_entry()(self._moments, self._R, inverse)
             if inflation > _MOST_INFLATION and self._moments[FORM] != FACTOR:
-                self._moments = self._factor()
+                self._moments = self._factor(self._moments)
                 invert_factor_entry()(self._moments, self._R, inverse)
         self._inverse = inverse
         self.root = np.empty((1 + d, 1 + self.rank))
         covariance_root_entry()(self._moments, inverse, intercept, self.root)
 
-    def _factor(self) -> Floats:
+    def _factor(self, products: Floats | None = None) -> Floats:
         """Return the moments with their factor from QR; wide data has only their head."""
         rows = rows_of(self.sample.X, self.sample.y[0], self.sample.weights)
-        moments = np.empty(moments_shape(rows.X.n, rows.X.d, 1))
-        measure(rows, self.intercept, 0.0, moments, NO_SCRATCH)
+        if products is None:
+            moments = np.empty(moments_shape(rows.X.n, rows.X.d, 1))
+            measure(rows, self.intercept, 0.0, moments, NO_SCRATCH)
+        else:
+            moments = products[:, : rows.X.d + 1].copy()
         if len(moments) > HEAD:
             factor_rows(rows, moments, NO_SCRATCH)
         return moments
@@ -77,14 +80,14 @@ class Design:
         """Return the inverse factor of a basis of columns, with zero rows for the others."""
         sample, rank, d = self.sample, self.rank, self.sample.X.shape[1]
         if len(self._moments) > HEAD and self._moments[FORM] != FACTOR:
-            self._moments = self._factor()
+            self._moments = self._factor(self._moments)
         if len(self._moments) > HEAD:
             self._R = np.triu(self._moments[HEAD:, :d])
         else:
             roots = sample.roots[:, None] * np.sqrt(self._moments[WEIGHT_SCALE])
             self._R = self._centre(sample.X[sample.kept]) * self._moments[SCALE, :d] * roots
         units = np.array([floor(self._moments, j) or _TINY for j in range(d)])
-        with one_blas_thread():
+        with self.steady_blas():
             R, order = scipy.linalg.qr(self._R / units, mode="r", pivoting=True)
             basic, others = order[:rank], order[rank:]
             inverse = np.zeros((d, padded(rank)))
@@ -108,7 +111,7 @@ class Design:
 
     def steady_blas(self) -> AbstractContextManager[None]:
         """Hold BLAS to one thread, unless the sample is too small for it to use more."""
-        width = len(self.root)
+        width = 1 + self.sample.X.shape[1]
         small = self.sample.n * width <= _BLOCK_VALUES and width <= _UNTHREADED_COLUMNS
         return nullcontext() if small else one_blas_thread()
 

@@ -144,6 +144,11 @@ def jitable[F: Callable[..., Any]](function: F) -> F:
     return cast(F, _Inner(function, function))
 
 
+def sizing[F: Callable[..., Any]](function: F) -> F:
+    """Like `jitable`, for a sum of scratch, which Python remembers: it can outlast a small fit."""
+    return cast(F, _Inner(function, functools.lru_cache(256)(function)))
+
+
 def driver[F: Callable[..., Any]](function: F) -> F:
     """Like `jitable`, for a global function that calls kernels; compiled callers share one copy.
 

@@ -6,9 +6,12 @@ Other rows take Householder reflections.
 
 import math
 
+import numpy as np
+from numba.core import types
+
 from fastreg_kernels.centring import read_rows
-from fastreg_kernels.jit import driver, jitable, kernel
-from fastreg_kernels.matrix import Rows
+from fastreg_kernels.jit import driver, in_python, jitable, kernel, shortcut, sizing
+from fastreg_kernels.matrix import ROWS, Rows
 from fastreg_kernels.moments import (
     COUNT,
     FACTOR,
@@ -25,7 +28,7 @@ from fastreg_kernels.passes import row_pass
 from fastreg_kernels.probing import PROBE_COLUMNS, PROBE_MARGIN, probe
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.reflections import absorb
-from fastreg_kernels.scratch import Floats, carve, fill, padded, reserve, space
+from fastreg_kernels.scratch import LINE, Floats, carve, fill, misalignment, padded, reserve, space
 from fastreg_kernels.triangular import cholesky, factor_shape, factor_space
 from fastreg_kernels.whitening import pass_nanoseconds, whiten, whiten_pass_space, whiten_space
 
@@ -33,6 +36,8 @@ from fastreg_kernels.whitening import pass_nanoseconds, whiten, whiten_pass_spac
 _MERGED_ROWS = 0.25
 # Where inverting the products magnifies errors no more than this, R₁ is as good as QR's factor.
 _HARMLESS = 8.0
+# Threads gain less on a pass this short than its driver costs in Python.
+_BRIEF_NS = 200e3
 
 
 @kernel
@@ -49,12 +54,12 @@ def absorb_triangle(R: Floats, other: Floats, scratch: Floats) -> None:
         absorb(R, len(R), block, count, 1 - start)
 
 
-@jitable
+@sizing
 def absorb_space(d: int, t: int) -> int:
     return space((d + t) * min(padded(d), BLOCK))
 
 
-@jitable
+@sizing
 def absorb_rows_space(n: int, d: int, t: int) -> int:
     return space((d + t) * min(padded(max(n, d)), BLOCK)) + space(BLOCK)
 
@@ -114,18 +119,34 @@ def factor_rows_within(rows: Rows, allowed: float, moments: Floats, scratch: Flo
         _reflect(rows, moments, moments[HEAD:], scratch)
 
 
-@jitable
+@kernel
+def _factor_at_once(rows: Rows, moments: Floats, scratch: Floats) -> None:
+    factor_rows_within(rows, 0.0, moments, scratch[misalignment(scratch) :])
+
+
+_at_once = shortcut(_factor_at_once, ROWS, types.float64[:, ::1], types.float64[::1])
+
+
+def _factor_from_python(rows: Rows, moments: Floats, scratch: Floats) -> None:
+    n, d, t = rows.X.n, rows.X.d, rows.y.d
+    if n * pass_nanoseconds(d, t) <= _BRIEF_NS and (run := _at_once()):
+        run(rows, moments, np.empty(LINE + factor_rows_space(n, d, t)))
+    else:
+        factor_rows_within(rows, 0.0, moments, scratch)
+
+
+@in_python(_factor_from_python)
 def factor_rows(rows: Rows, moments: Floats, scratch: Floats) -> None:
     """Replace any cross-products in the rows' measured moments with their `FACTOR`."""
     factor_rows_within(rows, 0.0, moments, scratch)
 
 
-@jitable
+@sizing
 def _own_space(d: int, t: int) -> int:
     return factor_space(d, t) + space(d) + whiten_space(d, t)
 
 
-@jitable
+@sizing
 def factor_rows_space(n: int, d: int, t: int) -> int:
     reflecting = space(d * (d + t)) + absorb_rows_space(n, d, t)
     return _own_space(d, t) + max(whiten_pass_space(n, d, t), reflecting)
