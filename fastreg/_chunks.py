@@ -30,8 +30,6 @@ WORKING_COPIES = 6
 KEPT_MATRICES = 4
 """A model may keep rows that take the memory of this many, in place of their summary."""
 
-_merge_space = functools.lru_cache(maxsize=64)(merge_space)
-
 
 class Chunk(NamedTuple):
     """All that a model needs to know of some rows. The moments hold a `FACTOR`."""
@@ -83,7 +81,7 @@ def combine(first: Chunk | None, second: Chunk | None, owner: str) -> Chunk | No
         raise ValueError(f"y has {other_t} targets, but the earlier rows had {t}")
     check_same_places(first.targets, second.targets)
     total = first.moments.copy()
-    merge_entry()(total, second.moments.copy(), np.empty(_merge_space(d, t)))
+    merge_entry()(total, second.moments.copy(), np.empty(merge_space(d, t)))
     names, targets = first.names or second.names, first.targets or second.targets
     return Chunk(total, first.one_target, names, targets)
 

@@ -43,9 +43,6 @@ def _medium_on_crew(*arguments: Any) -> int:
         return quick.medium(*arguments)
 
 
-_driver_space = functools.lru_cache(maxsize=1024)(driver.fit_space)
-
-
 def _drive(
     given: Given, setting: quick.Setting, brief: bool, coef: Floats, record: Integers
 ) -> int:
@@ -53,7 +50,7 @@ def _drive(
     n, d = given[0].shape
     with borrowed():
         if brief and d <= UNSPLIT_COLUMNS and (run := quick.any_rank()):
-            scratch = np.empty(_driver_space(n, d, len(coef)) + LINE)
+            scratch = np.empty(driver.fit_space(n, d, len(coef)) + LINE)
             return run(given, setting, coef, scratch, record)
         return driver.fit(rows_of(*given), Problem(*setting), coef, record, NO_SCRATCH)
 

@@ -33,12 +33,6 @@ class Method(NamedTuple):
     """The first loop gets no member of more rows, and so may not have to be compiled."""
 
 
-@functools.cache
-def _remembering(fit_space: Callable[..., int]) -> Callable[..., int]:
-    """Python takes longer to add up a driver's scratch than the driver takes on a few rows."""
-    return functools.lru_cache(256)(fit_space)
-
-
 @functools.lru_cache(256)
 def _for_problem(alpha: float, intercept: bool, plain: bool, d: int) -> Method:
     from fastreg_kernels.least_squares.problem import Problem
@@ -47,13 +41,7 @@ def _for_problem(alpha: float, intercept: bool, plain: bool, d: int) -> Method:
     problem, min_rows = Problem(alpha, intercept), d + intercept if plain else 1
     cost = 3000.0 + 0.2 * d**3, 5.0 * gram_nanoseconds(d, 1)
     return Method(
-        (loop,),
-        problem,
-        _remembering(fit_space),
-        Rule(min_rows, 0),
-        cost,
-        in_lanes=True,
-        std_err=plain,
+        (loop,), problem, fit_space, Rule(min_rows, 0), cost, in_lanes=True, std_err=plain
     )
 
 
@@ -77,9 +65,7 @@ def _partial(model: Any, d: int) -> Method:
 
     setting = model._setting()
     cost = 1000.0 + min(setting.n_components, d) * (300.0 + 0.2 * d * d), gram_nanoseconds(d, 1)
-    return Method(
-        (loop,), setting, _remembering(fit_coef_space), Rule(setting.n_components + 1, 0), cost
-    )
+    return Method((loop,), setting, fit_coef_space, Rule(setting.n_components + 1, 0), cost)
 
 
 def _least_absolute(model: Any, d: int) -> Method:
@@ -89,8 +75,8 @@ def _least_absolute(model: Any, d: int) -> Method:
 
     problem = Problem(*model._setting())
     cost = 1500.0 + d * d * (15.0 + 0.3 * d), 10.0 + d * (4.0 + 0.06 * d)
-    rule, space = Rule(d + problem.intercept, 0), _remembering(fit_space)
-    return Method(loops, problem, space, rule, cost, memory=1 + d, longest=most_small_rows(d))
+    rule = Rule(d + problem.intercept, 0)
+    return Method(loops, problem, fit_space, rule, cost, memory=1 + d, longest=most_small_rows(d))
 
 
 _MAKERS: dict[str, Callable[[Any, int], Method]] = {

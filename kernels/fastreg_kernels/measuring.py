@@ -15,7 +15,7 @@ from fastreg_kernels.gram import (
     tall_gram,
     targets_gram,
 )
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, kernel, sizing
 from fastreg_kernels.matrix import Rows, place_of
 from fastreg_kernels.moments import (
     COUNT,
@@ -243,7 +243,7 @@ def measure(rows: Rows, intercept: bool, alpha: float, moments: Floats, scratch:
     return remeasure(rows, intercept, alpha, moments, scratch)
 
 
-@jitable
+@sizing
 def measure_space(n: int, d: int, t: int, products: int) -> int:
     height, width = sums_shape(products, d + t)
     return space(height * width) + gram_space(n, d, t, products) + choose_scales_space()

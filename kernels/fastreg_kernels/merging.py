@@ -9,7 +9,7 @@ from numba.core import types
 
 from fastreg_kernels.compensated import two_sum
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import entry, inline, jitable, kernel
+from fastreg_kernels.jit import entry, inline, jitable, kernel, sizing
 from fastreg_kernels.moments import COUNT, FACTOR, FORM, HEAD, OFFSET, ROUNDING, SQUARES, WEIGHT
 from fastreg_kernels.qr import absorb_space, absorb_triangle
 from fastreg_kernels.scratch import Floats, carve, space
@@ -85,7 +85,7 @@ def merge_moments(total: Floats, part: Floats, scratch: Floats) -> None:
             sums[j] += terms[j] + gaps[0] * gaps[j]
 
 
-@jitable
+@sizing
 def merge_space(d: int, t: int) -> int:
     return 2 * space(d + t) + absorb_space(d, t)
 

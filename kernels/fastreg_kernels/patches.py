@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fastreg_kernels.jit import inline, jitable, subroutine
+from fastreg_kernels.jit import inline, sizing, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix, between, columns_between
 from fastreg_kernels.reading import BLOCK, cell, read_block, read_column, read_spaced
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space, stack_room, view
@@ -163,7 +163,7 @@ def predict_targets(
     return finite & (first == stop or _predict_packed(X, fit, (first, stop), out, scratch))
 
 
-@jitable
+@sizing
 def patches_space(n: int, d: int, t: int) -> int:
     (columns, height), width = (
         _block_shape(n, d),

@@ -12,7 +12,7 @@ from numba.core import types
 
 from fastreg_kernels.combination import COLUMN_RUN, predict_target
 from fastreg_kernels.crew import borrowed, shared
-from fastreg_kernels.jit import brief_kernel, entry, jitable, kernel, readonly
+from fastreg_kernels.jit import brief_kernel, entry, jitable, kernel, readonly, sizing
 from fastreg_kernels.matrix import Matrix, between, matrix
 from fastreg_kernels.narrow import is_narrow, narrow_space, predict_narrow
 from fastreg_kernels.patches import (
@@ -52,7 +52,7 @@ _BRIEF_NS = 15e3
 _EVEN_PARTS = 4
 
 
-@jitable
+@sizing
 def predict_space(n: int, d: int, t: int) -> int:
     if t == 1:
         return 4 * COLUMN_RUN

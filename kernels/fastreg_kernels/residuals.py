@@ -6,7 +6,7 @@ import numpy as np
 from numba.core import types
 
 from fastreg_kernels.compensated import add_product, two_sum
-from fastreg_kernels.jit import entry, inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import entry, inline, kernel, sizing, subroutine
 from fastreg_kernels.matrix import Matrix, between, columns_between
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import LINE, Floats, carve, misalignment, padded
@@ -72,7 +72,7 @@ def subtract(X: Matrix, Y: Matrix, coef: Floats, r: Floats, first: int, scratch:
     return total(poison) == 0.0
 
 
-@jitable
+@sizing
 def subtract_space(d: int, t: int) -> int:
     return (d + min(t, TOGETHER)) * _PITCH
 

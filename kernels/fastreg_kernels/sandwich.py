@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.centring import read_centred
 from fastreg_kernels.gram import WEIGHT_SCALE, read_root_weights
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import WEIGHT
 from fastreg_kernels.passes import add, row_pass
@@ -107,7 +107,7 @@ def _nanoseconds(d: int, t: int) -> float:
     return 3.0 + d * (0.5 + (0.02 + 0.015 * t) * d)
 
 
-@jitable
+@sizing
 def _part_space(n: int, d: int, t: int) -> int:
     return (3 * meat_side(d) + 3) * BLOCK
 

@@ -11,7 +11,7 @@ import math
 from typing import NamedTuple
 
 from fastreg_kernels.centring import read_rows
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import HEAD, copy_triangle
 from fastreg_kernels.passes import add, row_pass
@@ -120,7 +120,7 @@ def _products_shape(d: int, t: int, weak: int) -> tuple[int, int]:
     return whole_dots(d), whole_dots(d + t) - (d - weak) // DOT_COLUMNS * DOT_COLUMNS
 
 
-@jitable
+@sizing
 def _part_space(n: int, d: int, t: int) -> int:
     return space(whole_dots(d + t) * min(padded(n), _HEIGHT)) + space(_HEIGHT)
 
@@ -225,7 +225,7 @@ def whiten(
     return _join(change, moments, scratch)
 
 
-@jitable
+@sizing
 def whiten_space(d: int, t: int) -> int:
     """Return the scratch of `whiten` apart from its pass."""
     height, width = _products_shape(d, t, d)
@@ -233,7 +233,7 @@ def whiten_space(d: int, t: int) -> int:
     return space(d) + space(d + t) + max(3 * d * PROBE_COLUMNS, space(height * width), joining)
 
 
-@jitable
+@sizing
 def whiten_pass_space(n: int, d: int, t: int) -> int:
     height, width = _products_shape(d, t, d)
     return space(height * width) + _part_space(n, d, t)

@@ -21,7 +21,7 @@ from fastreg_kernels.gram.layout import (
 from fastreg_kernels.gram.panel import add_by_panels, panel_space
 from fastreg_kernels.gram.streaming import column_sums
 from fastreg_kernels.gram.targets import FEWEST_TARGETS, MOST_FEATURES, add_by_targets
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
 from fastreg_kernels.scratch import Floats, fill, space
@@ -96,7 +96,7 @@ def _targets_part(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> N
     add_by_targets(rows, frame, sums)
 
 
-@jitable
+@sizing
 def _part_space(n: int, d: int, t: int) -> int:
     return max(panel_space(n, d, t), columns_space(n, min(d + t, _FEW_COLUMNS)))
 
@@ -133,7 +133,7 @@ def gram(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> None:
         tall_gram(rows, frame, sums, scratch)
 
 
-@jitable
+@sizing
 def gram_space(n: int, d: int, t: int, products: int) -> int:
     """Return scratch that is enough for n rows or fewer."""
     height, width = sums_shape(products, d + t)

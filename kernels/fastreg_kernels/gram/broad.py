@@ -15,7 +15,7 @@ from fastreg_kernels.gram.layout import (
     read_root_weights,
 )
 from fastreg_kernels.gram.packing import Shares, pack, panel_shape
-from fastreg_kernels.jit import in_python, inline, jitable, kernel
+from fastreg_kernels.jit import in_python, inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import Rows, rows_between
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import (
@@ -153,7 +153,7 @@ def _add_rows(rows: Rows, frame: Floats, sums: Floats, fresh: bool, scratch: Flo
         sums[SUMS_OF_SQUARES, j] = sums[j, j]
 
 
-@jitable
+@sizing
 def broad_space(n: int, d: int, t: int) -> int:
     slivers, height, _ = _shared_shape(n, d, t)
     return space(slivers * height * LANES) + _HEIGHT

@@ -14,7 +14,7 @@ from fastreg_kernels.gram.layout import (
     WEIGHT_SCALE,
     read_root_weights,
 )
-from fastreg_kernels.jit import inline, jitable, subroutine
+from fastreg_kernels.jit import inline, sizing, subroutine
 from fastreg_kernels.matrix import FLOAT32, FLOAT64, Rows, place_of
 from fastreg_kernels.reading import BLOCK, column, is_dense, read_block, read_column, read_vector
 from fastreg_kernels.scratch import (
@@ -185,7 +185,7 @@ def add_by_columns(rows: Rows, frame: Floats, sums: Floats, scratch: Floats) -> 
             sums[i, j] = products[i, j]
 
 
-@jitable
+@sizing
 def columns_space(n: int, columns: int) -> int:
     width, length = _block_shape(n, columns)
     return (width + 1) * length + space((width + 1) * width)

@@ -9,7 +9,7 @@ from fastreg_kernels.gram.layout import (
     read_shifted,
 )
 from fastreg_kernels.gram.packing import Shares, pack, panel_shape
-from fastreg_kernels.jit import inline, jitable, subroutine
+from fastreg_kernels.jit import inline, jitable, sizing, subroutine
 from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.reading import BLOCK, column, is_dense
 from fastreg_kernels.scratch import LINE, Floats, carve, fill, padded, space
@@ -82,7 +82,7 @@ def _add_products(
         turn += 1
 
 
-@jitable
+@sizing
 def panel_space(n: int, d: int, t: int) -> int:
     slivers, height, _ = panel_shape(min(n, _HEIGHT), d + t)
     return space(slivers * height * LANES) + (LANES + 2) * BLOCK + space(LANES * padded(d))

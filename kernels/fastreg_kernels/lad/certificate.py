@@ -3,7 +3,7 @@
 import math
 
 from fastreg_kernels.compensated import add_product, two_sum
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, kernel, sizing
 from fastreg_kernels.lad.problem import Progress
 from fastreg_kernels.lad.tableau import COLUMN_NORM, DUAL, PULL, WEIGHT, Tableau
 from fastreg_kernels.lad.tables import residuals_at
@@ -129,6 +129,6 @@ def certify(
     return worst if total(gap) <= worst * fitted else total(gap) / fitted
 
 
-@jitable
+@sizing
 def certify_space(d: int) -> int:
     return space((d + 2) * padded(1 + d)) + space(2 * padded(1 + d)) + space((1 + d) * 2 * LANES)

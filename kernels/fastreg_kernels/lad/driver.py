@@ -7,7 +7,7 @@ full rank and a plane to start from. Every function fills coef, (t, 1 + d), inte
 from collections.abc import Callable
 
 from fastreg_kernels.gram import SCALE
-from fastreg_kernels.jit import driver, inline, jitable, made_for
+from fastreg_kernels.jit import driver, inline, jitable, made_for, sizing
 from fastreg_kernels.lad.levels import solve, solve_space
 from fastreg_kernels.lad.problem import (
     EXCHANGES,
@@ -137,7 +137,7 @@ def fit(rows: Rows, problem: Problem, coef: Floats, record: Integers, scratch: F
     return Status.RANK_DEFICIENT if status == Status.OK else status
 
 
-@jitable
+@sizing
 def starting_space(n: int, d: int, t: int) -> int:
     """Return the scratch for the moments of n rows, for measuring them and for Cholesky."""
     side = d if n >= d else 0
@@ -145,7 +145,7 @@ def starting_space(n: int, d: int, t: int) -> int:
     return space((HEAD + side) * (d + t)) + max(measure_space(n, d, t, side), solving)
 
 
-@jitable
+@sizing
 def fit_space(n: int, d: int, t: int) -> int:
     """Return scratch that is enough for a compiled `fit` of n rows or fewer."""
     solving = targets_space(d) + solve_space(n, min(n, d))

@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, kernel, sizing
 from fastreg_kernels.lad.certificate import PROOF, certify, certify_space
 from fastreg_kernels.lad.entering import PANEL_ROWS, enter_rows, entering_space
 from fastreg_kernels.lad.pace import in_one_call_if_brief
@@ -149,7 +149,7 @@ def _solve_by_exchange(
     return solve_tableau(table, n, problem, tableau, progress, scratch)
 
 
-@jitable
+@sizing
 def exchange_space(n: int, d: int) -> int:
     own = table_space(n, d) + tableau_space(n, d) + space(1 + d)
     return own + max(entering_space(d), certify_space(d))

@@ -7,7 +7,7 @@ few are, and if that fails the band is widened. So the estimate affects the time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastreg_kernels.jit import inline, jitable, kernel, made_for
+from fastreg_kernels.jit import inline, jitable, kernel, made_for, sizing
 from fastreg_kernels.lad.problem import (
     NO_ROW,
     Problem,
@@ -164,7 +164,7 @@ def fold_and_verify(
     return run
 
 
-@jitable
+@sizing
 def folding_space(n: int, d: int) -> int:
     """Return the most scratch that folding takes, besides its solver's."""
     room = _room(n, WIDEST)

@@ -8,7 +8,7 @@ rows to the exchange method. If no band that memory allows will do, it first wal
 import math
 
 from fastreg_kernels.gram import SCALE
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing
 from fastreg_kernels.lad.exchange import exchange_space, solve_by_exchange
 from fastreg_kernels.lad.folding import WIDEST, Band, fold_and_verify, folding_space
 from fastreg_kernels.lad.irls import approach
@@ -250,7 +250,7 @@ def solve(
     return solve_by_exchange(rows, frame, problem, progress, scratch)
 
 
-@jitable
+@sizing
 def solve_space(n: int, d: int) -> int:
     """Return scratch that is enough for n rows or fewer, even if every band fails."""
     # A sample takes less than a widest band, and thinned keys less than n values.

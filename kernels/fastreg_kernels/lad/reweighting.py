@@ -20,7 +20,7 @@ from fastreg_kernels.gram import (
     gram_space,
     sums_shape,
 )
-from fastreg_kernels.jit import driver, inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing, subroutine
 from fastreg_kernels.lad.problem import Problem, read_field
 from fastreg_kernels.lad.survey import DUAL, KEY, RESIDUAL, WEIGHT
 from fastreg_kernels.lad.tables import block_range, block_space, seats_for
@@ -266,7 +266,7 @@ def irls_round(
     return step * epsilon * size
 
 
-@jitable
+@sizing
 def irls_space(n: int, d: int) -> int:
     height, width = sums_shape(d, d + 1)
     own = space(height * width) + space(3 * (d + 1)) + space(1 + d)

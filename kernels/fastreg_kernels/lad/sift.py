@@ -10,7 +10,7 @@ above and below the plane, and then the kept rows' numbers, as many as there is 
 
 from typing import NamedTuple
 
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing
 from fastreg_kernels.lad.noise import noises
 from fastreg_kernels.lad.selection import lowest_bit
 from fastreg_kernels.lad.survey import TIE, magnitude, reach_at
@@ -135,7 +135,7 @@ def merge_harvests(harvest: Floats, part: Floats, scratch: Floats) -> None:
         harvest[j] += part[j]
 
 
-@jitable
+@sizing
 def _part_space(n: int, d: int, t: int) -> int:
     return block_space(d) + space(2 * (d + 2) * LANES) + 2 * BLOCK + space(MOST_PLANES)
 
@@ -187,6 +187,6 @@ def reduce_rows(
     return kept, strays
 
 
-@jitable
+@sizing
 def reduce_space(room: int, d: int) -> int:
     return 2 * space(head_length(d) + room) + _part_space(0, d, 1)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import jitable, kernel, sizing
 from fastreg_kernels.least_squares.basis import Basis
 from fastreg_kernels.least_squares.dual import read_wide
 from fastreg_kernels.least_squares.problem import to_user_units
@@ -42,7 +42,7 @@ class Span(NamedTuple):
     """The basic columns. Those of a design of full rank are in their own order."""
 
 
-@jitable
+@sizing
 def _own_space(m: int, d: int, t: int) -> int:
     least = min(m, d)
     basis = factor_space(least, t) + factor_space(least, 0) + space(d) + space(d * least)
@@ -140,7 +140,7 @@ def lift(moments: Floats, span: Span, coef: Floats, scratch: Floats) -> bool:
     return to_user_units(moments, coef)
 
 
-@jitable
+@sizing
 def span_space(n: int, d: int, t: int) -> int:
     m = padded(min(n, d))
     factoring = factor_rows_space(n, d, t) if n >= d else 0

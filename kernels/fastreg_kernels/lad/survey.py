@@ -3,7 +3,7 @@
 import math
 
 from fastreg_kernels.crew import shared
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.lad.noise import noises
 from fastreg_kernels.lad.problem import CENTRE, SPREAD, TIGHTNESS
 from fastreg_kernels.lad.selection import weighted_quantile
@@ -103,7 +103,7 @@ def _copy_spaced(some: Floats, keys: Floats) -> None:
         some[i] = keys[_THINNING * i]
 
 
-@jitable
+@sizing
 def survey_space(n: int, d: int) -> int:
     """Return the scratch for a survey and for `take_survey`."""
     return space(_FIELDS * padded(n)) + block_space(d)

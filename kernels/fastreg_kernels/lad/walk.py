@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from fastreg_kernels.gram import SCALE
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, kernel, sizing
 from fastreg_kernels.lad.problem import (
     EXCHANGES,
     Problem,
@@ -160,7 +160,7 @@ def _exchange(
     return True
 
 
-@jitable
+@sizing
 def walk_space(d: int) -> int:
     own = space((1 + d) ** 2) + 2 * space((2 + d) * LANES) + space(2 * padded(1 + d))
     return own + block_space(d)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastreg_kernels.compensated import add_product
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, read_root_weights
-from fastreg_kernels.jit import driver, jitable, kernel
+from fastreg_kernels.jit import driver, jitable, kernel, sizing
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
 from fastreg_kernels.least_squares.direct import direct_space, solve_with_factor
 from fastreg_kernels.least_squares.problem import PROMISE, set_coefficients
@@ -150,7 +150,7 @@ def _left_over_part(
             out[0] += total(squares) / moments[SQUARES, column]
 
 
-@jitable
+@sizing
 def _left_over_space(n: int, d: int, t: int) -> int:
     return space(d * min(padded(n), BLOCK)) + 2 * BLOCK
 
@@ -191,7 +191,7 @@ def _solve(moments: Floats, basis: Basis, coef: Floats, scratch: Floats) -> None
     set_coefficients(moments, slopes, 0, coef)
 
 
-@jitable
+@sizing
 def _basis_space(d: int, rank: int, t: int) -> int:
     steps = space(HEAD * (d + t)) + space(t * (1 + d)) + direct_space(d, t)
     steps += 2 * solve_in_basis_space(d, t) + space(rank * padded(d - rank))
@@ -230,7 +230,7 @@ def fit_dependent(
     return rank
 
 
-@jitable
+@sizing
 def dependent_space(n: int, d: int, t: int) -> int:
     shares = 2 * space(padded(d) ** 2)
     return 2 * space(d) + 2 * space(1) + _basis_space(d, d, t) + shares + _left_over_space(n, d, t)

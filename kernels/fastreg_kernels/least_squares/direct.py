@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel, sizing, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE, scaled_squares, set_coefficients
 from fastreg_kernels.least_squares.slabs import SLAB, slab_loop, slabs_space
 from fastreg_kernels.matrix import FLOAT64
@@ -219,7 +219,7 @@ def solve_by_factor(
     return solve_with_factor(moments, alpha, R, coef, scratch)
 
 
-@jitable
+@sizing
 def direct_space(d: int, t: int) -> int:
     solving = slabs_space(d, t, d * padded(min(t, SLAB)))
     return max(solving, d * PROBE_COLUMNS + space(d), absorb_space(d, t))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastreg_kernels.centring import read_centred
 from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, gram, gram_space, read_root_weights
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing
 from fastreg_kernels.least_squares.dual_refinement import (
     COLUMN_GROUP,
     exact_step_space,
@@ -226,7 +226,7 @@ def _is_refined(estimate: _Estimate, moments: Floats, energies: Floats, coef: Fl
     return refined
 
 
-@jitable
+@sizing
 def _own_space(n: int, d: int, t: int) -> int:
     solving = slabs_space(d, t, _slab_space(n, t))
     refining = space(2 * t * padded(n)) + space(t) + exact_step_space(n, d, t)
@@ -254,6 +254,6 @@ def solve_dual(
     return -1
 
 
-@jitable
+@sizing
 def dual_space(n: int, d: int, t: int) -> int:
     return max(_own_space(n, d, t), space(3 * n) + gram_space(d, n, 0, n))

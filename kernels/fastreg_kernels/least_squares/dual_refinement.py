@@ -10,7 +10,7 @@ import math
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.moments import WEIGHT
@@ -117,7 +117,7 @@ def take_exact_step(
             steps[i, k] = (high[i] + low[i]) / math.sqrt(w[i]) if w[i] else 0.0
 
 
-@jitable
+@sizing
 def exact_step_space(n: int, d: int, t: int) -> int:
     count, length = _parts_shape(n, d, t)
     return 3 * space(n) + count * length

@@ -18,7 +18,7 @@ from fastreg_kernels.compensated import (
     two_sum,
 )
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.least_squares.precise_products import moved_intercept, shift
 from fastreg_kernels.matrix import Matrix, Rows, columns_between
 from fastreg_kernels.moments import WEIGHT, uncentred_squares
@@ -208,7 +208,7 @@ def _gradient_part(rows: Rows, point: Point, out: Floats, scratch: Floats) -> No
             count = 0
 
 
-@jitable
+@sizing
 def gradient_space(n: int, d: int, t: int) -> int:
     arrays = space((1 + d) * _height(n)) + space(min(t, _TOGETHER) * (1 + d) * 2 * LANES)
     arrays += space(1 + d) + space((1 + d) * LANES)

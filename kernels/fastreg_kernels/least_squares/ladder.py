@@ -14,7 +14,7 @@ moments into which further rows can be merged, even if that takes a QR which it 
 from typing import NamedTuple
 
 from fastreg_kernels.gram import sums_shape
-from fastreg_kernels.jit import driver, inline, jitable
+from fastreg_kernels.jit import driver, inline, jitable, sizing
 from fastreg_kernels.least_squares.basis import Basis, penalty_contraction, whole_basis
 from fastreg_kernels.least_squares.dependence import dependent_space, fit_dependent
 from fastreg_kernels.least_squares.direct import (
@@ -75,7 +75,7 @@ def spanning_rows(n: int, problem: Problem) -> int:
     return n - (problem.intercept and not problem.alpha)
 
 
-@jitable
+@sizing
 def _basis_space(m: int, d: int, t: int) -> int:
     least = min(m, d)
     basis = factor_space(least, t) + factor_space(least, 0) + space(d) + space(d * least)
@@ -132,7 +132,7 @@ def fit_factored(problem: Problem, moments: Floats, coef: Floats, scratch: Float
     return _fit_on_basis(*arguments) if rank == NEEDS_BASIS else rank
 
 
-@jitable
+@sizing
 def _wide_space(n: int, d: int, t: int) -> int:
     height, width = sums_shape(n, n)
     return space((d + t) * padded(n)) + space(n) + space(height * width)
@@ -241,7 +241,7 @@ def fit(
     return fit_measured(rows, problem, resumes, moments, coef, scratch)
 
 
-@jitable
+@sizing
 def fit_space(n: int, d: int, t: int) -> int:
     """Return scratch that is enough for a compiled `fit` of n rows or fewer."""
     m = padded(min(n, d))

@@ -12,7 +12,7 @@ from numba.core import types
 
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, gram_nanoseconds, gram_parts, gram_space
-from fastreg_kernels.jit import driver, entry, inline, jitable, kernel, shortcut
+from fastreg_kernels.jit import driver, entry, inline, kernel, shortcut, sizing
 from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.dependence import fit_dependent
@@ -49,7 +49,7 @@ _BRIEF_WORK = 3_000_000
 _TABLE, _FLAT = types.float64[:, ::1], types.float64[::1]
 
 
-@jitable
+@sizing
 def _own_space(d: int, t: int) -> int:
     return factor_space(d, t) + space(t * (1 + d))
 

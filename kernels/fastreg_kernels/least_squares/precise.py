@@ -15,7 +15,7 @@ from fastreg_kernels.compensated import (
     times,
     two_sum,
 )
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing
 from fastreg_kernels.least_squares.basis import whole_basis
 from fastreg_kernels.least_squares.direct import (
     UNKNOWN_ERROR,
@@ -141,12 +141,12 @@ def _solve(
     return estimate
 
 
-@jitable
+@sizing
 def _own_space(d: int, t: int) -> int:
     return products_space(d, t) + factor_space(d, t)
 
 
-@jitable
+@sizing
 def _solving_space(d: int, t: int) -> int:
     return _own_space(d, t) + direct_space(d, t)
 
@@ -169,7 +169,7 @@ def fit_precisely(
     return estimate.full_rank
 
 
-@jitable
+@sizing
 def precise_space(n: int, d: int, t: int) -> int:
     d = min(d, MOST_COLUMNS)
     return _own_space(d, t) + max(products_pass_space(n, d, t), _solving_space(d, t))

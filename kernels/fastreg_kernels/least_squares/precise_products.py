@@ -9,7 +9,7 @@ import math
 from fastreg_kernels.anchored import anchored_noise, anchored_tile
 from fastreg_kernels.compensated import Pair, add_product, load_pair, store_pair, two_sum
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.moments import SQUARES, WEIGHT, mean
 from fastreg_kernels.passes import add_precisely, row_pass
@@ -41,7 +41,7 @@ def products_shape(d: int, t: int) -> tuple[int, int, int]:
     return 2, d + 3, padded(d + t + LANES)
 
 
-@jitable
+@sizing
 def products_space(d: int, t: int) -> int:
     _, height, width = products_shape(d, t)
     return space(2 * height * width)
@@ -153,14 +153,14 @@ def _products_part(rows: Rows, moments: Floats, P: Floats, scratch: Floats) -> N
                     store_pair(P, i, first + j, two_sum(*sums))
 
 
-@jitable
+@sizing
 def _part_space(n: int, d: int, t: int) -> int:
     columns = 2 + d + min(t, _TARGETS)
     block = space(columns * min(padded(n), _HEIGHT)) + _HEIGHT + space(columns * LANES)
     return block + products_space(d, min(t, _TARGETS))
 
 
-@jitable
+@sizing
 def products_pass_space(n: int, d: int, t: int) -> int:
     return products_space(d, t) + _part_space(n, d, t)
 

@@ -2,7 +2,7 @@
 
 from numba.core import types
 
-from fastreg_kernels.jit import entry, jitable, kernel, shortcut
+from fastreg_kernels.jit import entry, kernel, shortcut, sizing
 from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solving_shape
@@ -36,7 +36,7 @@ def _first_rung(
     return SOLVED if solve_by_cholesky(moments, alpha, R, coef, scratch).accurate else MEASURED
 
 
-@jitable
+@sizing
 def first_rung_space(n: int, d: int, t: int) -> int:
     return LINE + max(measure_space(n, d, t, d), factor_space(d, t) + direct_space(d, t))
 

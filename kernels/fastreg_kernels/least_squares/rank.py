@@ -7,7 +7,7 @@ The input A is (d + t, m): column by column, any m rows with the cross-products 
 import math
 
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.lapack import dgesvd, dtrsm, dtrtri, lapack_kernel
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
 from fastreg_kernels.least_squares.problem import set_coefficients
@@ -216,7 +216,7 @@ def transpose_factor(moments: Floats, A: Floats) -> None:
             A[j, i] = moments[HEAD + i, j]
 
 
-@jitable
+@sizing
 def rank_space(m: int, d: int, t: int) -> int:
     """Return the most scratch that one of this module's kernels needs."""
     least = padded(min(d, m))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.compensated import add_product, two_sum
 from fastreg_kernels.gram import ORIGIN
-from fastreg_kernels.jit import driver, inline, jitable, kernel
+from fastreg_kernels.jit import driver, inline, kernel, sizing
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis_space, step_in_basis
 from fastreg_kernels.least_squares.direct import Error, Estimate, doubtful_targets
 from fastreg_kernels.least_squares.gradient import (
@@ -128,12 +128,12 @@ def _correct(
     return math.sqrt(largest), math.sqrt(misfit)
 
 
-@jitable
+@sizing
 def _own_space(d: int, t: int) -> int:
     return 2 * space(2 * t * (1 + d)) + space(t)
 
 
-@jitable
+@sizing
 def _step_space(d: int, t: int) -> int:
     correcting = space(d * padded(t)) + space(1 + d) + 2 * solve_in_basis_space(d, t)
     return max(correcting, 2 * space(2 * (1 + d) * LANES))
@@ -191,7 +191,7 @@ def refine(
     return Refined(reached, *first)
 
 
-@jitable
+@sizing
 def refine_space(n: int, d: int, t: int) -> int:
     side = min(n, d, MOST_COLUMNS)
     passes = max(gradient_space(n, d, t), products_pass_space(n, side, t))

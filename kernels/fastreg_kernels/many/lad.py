@@ -3,7 +3,7 @@
 The memory, (1 + d,), holds the stored rows of that vertex.
 """
 
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import jitable, kernel, sizing
 from fastreg_kernels.lad import driver
 from fastreg_kernels.lad.levels import suits_small
 from fastreg_kernels.lad.problem import NO_ROW, VERTEX, Problem, carve_record, record_space
@@ -81,6 +81,7 @@ def _fit_small(member: Member, problem: Problem, scratch: Floats) -> int:
     return Status.OK.value
 
 
+@sizing
 def fit_space(n: int, d: int, t: int, problem: Problem) -> int:
     return record_space(t, d) + max(driver.fit_space(n, d, t), small_space(n, d) if n > d else 0)
 

@@ -2,7 +2,7 @@
 
 import math
 
-from fastreg_kernels.jit import jitable
+from fastreg_kernels.jit import jitable, sizing
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.ladder import Outcome
 from fastreg_kernels.least_squares.problem import Problem
@@ -58,6 +58,7 @@ def _fit(member: Member, problem: Problem, scratch: Floats) -> int:
     return outcome.status.value
 
 
+@sizing
 def fit_space(n: int, d: int, t: int, problem: Problem) -> int:
     moments = space(math.prod(moments_shape(n, d, t)))
     return moments + max(ladder.fit_space(n, d, t), unit_errors_space(d) if n >= d else 0)

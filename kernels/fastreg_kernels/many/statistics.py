@@ -4,7 +4,7 @@ import math
 
 from fastreg_kernels.gram import WEIGHT_SCALE
 from fastreg_kernels.inference import covariance_root, invert_factor, row_norms
-from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import inline, kernel, sizing, subroutine
 from fastreg_kernels.least_squares.problem import PROMISE
 from fastreg_kernels.many.members import R2, RMSE, STD_ERR
 from fastreg_kernels.many.screening import read_rows
@@ -60,7 +60,7 @@ def share_errors(stats: Floats) -> None:
         copy(stats[k][STD_ERR:], stats[0][STD_ERR:])
 
 
-@jitable
+@sizing
 def unit_errors_space(d: int) -> int:
     return factor_space(d, 0) + space(d * padded(d)) + space((1 + d) * (1 + d))
 
@@ -207,6 +207,6 @@ def assess_solution(
             _conclude(sums, (1.0, 1.0), d, stats[k])
 
 
-@jitable
+@sizing
 def assess_space(d: int, t: int) -> int:
     return 3 * BLOCK + space(min(t, TOGETHER) * (BLOCK + _NOTES * LANES)) + subtract_space(d, t)

@@ -15,7 +15,7 @@ import math
 from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.moments import EPSILON, FLOAT64_ROUNDING, OFFSET, SQUARES, floor, mean
 from fastreg_kernels.pls.direction import direction_space, dominant_direction
 from fastreg_kernels.pls.orthogonalising import TOGETHER, orthogonalise
@@ -90,7 +90,7 @@ def carve_work(m: int, d: int, t: int, k: int, scratch: Floats) -> tuple[Work, F
     return Work(S, T, Y, norms, floors, r, v, own), scratch
 
 
-@jitable
+@sizing
 def work_space(m: int, d: int, t: int, k: int) -> int:
     vectors = space(d + t) + 3 * space(d)
     return space(t * d) + space(k * m) + space(t * m) + vectors + direction_space(d, t)

@@ -1,6 +1,6 @@
 """The direction of greatest covariance with several targets: a dominant singular vector."""
 
-from fastreg_kernels.jit import inline, jitable
+from fastreg_kernels.jit import inline, jitable, sizing
 from fastreg_kernels.pls.lanczos import lanczos, lanczos_space
 from fastreg_kernels.product import multiply
 from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, padded, space
@@ -83,7 +83,7 @@ def dominant_direction(S: Floats, w: Floats, scratch: Floats) -> None:
         add_multiple(w, vector[k] if t <= d else inner(S[k], vector), S[k])
 
 
-@jitable
+@sizing
 def direction_space(d: int, t: int) -> int:
     size = padded(min(t, d))
     return 2 * space(size * size) + max(space(_PIECE * size), lanczos_space(size))

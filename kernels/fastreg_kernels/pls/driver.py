@@ -7,7 +7,7 @@ the rows themselves if passes over them cost less.
 from typing import NamedTuple
 
 from fastreg_kernels.gram import gram_nanoseconds
-from fastreg_kernels.jit import driver, inline, jitable
+from fastreg_kernels.jit import driver, inline, jitable, sizing
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.measuring import measure, measure_space
 from fastreg_kernels.moments import FACTOR, FORM, HEAD
@@ -84,7 +84,7 @@ def carve_calibration(d: int, t: int, k: int, products: bool, scratch: Floats) -
     return Calibration(moments, units, components), scratch
 
 
-@jitable
+@sizing
 def calibration_space(d: int, t: int, k: int, products: bool) -> int:
     return space((HEAD + d * products) * (d + t)) + space(d + t) + space(k * component_length(d, t))
 
@@ -164,7 +164,7 @@ def fit_coef(rows: Rows, setting: Setting, coef: Floats, scratch: Floats) -> Sta
     return Status.OK if extraction.components == setting.n_components else Status.RANK_DEFICIENT
 
 
-@jitable
+@sizing
 def fit_coef_space(n: int, d: int, t: int, setting: Setting) -> int:
     """Return scratch that is enough for a compiled `fit_coef` of no more rows or components."""
     k, room, side = most_components(n, d, setting), room_for_scores(n, d), d if n >= d else 0

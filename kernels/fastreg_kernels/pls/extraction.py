@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
-from fastreg_kernels.jit import driver, in_python, inline, jitable, kernel
+from fastreg_kernels.jit import driver, in_python, inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between, matrix
 from fastreg_kernels.measuring import measure_space, measure_wide, use_plain_units
 from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT, has_plain_units, mean
@@ -180,7 +180,7 @@ def from_factor(calibration: Calibration, scale: bool, scratch: Floats) -> Extra
     return Extraction(_from_design(Z, calibration, work, None, scratch), True, 0.0)
 
 
-@jitable
+@sizing
 def from_moments_space(d: int, t: int, k: int) -> int:
     return work_space(d, d, t, k) + 2 * space(d) + sweep_space(d, d, t)
 
@@ -281,7 +281,7 @@ def measure_and_sweep(
     return from_rows(swept, calibration, scale, survey, Xy, scratch)
 
 
-@jitable
+@sizing
 def from_rows_space(n: int, d: int, t: int, k: int, in_place: bool) -> int:
     converted = 0 if in_place else space(n * pitch(d))
     design = converted + space(d) + space(n)

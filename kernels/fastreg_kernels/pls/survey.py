@@ -1,7 +1,7 @@
 """How much the residuals in X vary from row to row, which wide data's moments cannot tell later."""
 
 from fastreg_kernels.crew import shared
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import PIECES, Matrix, columns_between, matrix
 from fastreg_kernels.moments import WEIGHT
 from fastreg_kernels.pls.along_rows import Design, zeros
@@ -139,6 +139,6 @@ def survey_residuals(Z: Design, calibration: Calibration, T: Floats, scratch: Fl
     return max(mean_square / (mean * mean) - 1.0, 0.0) * count / (count - 1)
 
 
-@jitable
+@sizing
 def survey_space(d: int, k: int) -> int:
     return _MOST_ROWS * (2 + k + LANES * part_count(d, 2 * _MOST_ROWS))

@@ -2,7 +2,7 @@
 
 from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import pitch
-from fastreg_kernels.jit import inline, jitable, kernel, subroutine
+from fastreg_kernels.jit import inline, jitable, kernel, sizing, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix, between, columns_between
 from fastreg_kernels.pls.along_rows import Design, sweep_rows
 from fastreg_kernels.reading import BLOCK, read_block
@@ -87,7 +87,7 @@ def sweep(Z: Design, r: Floats, U: Floats, out: Floats, scratch: Floats) -> None
         add_multiple(flat(out), 1.0, others[k])
 
 
-@jitable
+@sizing
 def sweep_space(n: int, d: int, t: int) -> int:
     return (part_count(n, d) - 1) * space(t * d)
 

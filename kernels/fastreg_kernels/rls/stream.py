@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from numba.core import types
 
-from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly
+from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly, sizing
 from fastreg_kernels.matrix import (
     FLOAT64,
     Matrix,
@@ -135,7 +135,7 @@ def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
     return run_span(state, rows, record, whole_row(rows.X.d), carve(scratch, (0, 0))[0], scratch)
 
 
-@jitable
+@sizing
 def run_space(n: int, d: int) -> int:
     return (WORK_ROWS + min(n, BLOCK)) * space(d) + 2 * BLOCK
 

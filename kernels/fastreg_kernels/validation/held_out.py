@@ -1,7 +1,7 @@
 """The squared errors of many candidates on held-out rows, in one read of those rows."""
 
 from fastreg_kernels.gram import read_root_weights
-from fastreg_kernels.jit import jitable, kernel
+from fastreg_kernels.jit import jitable, kernel, sizing
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.product import multiply
 from fastreg_kernels.reading import BLOCK, read_block
@@ -48,7 +48,7 @@ def held_out_squares(
             squares[i] += total(sums)
 
 
-@jitable
+@sizing
 def held_out_space(n: int, d: int, t: int, c: int) -> int:
     width, columns = _block_width(n), padded(c * t)
     return space(d * columns) + space(d * width) + space(t * width) + space(columns * width) + BLOCK

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fastreg_kernels.centring import read_rows
 from fastreg_kernels.crew import shared
 from fastreg_kernels.gram import SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.passes import part_of
 from fastreg_kernels.product import multiply
@@ -121,7 +121,7 @@ def leave_one_out_squares(
     _sum_parts(stop - first, len(scratches), rows, smoothers, first, (squares, doubtful, scratches))
 
 
-@jitable
+@sizing
 def leave_one_out_space(d: int, t: int, c: int) -> int:
     return (
         space((d + t) * _WIDTH)
