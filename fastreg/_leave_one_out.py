@@ -7,10 +7,11 @@ import numpy as np
 
 from fastreg._cross_validation import Validation
 from fastreg._dual_spectrum import Dual
-from fastreg._reduction import Shifted
+from fastreg._reduction import SVD_ROUNDING, Shifted
 from fastreg._spectrum import Primal
 from fastreg_kernels.crew import borrowed
-from fastreg_kernels.gram import ORIGIN, SCALE
+from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
+from fastreg_kernels.least_squares.dual import read_wide
 from fastreg_kernels.matrix import Rows, matrix
 from fastreg_kernels.moments import HEAD, OFFSET, WEIGHT
 from fastreg_kernels.passes import pass_parts
@@ -25,6 +26,8 @@ from fastreg_kernels.validation.leave_one_out import (
 # In the dual, a row's 1 − h is summed from entries of U. Below this share of the largest
 # possible, their rounding tells, and the row is refitted.
 _LEAST_DUAL_FREEDOM = 1e-8
+# Rounding that grows by no more than this leaves ten digits.
+_MOST_GROWTH = 1e5
 # Condensing pays from this many targets, and this many more for each feature.
 _FEWEST_TARGETS, _TARGETS_A_FEATURE = 8, 1.5
 _BLOCK_VALUES = 1 << 17
@@ -80,6 +83,44 @@ def primal_squares(
             parts = first, min(first + step, count)
             leave_one_out_squares(rows, smoothers, parts, squares, doubtful, scratches)
     return squares.sum(axis=0), doubtful > 0.0
+
+
+def _left_out_squares(K: Floats, errors: Floats) -> float:
+    """Return Σ ((K⁻¹e)ᵢ / K⁻¹ᵢᵢ)² over the rows e of `errors`, or NaN if that loses digits."""
+    from scipy.linalg import lapack
+
+    norms = np.sqrt(K.diagonal())
+    _, inverse, failed = lapack.dposv(K / norms / norms[:, None], np.eye(len(K)))
+    shares = inverse / norms[:, None] * (norms / inverse.diagonal())
+    squares, terms = np.sum((errors @ shares) ** 2), np.sum((abs(errors) @ abs(shares)) ** 2)
+    sound = not failed and inverse.trace() * np.sqrt(terms) <= _MOST_GROWTH * np.sqrt(squares)
+    return squares if sound else math.nan
+
+
+def leveraged_squares(rows: Rows, others: Primal, intercept: bool, alphas: Floats) -> Floats | None:
+    """Return the leave-one-out sums of rows whose leverage is near 1, or None if they need refits.
+
+    `others` is the diagonal form of all other rows. Its fit leaves these the errors e, with the
+    covariance K = I + [1 X] (its XᵀX + αI)⁻¹ [1 X]ᵀ. Left out, row i then has (K⁻¹e)ᵢ / K⁻¹ᵢᵢ.
+    """
+    (frame, middle, V, _), (n, d) = others, rows.X[:2]
+    moments, penalties = frame.moments, frame.penalties(alphas)
+    if not _MOST_GROWTH * max(frame.floors.max(), SVD_ROUNDING) < math.sqrt(penalties.min()):
+        return None  # So small a penalty would take rounding for a direction.
+    roots, A = np.empty(padded(n)), np.empty((d + rows.y.d, padded(n)))
+    read_wide(rows, moments, roots, A)
+    X, Y, scales = A[:d, :n], A[d:, :n], moments[SCALE, :, None]
+    slopes, squares = others.slopes_on_basis(Shifted(middle, penalties)), np.empty(len(alphas))
+    with np.errstate(all="ignore"):
+        U = V.T @ (X * frame.units[:, None])
+        new = (X / scales[:d])[frame.units == 0.0]  # The columns that are constant in the others.
+        new /= frame.size * math.sqrt(moments[WEIGHT_SCALE])
+        unseen = new.T @ new
+        fixed = np.eye(n) + intercept / moments[WEIGHT] * np.outer(roots[:n], roots[:n])
+        for a, penalty in enumerate(penalties):
+            K = fixed + unseen / penalty + (U.T / (middle.diagonal + penalty)) @ U
+            squares[a] = _left_out_squares(K, (Y - slopes[..., a] @ U) / scales[d:])
+    return squares if np.isfinite(squares).all() else None
 
 
 def dual_squares(spectrum: Dual, alphas: Floats) -> tuple[Floats, Any]:

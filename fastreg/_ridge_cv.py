@@ -8,9 +8,9 @@ import numpy as np
 from fastreg._cross_validation import Candidates, CoarseProducts, Validation
 from fastreg._dual_spectrum import Dual, dual
 from fastreg._folds import Folds
-from fastreg._inputs import as_numbers, check_finite, target_names
+from fastreg._inputs import Array, as_numbers, check_finite, target_names
 from fastreg._least_squares import Ridge
-from fastreg._leave_one_out import condense, dual_squares, primal_squares
+from fastreg._leave_one_out import condense, dual_squares, leveraged_squares, primal_squares
 from fastreg._model import Model
 from fastreg._settings import check_flag
 from fastreg._spectrum import Primal, primal
@@ -32,6 +32,8 @@ _LEAST_SHRINKAGE, _MOST_SHRINKAGE = 1e-6, 1e3
 _LEAST_CANDIDATES, _CANDIDATES_A_DECADE = 50, 5
 # Beyond so many leverages for each cross-product, the eigenvectors repay their cost.
 _LEVERAGES_A_PRODUCT = 2
+# So few rows of high leverage are refitted sooner than the others are decomposed.
+_FEW_REFITS = 1
 
 
 def _check_alphas(value: Any) -> Floats:
@@ -61,15 +63,39 @@ def _decompose(
     Each row will need that many leverages. With none, it is the slopes that are needed.
     """
     wide = intercept < rows.X.n <= rows.X.d + intercept
-    moments = validation.measure(rows, intercept, products=not wide)
     if wide:
+        moments = validation.measure(rows, intercept, products=False)
         return dual(rows, moments, intercept, alpha, slopes=not leverages)
     diagonal = rows.X.n * leverages > _LEVERAGES_A_PRODUCT * rows.X.d**2
+    return _decompose_columns(validation, rows, intercept, alpha, diagonal)
+
+
+def _decompose_columns(
+    validation: Validation, rows: Rows, intercept: bool, alpha: float, diagonal: bool
+) -> Primal:
+    moments = validation.measure(rows, intercept)
     try:
         return primal(moments, alpha, diagonal)
     except CoarseProducts:
         factor_rows(rows, moments, NO_SCRATCH)
         return primal(moments, alpha, diagonal)
+
+
+def _doubtful_squares(
+    validation: Validation, doubtful: Array, candidates: Candidates, alphas: Floats
+) -> Floats:
+    """Return the leave-one-out sums of the marked rows: all from one further fit, if it serves."""
+    order, intercept = validation.folds.order, candidates.intercept
+    some, rest = order[doubtful], order[~doubtful]
+    if len(some) > _FEW_REFITS and len(rest) and len(order) > validation.rows.X.d:
+        others = _decompose_columns(
+            validation, validation.select(rest), intercept, alphas.min(), True
+        )
+        squares = leveraged_squares(validation.select(some), others, intercept, alphas)
+        if squares is not None:
+            return squares * (validation.weight_scale / others.frame.moments[WEIGHT_SCALE])
+    folds = Folds(np.concatenate([some, rest]), np.arange(len(some) + 1), [])
+    return validation.squares(folds, candidates)
 
 
 def _errors(
@@ -98,9 +124,8 @@ def _errors(
         squares, doubtful = dual_squares(spectrum, grid)
     validation.merged = spectrum.frame.moments
     squares *= validation.weight_scale / spectrum.frame.moments[WEIGHT_SCALE]
-    if count := np.count_nonzero(doubtful):
-        order = np.concatenate([folds.order[doubtful], folds.order[~doubtful]])
-        squares += validation.squares(Folds(order, np.arange(count + 1), []), candidates)
+    if doubtful.any():
+        squares += _doubtful_squares(validation, doubtful, candidates, grid)
     return grid, validation.mean_squares(squares), spectrum
 
 

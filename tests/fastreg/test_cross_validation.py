@@ -194,6 +194,19 @@ def test_an_outlier_leaves_no_trace_in_the_fit_without_it(rng, folds, d, where):
     assert_allclose(fr.PLSRegressionCV(3, cv=cv).fit(X, y).cv_errors_, expected, rtol=1e-8)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("outliers", [0, 2])
+def test_categories_of_one_row_need_no_refits(rng, monkeypatch, intercept, outliers):
+    X, Y = problem(rng, 60, 3, (2,))
+    X = np.c_[X, np.eye(9)[np.r_[np.arange(7), 7 + np.arange(53) % 2]]]
+    X[np.arange(outliers) + 20, np.arange(outliers)] = 4e5
+    w, alphas = rng.uniform(0.2, 3, 60), [1e-7, 1e-3, 10]
+    expected = refits(ridge, alphas, ms.LeaveOneOut(), X, Y, w, intercept=intercept)
+    monkeypatch.delattr("fastreg._cross_validation.Validation.squares")
+    model = fr.RidgeCV(alphas, fit_intercept=intercept).fit(X, Y, w)
+    assert_allclose(model.cv_errors_, expected, rtol=1e-9)
+
+
 AWKWARD = {
     "mixed units": lambda rng, X: X * np.geomspace(1e-6, 1e9, X.shape[1]),
     "a repeated and a constant column": lambda rng, X: np.c_[X, X[:, 0], np.full(len(X), 0.1)],
