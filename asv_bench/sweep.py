@@ -70,6 +70,8 @@ def _is_well_posed(work: Workload) -> bool:
     rows = work.window or work.n
     if may_be_wide:
         return work.components <= rows // 2
+    if work.model == "rls" and work.interface == "float32" and "collinear" in work.traits:
+        return False  # A stream's first rows lose what is below float32's rounding, by design.
     # Only PLS with every component reproduces the targets, by which predictions are judged.
     whole = work.call != "predict" or work.model != "pls" or work.components == work.d
     return whole and rows >= 4 * work.d + 20 and work.n >= 2 * work.window

@@ -85,16 +85,18 @@ def primal_squares(
     return squares.sum(axis=0), doubtful > 0.0
 
 
-def _left_out_squares(K: Floats, errors: Floats) -> float:
-    """Return Σ ((K⁻¹e)ᵢ / K⁻¹ᵢᵢ)² over the rows e of `errors`, or NaN if that loses digits."""
-    from scipy.linalg import lapack
-
-    norms = np.sqrt(K.diagonal())
-    _, inverse, failed = lapack.dposv(K / norms / norms[:, None], np.eye(len(K)))
-    shares = inverse / norms[:, None] * (norms / inverse.diagonal())
-    squares, terms = np.sum((errors @ shares) ** 2), np.sum((abs(errors) @ abs(shares)) ** 2)
-    sound = not failed and inverse.trace() * np.sqrt(terms) <= _MOST_GROWTH * np.sqrt(squares)
-    return squares if sound else math.nan
+def _left_out_squares(K: Floats, errors: Floats) -> Floats:
+    """Return Σ ((K⁻¹e)ᵢ / K⁻¹ᵢᵢ)² for each K and its rows e, or NaN where that loses digits."""
+    norms = np.sqrt(np.linalg.diagonal(K))[:, None]
+    try:
+        inverse = np.linalg.inv(K / norms / norms.mT)
+    except np.linalg.LinAlgError:
+        return np.full(len(K), np.nan)
+    inflation = np.linalg.diagonal(inverse)[:, None]
+    shares = inverse / norms.mT * (norms / inflation)
+    size = np.linalg.matrix_norm(errors @ shares)
+    growth = abs(inflation).sum(axis=(1, 2)) * np.linalg.matrix_norm(abs(errors) @ abs(shares))
+    return np.where(growth <= _MOST_GROWTH * size, size * size, np.nan)
 
 
 def leveraged_squares(rows: Rows, others: Primal, intercept: bool, alphas: Floats) -> Floats | None:
@@ -117,9 +119,12 @@ def leveraged_squares(rows: Rows, others: Primal, intercept: bool, alphas: Float
         new /= frame.size * math.sqrt(moments[WEIGHT_SCALE])
         unseen = new.T @ new
         fixed = np.eye(n) + intercept / moments[WEIGHT] * np.outer(roots[:n], roots[:n])
-        for a, penalty in enumerate(penalties):
-            K = fixed + unseen / penalty + (U.T / (middle.diagonal + penalty)) @ U
-            squares[a] = _left_out_squares(K, (Y - slopes[..., a] @ U) / scales[d:])
+        for first in range(0, len(alphas), step := 1 + _BLOCK_VALUES // A.size):
+            part = slice(first, first + step)
+            some = penalties[part, None, None]
+            K = fixed + unseen / some + (U.T / (middle.diagonal + some)) @ U
+            errors = Y - slopes[..., part].transpose(2, 0, 1) @ U
+            squares[part] = _left_out_squares(K, errors / scales[d:])
     return squares if np.isfinite(squares).all() else None
 
 
