@@ -32,8 +32,6 @@ _LEAST_SHRINKAGE, _MOST_SHRINKAGE = 1e-6, 1e3
 _LEAST_CANDIDATES, _CANDIDATES_A_DECADE = 50, 5
 # Beyond so many leverages for each cross-product, the eigenvectors repay their cost.
 _LEVERAGES_A_PRODUCT = 2
-# So few rows of high leverage are refitted sooner than the others are decomposed.
-_FEW_REFITS = 1
 
 
 def _check_alphas(value: Any) -> Floats:
@@ -87,10 +85,9 @@ def _doubtful_squares(
     """Return the leave-one-out sums of the marked rows: all from one further fit, if it serves."""
     order, intercept = validation.folds.order, candidates.intercept
     some, rest = order[doubtful], order[~doubtful]
-    if len(some) > _FEW_REFITS and len(rest) and len(order) > validation.rows.X.d:
-        others = _decompose_columns(
-            validation, validation.select(rest), intercept, alphas.min(), True
-        )
+    if len(some) > 1 and len(rest) and len(order) > validation.rows.X.d:
+        rows = validation.select(rest)
+        others = _decompose_columns(validation, rows, intercept, alphas.min(), diagonal=True)
         squares = leveraged_squares(validation.select(some), others, intercept, alphas)
         if squares is not None:
             return squares * (validation.weight_scale / others.frame.moments[WEIGHT_SCALE])

@@ -65,7 +65,10 @@ class Design:
         covariance_root_entry()(self._moments, inverse, intercept, self.root)
 
     def _factor(self, products: Floats | None = None) -> Floats:
-        """Return the moments with their factor from QR; wide data has only their head."""
+        """Return the moments with their factor from QR; wide data has only their head.
+
+        `products` are the sample's moments, if they are at hand.
+        """
         rows = rows_of(self.sample.X, self.sample.y[0], self.sample.weights)
         if products is None:
             moments = np.empty(moments_shape(rows.X.n, rows.X.d, 1))
