@@ -3,6 +3,7 @@
 import functools
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 from asv_bench.data import Data, Entry, with_ones
 from asv_bench.rivals.arrays import weighted
 from asv_bench.workloads import MANY_FITS
+
+# The simplex method can run without end on tied data.
+_MOST_SECONDS = 120
 
 
 @functools.cache
@@ -26,7 +30,15 @@ def _server() -> subprocess.Popen[str]:
 def _ask(*words: object) -> list[str]:
     server = _server()
     print(*words, sep="\t", file=server.stdin, flush=True)
-    status, *reply = server.stdout.readline().rstrip("\n").split("\t")
+    (deadline := threading.Timer(_MOST_SECONDS, server.kill)).start()
+    try:
+        line = server.stdout.readline()
+    finally:
+        deadline.cancel()
+    if not line:
+        _server.cache_clear()
+        raise RuntimeError(f"R gave no answer within {_MOST_SECONDS} s")
+    status, *reply = line.rstrip("\n").split("\t")
     if status != "ok":
         raise RuntimeError(" ".join(reply))
     return reply
