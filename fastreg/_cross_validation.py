@@ -192,17 +192,18 @@ class _Merger(NamedTuple):
 
     def squares(self) -> Floats:
         order, bounds, _ = self.folds
-        never_held_out = self._measure(bounds[-1], len(order)) if bounds[-1] < len(order) else None
-        return self._squares(0, len(bounds) - 1, never_held_out)
+        return self._squares(0, len(bounds) - 1, self._measure(bounds[-1], len(order)))
 
     def _measure(self, start: int, stop: int) -> Floats:
+        if start == stop:
+            return _NO_MOMENTS
         rows = self.validation.select(self.folds.order[start:stop])
         moments = self.validation.measure(rows, self.candidates.intercept)
         if self.factored:
             factor_rows(rows, moments, NO_SCRATCH)
         return moments
 
-    def _squares(self, first: int, stop: int, outside: Floats | None) -> Floats:
+    def _squares(self, first: int, stop: int, outside: Floats) -> Floats:
         """Score folds first … stop − 1, given the moments of the rows that are in none of them.
 
         Those are overwritten.
@@ -214,8 +215,7 @@ class _Merger(NamedTuple):
         merging = _PYTHON_NS + self.factored * X.d * row
         at_once, rows, scale = self.candidates.at_once, validation.rows, validation.weight_scale
         if at_once and count > 1 and (stop - first) * len(order) * row < count * merging:
-            further = _NO_MOMENTS if outside is None else outside
-            run = FoldRun(rows, scale, order, bounds - bounds[0], further)
+            run = FoldRun(rows, scale, order, bounds - bounds[0], outside)
             sums = at_once(
                 run._replace(factored=True) if self.factored else run._replace(merged=True)
             )
@@ -227,10 +227,10 @@ class _Merger(NamedTuple):
         before = [outside]
         for i in range(count - 1):
             before.append(_absorb(own[i].copy(), before[i]))
-        after = [*own, None]
+        after = [*own, _NO_MOMENTS]
         for i in range(count - 2, -1, -1):
             _absorb(after[i], after[i + 1])
-        if outside is None:
+        if not len(outside):
             validation.merged = after[0]
 
         def score(i: int) -> Floats:
@@ -250,10 +250,10 @@ def _is_rounded_alike(table: Table) -> bool:
     return len(kinds) <= 1 or (np.result_type(*kinds) == FLOAT64 and not kinds & _NARROW)
 
 
-def _absorb(total: Any, part: Any) -> Any:
-    """Merge moments into `total` and return it, or return the other if one is None."""
-    if total is None or part is None:
-        return part if total is None else total
+def _absorb(total: Floats, part: Floats) -> Floats:
+    """Merge moments into `total` and return it, or return the other if one is empty."""
+    if not (len(total) and len(part)):
+        return total if len(total) else part
     # A merge may change the units of its part, which other folds still need.
     same_units = total[SCALE].tobytes() == part[SCALE].tobytes()
     if not same_units or total[WEIGHT_SCALE] != part[WEIGHT_SCALE]:

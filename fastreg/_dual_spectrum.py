@@ -61,21 +61,28 @@ class _Centring:
         return whole
 
 
+def centred_columns(rows: Rows, moments: Floats) -> tuple[Floats, Floats]:
+    """Return the A of `read_wide`, and the roots of the weights."""
+    n = rows.X.n
+    roots, A = np.empty(padded(n)), np.empty((moments.shape[1], padded(n)))
+    with borrowed():
+        read_wide(rows, moments, roots, A)
+    return A, roots[:n]
+
+
 def _multiply(rows: Rows, frame: Frame) -> tuple[Wide, float, bool]:
     """Return the rows' products, their factor to the frame's units, and whether they are plain.
 
     Columns that share one unit stay plain, so that the final fit can use their products.
     """
     (n, d), moments = rows.X[:2], frame.moments
-    roots, A = np.empty(padded(n)), np.empty((d + rows.y.d, padded(n)))
-    with borrowed():
-        read_wide(rows, moments, roots, A)
+    A, roots = centred_columns(rows, moments)
     unit = float(frame.units.max())
     plain = bool(((frame.units == unit) | (moments[SQUARES, :d] == 0.0)).all())
     if not plain:
         A[:d] *= frame.units[:, None]
     multiply_rows(A[:d], n, K := np.empty(sums_shape(n, n)), NO_SCRATCH)
-    return Wide(A, roots[:n], K), unit if plain else 1.0, plain
+    return Wide(A, roots, K), unit if plain else 1.0, plain
 
 
 def _factor_of(A: Floats) -> Floats:

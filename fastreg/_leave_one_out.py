@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastreg._cross_validation import Validation
-from fastreg._dual_spectrum import Dual
-from fastreg._reduction import SVD_ROUNDING, Shifted
+from fastreg._dual_spectrum import Dual, centred_columns
+from fastreg._reduction import MOST_GROWTH, SVD_ROUNDING, Shifted, drowns
 from fastreg._spectrum import Primal
 from fastreg_kernels.crew import borrowed
-from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
-from fastreg_kernels.least_squares.dual import read_wide
+from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.matrix import Rows, matrix
 from fastreg_kernels.moments import HEAD, OFFSET, WEIGHT
 from fastreg_kernels.passes import pass_parts
@@ -26,8 +25,6 @@ from fastreg_kernels.validation.leave_one_out import (
 # In the dual, a row's 1 − h is summed from entries of U. Below this share of the largest
 # possible, their rounding tells, and the row is refitted.
 _LEAST_DUAL_FREEDOM = 1e-8
-# Rounding that grows by no more than this leaves ten digits.
-_MOST_GROWTH = 1e5
 # Condensing pays from this many targets, and this many more for each feature.
 _FEWEST_TARGETS, _TARGETS_A_FEATURE = 8, 1.5
 _BLOCK_VALUES = 1 << 17
@@ -96,7 +93,7 @@ def _left_out_squares(K: Floats, errors: Floats) -> Floats:
     shares = inverse / norms.mT * (norms / inflation)
     size = np.linalg.matrix_norm(errors @ shares)
     growth = abs(inflation).sum(axis=(1, 2)) * np.linalg.matrix_norm(abs(errors) @ abs(shares))
-    return np.where(growth <= _MOST_GROWTH * size, size * size, np.nan)
+    return np.where(growth <= MOST_GROWTH * size, size * size, np.nan)
 
 
 def leveraged_squares(rows: Rows, others: Primal, intercept: bool, alphas: Floats) -> Floats | None:
@@ -107,18 +104,17 @@ def leveraged_squares(rows: Rows, others: Primal, intercept: bool, alphas: Float
     """
     (frame, middle, V, _), (n, d) = others, rows.X[:2]
     moments, penalties = frame.moments, frame.penalties(alphas)
-    if not _MOST_GROWTH * max(frame.floors.max(), SVD_ROUNDING) < math.sqrt(penalties.min()):
-        return None  # So small a penalty would take rounding for a direction.
-    roots, A = np.empty(padded(n)), np.empty((d + rows.y.d, padded(n)))
-    read_wide(rows, moments, roots, A)
+    if not drowns(penalties.min(), max(frame.floors.max(), SVD_ROUNDING)):
+        return None
+    A, roots = centred_columns(rows, moments)
     X, Y, scales = A[:d, :n], A[d:, :n], moments[SCALE, :, None]
     slopes, squares = others.slopes_on_basis(Shifted(middle, penalties)), np.empty(len(alphas))
     with np.errstate(all="ignore"):
         U = V.T @ (X * frame.units[:, None])
-        new = (X / scales[:d])[frame.units == 0.0]  # The columns that are constant in the others.
-        new /= frame.size * math.sqrt(moments[WEIGHT_SCALE])
+        # These columns are constant in the other rows.
+        new = (X / scales[:d])[frame.units == 0.0] / frame.longest
         unseen = new.T @ new
-        fixed = np.eye(n) + intercept / moments[WEIGHT] * np.outer(roots[:n], roots[:n])
+        fixed = np.eye(n) + intercept / moments[WEIGHT] * np.outer(roots, roots)
         for first in range(0, len(alphas), step := 1 + _BLOCK_VALUES // A.size):
             part = slice(first, first + step)
             some = penalties[part, None, None]

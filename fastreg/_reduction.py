@@ -18,10 +18,9 @@ LEAST_TRIDIAGONAL = 24
 """Smaller matrices are diagonalised in the time of the further calls."""
 SVD_ROUNDING = 1e-14
 """A singular value below this share of the largest is lost in the rounding of that."""
+MOST_GROWTH = 1e5
+"""Rounding that grows by no more than this, as it does by a condition number, leaves ten digits."""
 
-# Eigenvalues, and a factor's singular values, are off by the rounding of the largest. This leaves
-# ten digits.
-_MOST_CONDITION = 1e5
 # LAPACK's blocked routines want this much workspace for each column.
 _WORKSPACE = 64
 _BY_INDEX = 2
@@ -82,8 +81,13 @@ class Shifted:
         return out.T
 
 
+def drowns(penalty: float, rounding: float) -> bool:
+    """Tell whether a penalty keeps a singular value that is only rounding out of the fit."""
+    return MOST_GROWTH * rounding < math.sqrt(penalty)
+
+
 def _check_condition(values: Floats, penalty: float) -> None:
-    if not values[-1] < _MOST_CONDITION * (values[0] + penalty):
+    if not values[-1] < MOST_GROWTH * (values[0] + penalty):
         raise CoarseProducts
 
 
@@ -140,8 +144,8 @@ def reduce_factor(R: Floats, penalty: float, floor: float, graded: bool) -> Bidi
 
     def is_bearable(least: float, most: float) -> bool:
         rounding = max(floor, SVD_ROUNDING * most)
-        unaffected = least > rounding or _MOST_CONDITION * rounding < math.sqrt(penalty)
-        ten_digits = most < _MOST_CONDITION * math.sqrt(least * least + penalty)
+        unaffected = least > rounding or drowns(penalty, rounding)
+        ten_digits = most < MOST_GROWTH * math.sqrt(least * least + penalty)
         return unaffected and (ten_digits or not graded)
 
     m, sizes = len(R), np.abs(R.diagonal())

@@ -43,7 +43,12 @@ class Frame(NamedTuple):
     """(d,): the factors from working units; 0 for a constant column."""
     norms: Floats
     floors: Floats
-    size: float
+    longest: float
+    """The norm of the longest column, with the weights in working units."""
+
+    @property
+    def size(self) -> float:
+        return self.longest / math.sqrt(self.moments[WEIGHT_SCALE])
 
     @property
     def is_graded(self) -> bool:
@@ -73,8 +78,7 @@ def frame_of(moments: Floats, d: int) -> Frame:
     varies = norms > floors
     longest = float(np.max(varies * norms / head[SCALE])) or 1.0
     units = varies / head[SCALE] / longest
-    size = longest / math.sqrt(moments[WEIGHT_SCALE])
-    return Frame(moments, units, norms * units, floors * units, size)
+    return Frame(moments, units, norms * units, floors * units, longest)
 
 
 def graded_svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:

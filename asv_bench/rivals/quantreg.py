@@ -37,7 +37,7 @@ def _ask(*words: object) -> list[str]:
         deadline.cancel()
     if not line:
         _server.cache_clear()
-        raise RuntimeError(f"R gave no answer within {_MOST_SECONDS} s")
+        raise RuntimeError(f"R ended, or gave no answer within {_MOST_SECONDS} s")
     status, *reply = line.rstrip("\n").split("\t")
     if status != "ok":
         raise RuntimeError(" ".join(reply))
