@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg._chunks import KEPT_MATRICES, copy_of
-from fastreg._inputs import Given, matrix_of, rows_of
+from fastreg._inputs import Given, Table, matrix_of, rows_of
+from fastreg._weakness import has_weak_component, looks_weak
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import gram_parts, gram_space, pitch
 from fastreg_kernels.matrix import Rows
@@ -21,7 +22,7 @@ from fastreg_kernels.pls.lookahead import suits_columns
 from fastreg_kernels.pls.sweep import copy_rows
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch
 from fastreg_kernels.status import Status
-from fastreg_kernels.strips import strip_count
+from fastreg_kernels.strips import has_dense_rows, strip_count
 from fastreg_kernels.threads import LONGEST_PART_NS
 
 # A copy of X may take this many values beyond `KEPT_MATRICES`.
@@ -105,10 +106,28 @@ def _copy_of(given: Given) -> Given:
 
 def calibrate(given: Given, setting: Setting, path: Floats) -> Fitted | None:
     """Fit rows, and fill their `path` of coefficients. Return None if they have no finite fit."""
+    X, t, k = given[0], path.shape[1], setting.n_components
+    n, d = X.shape
+    if n * d <= CACHED_VALUES:
+        return _calibrate(given, setting, path, unkept=False)
+    unkept = n < d or _does_without_products(n, d, t, k)
+    if not unkept and _expects_sweeps(X, t, k):
+        fitted = _calibrate(given, setting, path, unkept=True)
+        if not fitted or has_weak_component(fitted.calibration, fitted.found.components, d):
+            return fitted
+    return _calibrate(given, setting, path, unkept)
+
+
+def _expects_sweeps(X: Table, t: int, k: int) -> bool:
+    """Tell whether cross-products would probably be formed only to give way to sweeps."""
+    n, d = X.shape
+    suits = driver.sweeps_beat_qr(n, d, t, k) and not may_copy(n, d)
+    return suits and has_dense_rows(matrix_of(X)) and looks_weak(np.asarray(X), k)
+
+
+def _calibrate(given: Given, setting: Setting, path: Floats, unkept: bool) -> Fitted | None:
+    """Like `calibrate`. If `unkept`, it leaves neither cross-products nor rows where it can."""
     (n, d), t, scale = given[0].shape, path.shape[1], setting.scale
-    unkept = n * d > CACHED_VALUES and (
-        n < d or _does_without_products(n, d, t, setting.n_components)
-    )
     large = matrix_of(given[0]) if unkept else None
     in_place = large is not None and suits_sweeps(large)
     products, (moments, units, components), length, each = _plan(n, d, t, setting, in_place)

@@ -5,7 +5,7 @@ from fastreg_kernels.matrix import COLUMNS, FLOAT32, FLOAT64, INT64, Matrix
 from fastreg_kernels.reading import BLOCK, dense_run, read_block, read_some, read_vector, stored_row
 from fastreg_kernels.scratch import LINE, Floats, carve, fill, stack_room, view
 from fastreg_kernels.simd import LANES, Vector, address, fma, lane, load, prefetch, splat, store
-from fastreg_kernels.strips import has_dense_rows, lies_by_rows
+from fastreg_kernels.strips import has_dense_rows, has_short_rows, lies_by_rows
 from fastreg_kernels.tile import CACHE_LINE, VECTOR_BYTES, transposed
 from fastreg_kernels.vectors import all_finite
 
@@ -13,20 +13,21 @@ _AHEAD_BYTES = 4096
 COLUMN_RUN = 8 * BLOCK
 """Memory delivers a column faster in long runs. Four at a time spare loads and stores of sums."""
 
-type _Form = tuple[int, int, int]
-"""A kind, its step, and any run of values to read without masks, with one request to memory."""
+type _Form = tuple[int, int, int, bool]
+"""A kind, its step, any run of values to read without masks, with one request to memory, and
+whether the later rows are fetched as one run."""
 
 
 @inline
 def _some_rows(X: Matrix, form: _Form, at: int, coef: Floats, square: Floats) -> Vector:
     """Return the products with coef of the `LANES` rows from the address `at` on."""
-    (kind, step, run), ahead = form, max(_AHEAD_BYTES, LANES * X.row_step)
+    (kind, step, run, as_one), ahead = form, max(_AHEAD_BYTES, LANES * X.row_step)
     whole = X.d // run * run if run else 0
     fill(square, 0.0)
     for line in range(0, whole, max(run, 1)):
         for k in range(LANES):
             here = at + k * X.row_step + line * step
-            prefetch(here + ahead)
+            prefetch(ahead + (at + (line * LANES + k * run) * step if as_one else here))
             for j in range(0, run, LANES):
                 x = read_vector(here + j * step, kind)
                 store(square, (k, 0), fma(x, load(coef, line + j), load(square, (k, 0))))
@@ -34,7 +35,7 @@ def _some_rows(X: Matrix, form: _Form, at: int, coef: Floats, square: Floats) ->
         slopes = load(coef, j, X.d - j)
         for k in range(LANES):
             here = at + k * X.row_step + j * step
-            prefetch(here + ahead)
+            prefetch(ahead + (at + (j + k) * LANES * step if as_one else here))
             x = read_some(here, kind, step, X.d - j)
             store(square, (k, 0), fma(x, slopes, load(square, (k, 0))))
     sums = splat(0.0)
@@ -44,22 +45,33 @@ def _some_rows(X: Matrix, form: _Form, at: int, coef: Floats, square: Floats) ->
 
 
 @inline
-def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats, square: Floats) -> None:
-    whole = 0 if X.order else X.n // LANES * LANES
-    for i in range(0, whole, LANES):
+def _whole_rows(X: Matrix, form: _Form, fit: tuple[Floats, float], out: Floats) -> None:
+    """Fill out, which is whole vectors long, from the slopes and the intercept."""
+    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
+    for i in range(0, len(out), LANES):
         at = X.address + (X.first + i) * X.row_step
-        if X.kind == FLOAT64 and X.column_step == 8:  # Constants spare a branch for each vector.
-            store(out, i, _some_rows(X, (FLOAT64, 8, 0), at, coef, square) + intercept)
-        elif X.kind == FLOAT32 and X.column_step == 4 and 4 * X.d < CACHE_LINE:
-            store(out, i, _some_rows(X, (FLOAT32, 4, 0), at, coef, square) + intercept)
-        elif X.kind == FLOAT32 and X.column_step == 4:
-            store(
-                out, i, _some_rows(X, (FLOAT32, 4, CACHE_LINE // 4), at, coef, square) + intercept
-            )
-        elif X.kind == INT64 and X.column_step == 8:
-            store(out, i, _some_rows(X, (INT64, 8, 0), at, coef, square) + intercept)
-        else:
-            store(out, i, _some_rows(X, (X.kind, X.column_step, 0), at, coef, square) + intercept)
+        store(out, i, _some_rows(X, form, at, fit[0], square) + fit[1])
+
+
+@inline
+def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
+    whole, stored = 0 if X.order else X.n // LANES * LANES, (X.kind, X.column_step)
+    fit, line = (coef, intercept), CACHE_LINE // 4
+    as_one = has_short_rows(X) and X.row_step > 2 * CACHE_LINE
+    if stored == (FLOAT64, 8) and as_one:  # Constants spare a branch for each vector.
+        _whole_rows(X, (FLOAT64, 8, 0, True), fit, out[:whole])
+    elif stored == (FLOAT64, 8):
+        _whole_rows(X, (FLOAT64, 8, 0, False), fit, out[:whole])
+    elif stored == (FLOAT32, 4) and as_one:
+        _whole_rows(X, (FLOAT32, 4, line, True), fit, out[:whole])
+    elif stored == (FLOAT32, 4) and X.d >= line:
+        _whole_rows(X, (FLOAT32, 4, line, False), fit, out[:whole])
+    elif stored == (FLOAT32, 4):
+        _whole_rows(X, (FLOAT32, 4, 0, False), fit, out[:whole])
+    elif stored == (INT64, 8):
+        _whole_rows(X, (INT64, 8, 0, False), fit, out[:whole])
+    else:
+        _whole_rows(X, (*stored, 0, False), fit, out[:whole])
     for i in range(whole, X.n):
         at, sums = X.address + stored_row(X, i) * X.row_step, splat(0.0)
         for j in range(0, X.d, LANES):
@@ -142,11 +154,10 @@ def _by_blocks(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
 @subroutine
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
     """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
-    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     if 2 <= X.d <= 3 and has_dense_rows(X):
         _by_blocks(X, coef, intercept, out)
     elif X.d > 1 and (has_dense_rows(X) or (X.d >= 2 * LANES and lies_by_rows(X))):
-        _by_rows(X, coef, intercept, out, square)
+        _by_rows(X, coef, intercept, out)
     else:
         _by_columns(X, coef, intercept, out, scratch)
     return all_finite(out)

@@ -17,6 +17,8 @@ VALUE_NANOSECONDS = 0.15
 _MOST_PARTS = 16
 # A strip's share of a few vectors stays in cache while the rows go by.
 _STRIP = 2048
+# Nearly a page of memory, and a gap between rows that saves no cache line.
+_SHORT_BYTES, _GAP_BYTES = 3600, 64
 
 
 @inline
@@ -28,6 +30,15 @@ def has_dense_rows(X: Matrix) -> bool:
 def lies_by_rows(X: Matrix) -> bool:
     """Tell whether X is better read along its rows than down its columns."""
     return has_dense_rows(X) or (X.kind != COLUMNS and abs(X.column_step) <= abs(X.row_step))
+
+
+@inline
+def has_short_rows(X: Matrix) -> bool:
+    """Tell whether rows follow each other, several to a page.
+
+    Read side by side, they defeat the processor's prefetching, and are best fetched as one run.
+    """
+    return not X.order and 0 < X.row_step < min(_SHORT_BYTES, X.d * X.column_step + _GAP_BYTES)
 
 
 @inline

@@ -6,11 +6,14 @@ from fastreg_kernels.jit import inline, subroutine
 from fastreg_kernels.matrix import FLOAT64, Matrix
 from fastreg_kernels.reading import read_vector
 from fastreg_kernels.scratch import Floats
-from fastreg_kernels.simd import LANES, Vector, fma, load, splat, store, total
+from fastreg_kernels.simd import LANES, Vector, fma, load, prefetch, splat, store, total
 from fastreg_kernels.strips import GROUP, group_of_rows, pushed, turned
+from fastreg_kernels.tile import CACHE_LINE, VECTOR_BYTES
 from fastreg_kernels.vectors import add_multiple, inner
 
 NO_SHARES = (0.0,) * GROUP
+PLAIN = FLOAT64, True, False
+"""A *form*: X's kind, whether it is `near`, and whether later rows are fetched."""
 
 
 class Design(NamedTuple):
@@ -30,8 +33,8 @@ def zeros() -> tuple:
 
 
 @inline
-def _values(Z: Design, form: tuple[int, bool], row: int, j: int, count: int) -> Vector:
-    """Return a vector of a row, for X's (kind, near): as it is if near, and otherwise centred."""
+def _values(Z: Design, form: tuple, row: int, j: int, count: int) -> Vector:
+    """Return a vector of a row: as it is if the form is near, and otherwise centred."""
     x = read_vector(row + j * Z.X.column_step, form[0], count)
     return x if form[1] else -(load(Z.means, j, count) - x)  # So the load is part of the step.
 
@@ -58,10 +61,19 @@ def add_shares(
 
 
 @inline
+def _fetch(Z: Design, form: tuple, row: int, j: int) -> None:
+    """If the form says so, fetch column j's share of half a group, one group after `row`."""
+    at = row + GROUP * Z.X.row_step + j * (GROUP // 2) * Z.X.column_step
+    for line in range(0, GROUP // 2 * VECTOR_BYTES if form[2] else 0, CACHE_LINE):
+        prefetch(at + line)
+
+
+@inline
 def group_scores(Z: Design, form: tuple, rows: tuple, r: Floats) -> tuple:
     """Return for each of a `GROUP` of rows a vector whose total is its product with r."""
     sums, whole = zeros(), Z.X.d // LANES * LANES
     for j in range(0, whole, LANES):
+        _fetch(Z, form, rows[0], j)
         sums = add_scores(Z, form, rows, j, LANES, r, sums)
     return add_scores(Z, form, rows, whole, Z.X.d - whole, r, sums)
 
@@ -72,6 +84,7 @@ def add_group(Z: Design, form: tuple, rows: tuple, shares: tuple, out: Floats) -
     whole = Z.X.d // LANES * LANES
     add_shares(Z, form, rows, whole, Z.X.d - whole, shares, out)
     for done in range(LANES, whole + 1, LANES):
+        _fetch(Z, form, rows[GROUP // 2], done - LANES)
         add_shares(Z, form, rows, whole - done, LANES, shares, out)
 
 
@@ -103,14 +116,19 @@ def _sweep(Z: Design, form: tuple, span: tuple, r: Floats, U: Floats, out: Float
 
 
 @subroutine
-def sweep_rows(Z: Design, span: tuple[int, int], r: Floats, U: Floats, out: Floats) -> None:
+def sweep_rows(
+    Z: Design, span: tuple[int, int], fetches: bool, r: Floats, U: Floats, out: Floats
+) -> None:
     """For a span of rows: U[0] = Z r unless r is empty, then out += U Z.
 
-    A group of rows stays in cache between the two products.
+    A group of rows stays in cache between the two products. If it `fetches`, the next group
+    arrives during both.
     """
-    if Z.X.kind != FLOAT64:  # Constants take the choices out of the loops.
-        _sweep(Z, (Z.X.kind, False), span, r, U, out)
+    if fetches:  # Constants take the choices out of the loops.
+        _sweep(Z, (Z.X.kind, False, True), span, r, U, out)
+    elif Z.X.kind != FLOAT64:
+        _sweep(Z, (Z.X.kind, False, False), span, r, U, out)
     elif Z.near:
-        _sweep(Z, (FLOAT64, True), span, r, U, out)
+        _sweep(Z, PLAIN, span, r, U, out)
     else:
-        _sweep(Z, (FLOAT64, False), span, r, U, out)
+        _sweep(Z, (FLOAT64, False, False), span, r, U, out)

@@ -23,8 +23,8 @@ from fastreg_kernels.scratch import Floats, carve, copy, fill, flat, space
 from fastreg_kernels.simd import LANES, bits, load
 from fastreg_kernels.vectors import add_multiple, inner, largest_at, set_multiple, set_product
 
-# Cross-products lose the digits of Σ rⱼ²‖xⱼ‖² / tᵀt. Up to this ratio, ten are left.
-_MOST_AMPLIFICATION = 1e5
+MOST_AMPLIFICATION = 1e5
+"""Cross-products lose the digits of Σ rⱼ²‖xⱼ‖² / tᵀt. Beyond this ratio a component is *weak*."""
 # Beyond this ratio, what cross-products say of a direction is mostly their rounding.
 _HOPELESS_AMPLIFICATION = 1e13
 # A covariance whose square is below this would soon underflow.
@@ -206,7 +206,7 @@ def accept(calibration: Calibration, a: int, work: Work) -> tuple[bool, bool]:
         orthogonalise_score(components, a, T, r, v)
     squares = inner(T[a], T[a]) if has_rows else inner(r, v)
     terms, rounding = _weighted_squares(r, norms, spare), _weighted_squares(r, floors, spare)
-    weak = not terms <= _MOST_AMPLIFICATION * squares
+    weak = not terms <= MOST_AMPLIFICATION * squares
     sure = has_rows or not weak
     if not squares > max(rounding, 0.0 if has_rows else terms / _HOPELESS_AMPLIFICATION):
         return False, sure

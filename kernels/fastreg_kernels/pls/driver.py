@@ -107,6 +107,14 @@ def room_for_scores(n: int, d: int) -> int:
 
 
 @inline
+def sweeps_beat_qr(n: int, d: int, t: int, k: int) -> bool:
+    """Tell whether k components of dense rows, if too weak for products, come from the rows."""
+    passes = k + t + 1
+    cheaper = _COLUMNS_A_PASS * passes <= d and 1.0 * n * d * d > _CHEAP_QR_WORK
+    return cheaper and passes * n <= room_for_scores(n, d)
+
+
+@inline
 def _prefers_sweeps(X: Matrix, t: int, k: int) -> bool:
     """Tell whether a fit that will take no further rows should do without cross-products."""
     n, d = X.n, X.d
@@ -129,10 +137,8 @@ def fit_measured(
     extraction = solve(calibration, scale, scratch)
     if extraction.accurate:
         return extraction
-    X, passes = rows.X, len(calibration.components) + rows.y.d + 1
-    cheaper = _COLUMNS_A_PASS * passes <= X.d and 1.0 * X.n * X.d * X.d > _CHEAP_QR_WORK
-    able = passes * X.n <= room_for_scores(X.n, X.d) and has_dense_rows(X)
-    if cheaper and able and reads_in_place(X, moments):
+    X, k = rows.X, len(calibration.components)
+    if sweeps_beat_qr(X.n, X.d, rows.y.d, k) and has_dense_rows(X) and reads_in_place(X, moments):
         count, _, variation = from_rows(rows, calibration, scale, survey, scratch[:0], scratch)
         return Extraction(count, False, variation)
     factor_rows(rows, moments, scratch)

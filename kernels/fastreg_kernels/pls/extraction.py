@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, pitch, read_root_weights
 from fastreg_kernels.jit import driver, in_python, inline, jitable, kernel, sizing
-from fastreg_kernels.matrix import FLOAT64, Matrix, Rows, columns_between, matrix
+from fastreg_kernels.matrix import Matrix, Rows, columns_between, matrix
 from fastreg_kernels.measuring import measure_space, measure_wide, use_plain_units
 from fastreg_kernels.moments import HEAD, OFFSET, SQUARES, WEIGHT, has_plain_units, mean
-from fastreg_kernels.pls.along_rows import NO_SHARES, Design, add_scores, add_shares, zeros
+from fastreg_kernels.pls.along_rows import NO_SHARES, PLAIN, Design, add_scores, add_shares, zeros
 from fastreg_kernels.pls.components import (
     Calibration,
     Work,
@@ -66,17 +66,17 @@ UNMEASURED = Extraction(-1, False, 0.0)
 def _multiply_symmetric(upper: Floats, r: Floats, v: Floats) -> None:
     """v = G r, where G's upper triangle is given, with zeros below it."""
     d, whole = len(r), len(r) // LANES * LANES
-    G, plain = Design(matrix(upper), r, r, True), (FLOAT64, True)
+    G = Design(matrix(upper), r, r, True)
     fill(v, 0.0)
     for first in range(0, d, GROUP):
         rows, shares, sums = group_of_rows(G.X, first, d), NO_SHARES, zeros()
         for i in range(first, first + GROUP):
             shares = pushed(shares, r[i] if i < d else 0.0)
         for j in range(first, whole, LANES):
-            sums = add_scores(G, plain, rows, j, LANES, r, sums)
-            add_shares(G, plain, rows, j, LANES, shares, v)
-        sums = add_scores(G, plain, rows, whole, d - whole, r, sums)
-        add_shares(G, plain, rows, whole, d - whole, shares, v)
+            sums = add_scores(G, PLAIN, rows, j, LANES, r, sums)
+            add_shares(G, PLAIN, rows, j, LANES, shares, v)
+        sums = add_scores(G, PLAIN, rows, whole, d - whole, r, sums)
+        add_shares(G, PLAIN, rows, whole, d - whole, shares, v)
         for i in range(first, first + GROUP):
             if i < d:  # The diagonal was counted twice.
                 v[i] += fma(-upper[i, i], r[i], total(sums[0]))

@@ -1,8 +1,8 @@
 """Gram–Schmidt against the earlier weights, a group of them at a time."""
 
 from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.matrix import FLOAT64, columns_between, matrix
-from fastreg_kernels.pls.along_rows import NO_SHARES, Design, add_group, group_scores
+from fastreg_kernels.matrix import columns_between, matrix
+from fastreg_kernels.pls.along_rows import NO_SHARES, PLAIN, Design, add_group, group_scores
 from fastreg_kernels.scratch import Floats, fill, stack_room, view
 from fastreg_kernels.simd import total
 from fastreg_kernels.strips import GROUP, group_of_rows, pushed, turned
@@ -15,13 +15,13 @@ TOGETHER = 8
 @inline
 def _remove_group(s: Floats, group: Floats) -> float:
     """Remove from s its parts along a `GROUP` of weights at once, and return their squares."""
-    W, plain = Design(columns_between(matrix(group), 0, len(s)), s, s, True), (FLOAT64, True)
+    W = Design(columns_between(matrix(group), 0, len(s)), s, s, True)
     rows = group_of_rows(W.X, 0, GROUP)
-    sums, shares, removed = group_scores(W, plain, rows, s), NO_SHARES, 0.0
+    sums, shares, removed = group_scores(W, PLAIN, rows, s), NO_SHARES, 0.0
     for _ in range(GROUP):
         shares, sums = pushed(shares, -total(sums[0])), turned(sums)
         removed += shares[-1] * shares[-1]
-    add_group(W, plain, rows, shares, s)
+    add_group(W, PLAIN, rows, shares, s)
     return removed
 
 

@@ -12,6 +12,7 @@ from fastreg_kernels.strips import (
     GROUP,
     bounds,
     has_dense_rows,
+    has_short_rows,
     lies_by_rows,
     part_count,
     read_row,
@@ -21,6 +22,8 @@ from fastreg_kernels.vectors import add_multiple
 
 # Rows that are not dense are converted so many values at a time, which stay in cache.
 _CONVERTED = 1 << 14
+# Caches hold at least so many bytes from one sweep to the next.
+_CACHED_BYTES = 4e6
 
 
 @subroutine
@@ -59,7 +62,7 @@ def _sweep_converted(Z: Design, span: tuple[int, int], r: Floats, U: Floats, out
         stop = min(start + height, last)
         _copy(between(Z.X, start, stop), block)
         X = Matrix(stop, Z.X.d, address(block), 8 * width, 8, FLOAT64, -start, 0)
-        sweep_rows(Design(X, Z.means, Z.roots, Z.near), (start, stop), r, U, out)
+        sweep_rows(Design(X, Z.means, Z.roots, Z.near), (start, stop), False, r, U, out)
 
 
 @jitable
@@ -70,7 +73,8 @@ def _fused_part(
     span = bounds(Z.X.n, part, 1 + len(others))
     fill(sums, 0.0)
     if has_dense_rows(Z.X):
-        sweep_rows(Z, span, r, U, sums)
+        fetches = has_short_rows(Z.X) and Z.X.n * Z.X.row_step > _CACHED_BYTES
+        sweep_rows(Z, span, fetches, r, U, sums)
     else:
         _sweep_converted(Z, span, r, U, sums)
 

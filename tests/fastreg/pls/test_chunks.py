@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+from fastreg._weakness import looks_weak
 from tests.fastreg.pls.checks import assert_is_textbook, spectra, table
 
 
@@ -44,6 +45,14 @@ def test_weak_components_of_large_data_keep_their_digits(rng, order, resumable):
     else:
         with pytest.raises(ValueError, match="badly conditioned"):
             model.partial_fit(X, y)
+
+
+def test_a_fit_carries_on_if_only_some_rows_suggest_weak_components(rng):
+    X, y = spectra(rng, 3000, 200, 1e-4)
+    X[2:20] += rng.standard_normal((18, 200))
+    assert looks_weak(X, 6)
+    model = fr.PLSRegression(6).fit(X, y)
+    assert_is_textbook(model.partial_fit(X, y), X, y, np.full(3000, 2.0))
 
 
 @pytest.mark.parametrize("layout", [np.array, np.asfortranarray, pl.DataFrame, np.float32])

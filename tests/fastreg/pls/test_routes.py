@@ -94,3 +94,26 @@ def test_few_components_of_many_tall_columns_need_no_products_and_no_copy(rng, l
     tracemalloc.stop()
     assert peak < 351 * 351 * 8
     assert_is_textbook(model, X, y, w)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("wild", [False, True])
+def test_weak_components_of_tall_spectra_are_found_without_products(rng, dtype, wild):
+    (X, y), w = spectra(rng, 4001, 401, 1e-3), rng.uniform(0, 2, 4001)
+    X, w[1], model = X.astype(dtype), 0, fr.PLSRegression(9)
+    given = np.where(np.arange(4001)[:, None] == 1, np.finfo(dtype).max, X) if wild else X
+    model.fit(given, y, w)
+    tracemalloc.start()
+    model.fit(given, y, w)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 401 * 401 * 8
+    assert_is_textbook(model, X, y, w, 1e-9)
+
+
+@pytest.mark.parametrize("row", [0, 1])
+def test_tall_spectra_with_a_missing_value_are_refused(rng, row):
+    X, y = spectra(rng, 3000, 200, 1e-4)
+    X[row, 7] = np.nan
+    with pytest.raises(ValueError, match=f"row {row}"):
+        fr.PLSRegression(6).fit(X, y)
