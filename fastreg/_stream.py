@@ -125,7 +125,7 @@ class Stream(Model):
         """Return a state for each target, to work on apart, so that a failure changes nothing."""
         d, t = X.shape[1], math.prod(y.shape[1:])
         if restart or self._state is None:
-            check_memory(2 * t * layout.state_space(min(d, layout.MOST_FEATURES)))
+            check_memory(3 * t * layout.state_space(min(d, layout.MOST_FEATURES)))
             return [self._fresh_state(d) for _ in range(t)]
         self._check_columns(d, names)
         check_same_places(self._targets, target_names(y))

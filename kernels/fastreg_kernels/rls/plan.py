@@ -12,7 +12,6 @@ import math
 from typing import Any
 
 from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.moments import EPSILON, FLOAT64_ROUNDING
 from fastreg_kernels.rls.baton import (
     COSINE,
     NEW_DIAGONAL,
@@ -23,11 +22,11 @@ from fastreg_kernels.rls.baton import (
     Span,
     Z,
 )
+from fastreg_kernels.rls.noise import drift, estimated_noise, exact_noise
 from fastreg_kernels.rls.state import (
     DIAGONAL,
     FADE,
     FORGETTING,
-    MEMORY,
     NOISE,
     OFFSET,
     ORIGIN,
@@ -44,6 +43,7 @@ from fastreg_kernels.simd import (
     VECTOR,
     Vector,
     bits,
+    first_lanes,
     fma,
     lane,
     load,
@@ -62,8 +62,9 @@ LARGEST_VALUE = 1e130
 FLOOR = 1e-290
 # Squares this far above a column's own rounding are above what other columns pass on, too.
 _CLEAR = 1e12
-# Each row adds about this rounding to U.
-_STEP_ROUNDING = 4 * EPSILON
+# Squares this far above the estimate of what they inherit count as signal. The exact value can be
+# larger still in a stream's first rows, but only by chance, and a dropped row is lost for good.
+_SAFE = 16.0
 # A column with only rounding to offer for this much forgetting has its rounding ignored.
 _FADED = 0.5
 # After this much, it is no longer identified: its slope is pinned, and its D is held.
@@ -116,32 +117,6 @@ def substitute(state: Floats, x: Floats, j: int, work: Floats) -> Vector:
 
 
 @inline
-def _drift(state: Floats) -> float:
-    """Return the squared relative rounding that has gathered in U.
-
-    The rows' errors add as a random walk, until forgetting makes the steps alike and they pile up.
-    """
-    memory = state[MEMORY]
-    return _STEP_ROUNDING**2 * memory * (1.0 + (1.0 - state[FORGETTING]) * memory * memory)
-
-
-@inline
-def _inherited_noise(state: Floats, d: int, j: int) -> Vector:
-    """Return Σᵢ noiseᵢ Uᵢₖ²: the rounding that earlier columns pass on to those from j on.
-
-    A float64 column passes on its drift and a few ulps, without its own wide margin: U would
-    magnify that, and real signal would be lost in the first rows of a badly conditioned stream.
-    """
-    noises, roundings = state[vector_at(NOISE, d) :], state[vector_at(ROUNDING, d) :]
-    drift, noise = _drift(state), splat(0.0)
-    share = (drift + _STEP_ROUNDING**2) / (drift + FLOAT64_ROUNDING**2)
-    for i in range(min(j + LANES, d) - 1):
-        u = load(state, column_at(j, d) + LINE * i)
-        noise += u * (noises[i] * (1.0 if roundings[i] > FLOAT64_ROUNDING**2 else share)) * u
-    return noise
-
-
-@inline
 def _careful_rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
     """Like `_rotations`, where a lane takes all of the row, or leaves another below `bar`."""
     kept, shares = z * z > bar * resistance, z * z / D
@@ -174,25 +149,41 @@ def _rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
 
 
 @inline
+def _close_calls(resistance: float, z: Vector, D: Vector, own: Vector, level: Vector) -> Any:
+    """Return the lanes whose wₖzₖ² is above their `own` rounding, and not safely above `level`."""
+    before = resistance + sums_before(select(level < D, z * z / D, 0.0))
+    return (z * z > own * before) & (z * z <= _SAFE * level * before)
+
+
+@inline
 def plan(
-    state: Floats, x: Floats, j: int, z: Vector, weight: float, resistance: float, work: Floats
+    state: Floats, x: Floats, j: int, z: Vector, row: tuple[float, float, bool], work: Floats
 ) -> tuple[Vector, float, int]:
     """Fill one vector of `work`, from column j on.
 
-    Return its terms of z·θ, the resistance after it, and the bits of its lanes out of range.
+    `row` is the weight, the resistance so far, and whether the earlier columns' U is as the row
+    found it. Return the vector's terms of z·θ, the resistance after it, and the bits of the lanes
+    that are out of range, or that cannot be told from rounding without that U.
     """
-    d, forgetting, drift = len(x), state[FORGETTING], _drift(state)
+    (weight, resistance, intact), d, forgetting, undecided = row, len(x), state[FORGETTING], 0
     D, fade = load(state, vector_at(DIAGONAL, d) + j), load(state, vector_at(FADE, d) + j)
     noise = forgotten(load(state, vector_at(NOISE, d) + j), forgetting)
     size = abs(load(x, j, d - j))
     too_small = (D + noise == 0.0) & (size > 0.0) & (size < 1.0 / LARGEST_VALUE)
     squares = weight * size * size
-    rounding = squares * (load(state, vector_at(ROUNDING, d) + j) + drift)
+    rounding = squares * (load(state, vector_at(ROUNDING, d) + j) + drift(state))
     noise = select(rounding > noise, rounding, noise)
     D, level = select(fade > LOST, forgotten(D, forgetting), D), noise + FLOOR
     clear = (z * z > level * resistance * _CLEAR) & (level * _CLEAR < D) & (fade >= _FADED)
     if bits((z * z > level * resistance) & ~clear):  # Neither surely signal nor surely noise.
-        level += _inherited_noise(state, d, j)
+        own, level = level, level + estimated_noise(state, d, j)
+        barred = (fade < _FADED) | (level >= D)
+        if bits(barred):
+            undecided = bits(barred & _close_calls(resistance, z, D, own, level))
+        for k in range(LANES if undecided and intact else 0):
+            if undecided >> k & 1:
+                exact = own + exact_noise(state, j + k)
+                level = select(first_lanes(k + 1) & ~first_lanes(k), exact, level)
     bar = select((fade < _FADED) | (level >= D), level, -1.0)
     c, s, news, resistance = _rotations(resistance, z, D, bar)
     store(work, (COSINE, j), c)
@@ -201,7 +192,8 @@ def plan(
     store(work, (NEW_NOISE, j), noise)
     store(work, (NEW_FADE, j), select(news > level, 1.0, forgotten(fade, forgetting)))
     in_range = (size < LARGEST_VALUE) & (squares < LARGEST_VALUE**2) & (D + news < math.inf)
-    return z * load(state, vector_at(THETA, d) + j), resistance, bits(too_small | ~in_range)
+    refused = bits(too_small | ~in_range) | (0 if intact else undecided)
+    return z * load(state, vector_at(THETA, d) + j), resistance, refused
 
 
 @jitable

@@ -24,6 +24,7 @@ from fastreg_kernels.rls.stream import (
     run,
     run_space,
     run_span,
+    span_space,
 )
 from fastreg_kernels.scratch import LINE, Floats, Integers, carve, copy, new_scratch, space
 from fastreg_kernels.simd import LANES, load, store
@@ -35,7 +36,7 @@ _FEWEST_COLUMNS, _FEWEST_ROWS, _LEAST_NANOSECONDS, _MOST_LEGS = max(8, 2 * LANES
 _WAIT_NANOSECONDS = 2500.0
 # A block's batons stay in cache.
 _BATON_VALUES = 1 << 15
-# A lap starts and ends with idle legs, but is learnt again on one thread if a leg fails.
+# A lap starts and ends with idle legs, but is learnt again on one thread up to a failure.
 _LAP_BLOCKS = 64
 
 
@@ -47,6 +48,7 @@ class Team(NamedTuple):
     """(legs, rows of a block, ·), for the blocks that are under way."""
     scratches: Floats
     failed: Floats
+    """Zero, or a number of a lap's rows among which a leg has failed."""
 
 
 def new_team(n: int, d: int, legs: int) -> Team:
@@ -57,7 +59,7 @@ def new_team(n: int, d: int, legs: int) -> Team:
     length = space(baton_length(cuts[-2]))
     best = math.sqrt(n * _WAIT_NANOSECONDS / row_nanoseconds(d))
     height = math.ceil(min(best, _BATON_VALUES / length))
-    shapes = (legs, state_space(d)), (legs, height, length), (legs, run_space(height, d)), (1,)
+    shapes = (legs, state_space(d)), (legs, height, length), (legs, span_space(height, d)), (1,)
     arrays = (carve(new_scratch(math.prod(shape)), shape)[0] for shape in shapes)
     return Team(np.array(cuts, np.int64), *arrays)
 
@@ -71,7 +73,7 @@ def _run_leg(leg: int, seat: int, step: int, rows: Rows, record: Record, team: T
         part = Record(record.outputs[start : stop if leg == legs - 1 else start], record.coef)
         span = paced(team.cuts[leg], team.cuts[leg + 1], batons)
         if run_span(team.states[leg], some, part, span, batons, team.scratches[leg]) < some.X.n:
-            team.failed[0] = 1.0
+            team.failed[0] = min((step + 1) * height, rows.X.n)
 
 
 _run_legs = shared(_run_leg)
@@ -110,9 +112,10 @@ def _count_legs(n: int, d: int, record: Record) -> int:
     return min(thread_count(), _MOST_LEGS, max(2, d // _FEWEST_COLUMNS))
 
 
-def _run_in_legs(state: Floats, rows: Rows, record: Record, team: Team) -> bool:
-    with borrowed():
-        return run_lap(state, rows, record, team)
+def _part_of(rows: Rows, record: Record, start: int, stop: int, k: int) -> tuple[Rows, Record]:
+    X, y, w = rows_between(rows, start, stop)
+    part = Record(record.outputs[k, start:stop], record.coef[k, start:stop])
+    return Rows(X, columns_between(y, k, k + 1), w), part
 
 
 def run_targets(states: list[Floats], rows: Rows, record: Record) -> int:
@@ -124,17 +127,18 @@ def run_targets(states: list[Floats], rows: Rows, record: Record) -> int:
         step = min(step, _LAP_BLOCKS * team.batons.shape[1])
 
     def task(start: int, stop: int, k: int) -> None:
-        X, y, w = rows_between(rows, start, stop)
-        part = Record(record.outputs[k, start:stop], record.coef[k, start:stop])
-        target = Rows(X, columns_between(y, k, k + 1), w)
-        if team and _run_in_legs(states[k], target, part, team):
-            learnt[k] += X.n
-        else:
-            learnt[k] += run(states[k], target, part, new_scratch(run_space(n, d)))
+        scratch = new_scratch(run_space(n, d))
+        learnt[k] += run(states[k], *_part_of(rows, record, start, stop, k), scratch)
 
-    for start in range(0, n, step):
-        stop = min(n, start + step)
+    stop = alone = 0
+    while min(learnt) == stop < n:
+        start, stop = stop, min(n, stop + step)
+        if team:
+            with borrowed():
+                if run_lap(states[0], *_part_of(rows, record, start, stop, 0), team):
+                    learnt[0], alone = stop, 0
+                    continue
+            alone = max(2 * alone, int(team.failed[0]))  # Failures may come in every block.
+            stop = min(stop, start + alone)
         run_parts(functools.partial(task, start, stop), len(states))
-        if min(learnt) < stop:
-            break
     return min(learnt)

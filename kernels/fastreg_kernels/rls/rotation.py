@@ -167,7 +167,9 @@ def learn(
     state is then untouched, unless `hasty`: that applies each vector of rotations while the next
     waits on its divisions, and gives the same bits. x is contiguous, with the state's length.
 
-    A hasty row may be learnt a span at a time, each on its own state. The last gives the results.
+    A hasty row also gives NaN if it cannot tell a column's signal from rounding.
+
+    It may be learnt a span at a time, each on its own state. The last gives the results.
     Pinning a lost slope takes all columns, so a span that loses one gives NaN too.
     """
     if not FLOOR < weight < LARGEST_VALUE**2:
@@ -185,7 +187,8 @@ def learn(
     z = substitute(state, x, span.first, work)
     for j in range(span.first, span.stop, LANES):
         fetch_later(span, j)
-        more, resistance, out_of_range = plan(state, x, j, z, weight, resistance, work)
+        row = weight, resistance, not (hasty and j)
+        more, resistance, out_of_range = plan(state, x, j, z, row, work)
         terms, refused = terms + more, refused | out_of_range
         if j + LANES < span.stop:
             z = substitute(state, x, j + LANES, work)

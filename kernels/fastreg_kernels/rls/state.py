@@ -96,20 +96,30 @@ def identified(state: Floats) -> bool:
 
 
 @inline
-def _less_later_slopes(state: Floats, d: int, first: int, slopes: Floats, sums: Floats) -> Vector:
-    """Return θ − U b for a vector of U's rows, over the columns after their own."""
-    rest = load(state, vector_at(THETA, d) + first)
-    if first + LANES < d:
+def back_substitute(
+    state: Floats, first: int, stop: int, rest: Vector, b: Floats, sums: Floats
+) -> Vector:
+    """Fill and return b's vector from `first` on, where U b = `rest` in those rows.
+
+    Its later entries must be known, and it is zero from `stop` on. `sums` is (LANES, LANES).
+    """
+    d = int(state[FEATURES])
+    if first + LANES < stop:
         for k in range(LANES):
             store(sums, (k, 0), splat(0.0))
-        for j in range((d - 1) // LANES * LANES, first, -LANES):
-            b, at = load(slopes, j), column_at(j, d) + LINE * first
+        for j in range((stop - 1) // LANES * LANES, first, -LANES):
+            later, at = load(b, j), column_at(j, d) + LINE * first
             for k in range(LANES):
-                store(sums, (k, 0), fma(load(state, at + LINE * k), b, load(sums, (k, 0))))
+                store(sums, (k, 0), fma(load(state, at + LINE * k), later, load(sums, (k, 0))))
         terms, half = transposed(address(sums), VECTOR_BYTES), splat(0.0)
         for k in range(0, LANES, 2):
             rest, half = rest - terms[k], half + terms[k + 1]
         rest -= half
+    columns = transposed(address(state, column_at(first, d) + LINE * first), 8 * LINE)
+    for k in range(LANES - 1, 0, -1):
+        if first + k < stop:
+            rest = select(first_lanes(k), fma(-columns[k], lane(rest, k), rest), rest)
+    store(b, first, rest)
     return rest
 
 
@@ -119,12 +129,7 @@ def solve_slopes(state: Floats, slopes: Floats) -> float:
     sums = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     d, at_origin, at_offset = int(state[FEATURES]), splat(0.0), splat(0.0)
     for first in range((d - 1) // LANES * LANES, -1, -LANES):
-        b = _less_later_slopes(state, d, first, slopes, sums)
-        columns = transposed(address(state, column_at(first, d) + LINE * first), 8 * LINE)
-        for k in range(LANES - 1, 0, -1):
-            if first + k < d:
-                b = select(first_lanes(k), fma(-columns[k], lane(b, k), b), b)
-        store(slopes, first, b)
+        b = back_substitute(state, first, d, load(state, vector_at(THETA, d) + first), slopes, sums)
         at_origin = fma(load(state, vector_at(ORIGIN, d) + first), b, at_origin)
         at_offset = fma(load(state, vector_at(OFFSET, d) + first), b, at_offset)
     return (state[Y_ORIGIN] - total(at_origin)) + (state[Y_OFFSET] - total(at_offset))

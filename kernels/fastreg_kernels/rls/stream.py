@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 from numba.core import types
 
-from fastreg_kernels.jit import brief_kernel, entry, inline, jitable, kernel, readonly, sizing
+from fastreg_kernels.jit import (
+    brief_kernel,
+    entry,
+    inline,
+    jitable,
+    kernel,
+    readonly,
+    sizing,
+    subroutine,
+)
 from fastreg_kernels.matrix import (
     FLOAT64,
     Matrix,
@@ -17,11 +26,20 @@ from fastreg_kernels.reading import BLOCK, is_dense, read_column, read_vector, s
 from fastreg_kernels.rls.baton import WORK_ROWS, Span, Z, hand_on, take, whole_row
 from fastreg_kernels.rls.plan import fitted_value, prediction_from
 from fastreg_kernels.rls.rotation import learn
-from fastreg_kernels.rls.state import ROUNDING, ROWS, features_of, vector_at, write_coef
-from fastreg_kernels.scratch import Floats, carve, space, stack_room, view
+from fastreg_kernels.rls.state import (
+    ROUNDING,
+    ROWS,
+    features_of,
+    state_space,
+    vector_at,
+    write_coef,
+)
+from fastreg_kernels.scratch import Floats, carve, copy, space, stack_room, view
 from fastreg_kernels.simd import LANES, address, prefetch, store
 
 _CALL_NANOSECONDS = 50e6
+# On so few rows, haste does not repay a copy of the state.
+_FEW_ROWS = 4
 
 
 class Record(NamedTuple):
@@ -50,6 +68,13 @@ def _room_for(d: int) -> int:
     return (WORK_ROWS + 1) * space(d)
 
 
+@subroutine
+def _learn_carefully(
+    state: Floats, x: Floats, y: float, weight: float, work: Floats
+) -> tuple[float, float]:
+    return learn(state, x, y, weight, whole_row(len(x)), work, False)
+
+
 @brief_kernel
 def update(state: Floats, x: Floats, y: float, weight: float) -> float:
     """Learn one row and return its error, or NaN if it is refused or x does not suit the state."""
@@ -57,7 +82,7 @@ def update(state: Floats, x: Floats, y: float, weight: float) -> float:
     if d == 0 or len(x) != d:
         return math.nan
     row, work = _stage(x, stack_room(_room_for(d)))
-    return learn(state, row, y, weight, whole_row(d), work, False)[1]
+    return _learn_carefully(state, row, y, weight, work)[1]
 
 
 @brief_kernel
@@ -94,8 +119,12 @@ def _read_rows(X: Matrix, start: int, count: int, out: Floats, spare: Floats) ->
 def run_span(
     state: Floats, rows: Rows, record: Record, span: Span, batons: Floats, scratch: Floats
 ) -> int:
-    """Like `run`, for a span of the columns. Unless that is all of them, each row has a baton."""
+    """Like `run`, for a span of the columns. Unless that is all of them, each row has a baton.
+
+    With all of them, a block in which a hasty row fails is learnt again without haste.
+    """
     n, d = rows.X.n, rows.X.d
+    before, scratch = carve(scratch, (0 if len(batons) else len(state),))
     work, scratch = carve(scratch, (WORK_ROWS, space(d)))
     X, scratch = carve(scratch, (min(n, BLOCK), space(d)))
     y, scratch = carve(scratch, (BLOCK,))
@@ -110,9 +139,20 @@ def run_span(
         read_column(rows.y, 0, start, count, y)
         if rows.w.d:
             read_column(rows.w, 0, start, count, w)
-        for i in range(count):
+        i, hasty = 0, not len(before) or count > _FEW_ROWS
+        if hasty and len(before):
+            copy(before, state)
+        while i < count:
             x, own = view(0.0, address(X, (i, 0)), (d,)), take(span, batons, start + i, work)
-            prediction, error = learn(state, x, y[i], w[i] if rows.w.d else 1.0, own, work, True)
+            weight = w[i] if rows.w.d else 1.0
+            if hasty:
+                prediction, error = learn(state, x, y[i], weight, own, work, True)
+            else:
+                prediction, error = _learn_carefully(state, x, y[i], weight, work)
+            if math.isnan(error) and hasty and len(before):
+                copy(state, before)
+                i, hasty = 0, False
+                continue
             if math.isnan(error):
                 return start + i
             if span.stop < d:
@@ -123,20 +163,23 @@ def run_span(
                 write_coef(
                     state, work[Z], view(0.0, address(record.coef, (start + i, 0)), (1 + d,))
                 )
+            i += 1
     return n
 
 
 @kernel
 def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
-    """Learn rows of one target in order, and return how many came before the first refused one.
-
-    That row spoils the state.
-    """
+    """Learn rows of one target in order, and return how many came before the first refused one."""
     return run_span(state, rows, record, whole_row(rows.X.d), carve(scratch, (0, 0))[0], scratch)
 
 
 @sizing
 def run_space(n: int, d: int) -> int:
+    return state_space(d) + span_space(n, d)
+
+
+@sizing
+def span_space(n: int, d: int) -> int:
     return (WORK_ROWS + min(n, BLOCK)) * space(d) + 2 * BLOCK
 
 

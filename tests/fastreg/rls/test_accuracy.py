@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from fastreg import RecursiveLeastSquares as RLS
 from tests.designs import NIST, nist, nist_digits
 from tests.fastreg.rls.checks import coefficients
+from tests.naive.normal_equations import scaled_error, solve_exactly
 from tests.naive.rls import discounted_fit
 
 
@@ -91,6 +92,26 @@ def test_is_about_as_accurate_as_qr(rng, condition):
     Q, V = (np.linalg.qr(rng.standard_normal((n, 6)))[0] for n in (2000, 6))
     X = Q * np.geomspace(1, 1 / condition, 6) @ V
     assert_allclose(RLS().fit(X, X.sum(1)).coef_, 1, atol=max(1e-13, 1e-15 * condition))
+
+
+@pytest.mark.parametrize("pairs", [2, 9])
+@pytest.mark.parametrize("gap", [1e-6, 1e-8, 1e-10])
+def test_several_nearly_equal_pairs_cost_no_more_digits_than_in_qr(rng, gap, pairs):
+    for _ in range(3):
+        X, y = rng.standard_normal((40, pairs)).repeat(2, axis=1), rng.standard_normal(40)
+        X[:, 1::2] += gap * rng.standard_normal((40, pairs))
+        model, by_rows = RLS().fit(X, y), RLS()
+        for row, target in zip(X, y, strict=True):
+            by_rows.update(row, target)
+        assert scaled_error(model, solve_exactly(X, y), X) < 1e-14 / gap
+        assert by_rows.coef_.tobytes() == model.coef_.tobytes()
+
+
+def test_rounding_that_a_chain_of_columns_magnifies_identifies_nothing(rng):
+    for _ in range(100):
+        factors = rng.standard_normal((300, 9))
+        X = (factors @ rng.standard_normal((9, 14))).astype("f4")
+        assert np.count_nonzero(RLS().fit(X, factors[:, 0]).coef_) == 9
 
 
 @pytest.mark.parametrize("name", NIST)

@@ -1,0 +1,72 @@
+"""The rounding that a column's part of z inherits from the earlier columns of a stream.
+
+That part is xₖ − Σᵢ βᵢxᵢ, where β regresses column k on them, so it has the noise Σᵢ noiseᵢ βᵢ².
+"""
+
+from fastreg_kernels.jit import inline, subroutine
+from fastreg_kernels.moments import EPSILON, FLOAT16_ROUNDING, FLOAT64_ROUNDING
+from fastreg_kernels.rls.state import (
+    FEATURES,
+    FORGETTING,
+    MEMORY,
+    NOISE,
+    ROUNDING,
+    back_substitute,
+    column_at,
+    vector_at,
+)
+from fastreg_kernels.scratch import LINE, Floats, fill, space, stack_room, view
+from fastreg_kernels.simd import LANES, Vector, load, splat
+
+# Each row adds about this rounding to U.
+_STEP_ROUNDING = 4 * EPSILON
+# The level of rounding for so many float32 columns is seven deviations of one of them.
+_FLOAT32_COLUMNS = 4.0
+
+
+@inline
+def drift(state: Floats) -> float:
+    """Return the squared relative rounding that has gathered in U.
+
+    The rows' errors add as a random walk, until forgetting makes the steps alike and they pile up.
+    """
+    memory = state[MEMORY]
+    return _STEP_ROUNDING**2 * memory * (1.0 + (1.0 - state[FORGETTING]) * memory * memory)
+
+
+@inline
+def _passed_on(state: Floats, d: int, i: int) -> float:
+    """Return column i's noise without its own wide margin, which β would magnify past signal."""
+    rounding, gathered = state[vector_at(ROUNDING, d) :][i], drift(state)
+    share = (gathered + _STEP_ROUNDING**2) / (gathered + FLOAT64_ROUNDING**2)
+    if rounding > FLOAT64_ROUNDING**2:
+        share = min(1.0, _FLOAT32_COLUMNS / d) if rounding < FLOAT16_ROUNDING**2 else 1.0
+    return state[vector_at(NOISE, d) :][i] * share
+
+
+@inline
+def estimated_noise(state: Floats, d: int, j: int) -> Vector:
+    """Return it for the columns from j on, with U in place of β, which needs only their own U.
+
+    After nearly dependent columns, that can be far too large or too small.
+    """
+    noise = splat(0.0)
+    for i in range(min(j + LANES, d) - 1):
+        u = load(state, column_at(j, d) + LINE * i)
+        noise += u * _passed_on(state, d, i) * u
+    return noise
+
+
+@subroutine
+def exact_noise(state: Floats, k: int) -> float:
+    """Return it for column k, whose −β is that column of U⁻¹."""
+    d, noise = int(state[FEATURES]), 0.0
+    b = view(0.0, stack_room(space(k + 1)), (space(k + 1),))
+    sums = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
+    fill(b, 0.0)
+    b[k] = 1.0
+    for first in range(k // LANES * LANES, -1, -LANES):
+        back_substitute(state, first, k + 1, load(b, first), b, sums)
+    for i in range(k):
+        noise += b[i] * _passed_on(state, d, i) * b[i]
+    return noise
