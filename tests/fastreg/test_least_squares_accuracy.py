@@ -308,3 +308,27 @@ def test_each_of_many_targets_is_refined(rng):
     X, Y = conditioned(rng, 12, 2, 1e6), rng.standard_normal((12, 131))
     model = fr.LinearRegression().fit(X, Y)
     assert_allclose(model.coef_, [solve_exactly(X, y)[1:] for y in Y.T], rtol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("n", [4, 5, 30])
+@pytest.mark.parametrize("relation", ["copy", "milliseconds", "duration"])
+def test_dependent_timestamps_beside_ones_get_the_smallest_slopes(rng, relation, n, method):
+    for _ in range(20):
+        start = 1.7e9 + np.cumsum(rng.integers(1, 100, n))
+        duration, y = rng.permutation(60)[:n], rng.standard_normal(n)
+        last = {"copy": start, "milliseconds": 1000 * start, "duration": start + duration}
+        X = np.c_[np.ones(n), start, duration, last[relation]]
+        model = getattr(fr.LinearRegression(fit_intercept=False), method)(X, y)
+        truth = solve_exactly(X, y, alpha=2.0**-300, intercept=False)
+        assert scaled_error(model, truth, X) < 1e-4
+        assert_allclose(model.predict(X), X @ truth[1:], atol=1e-14 * (X @ abs(truth[1:])).max())
+
+
+@pytest.mark.parametrize("alpha", [1e-22, 1e-18, 1e-15, 1e-12, 1e-6])
+def test_a_penalty_below_the_rounding_of_wide_timestamps_does_not_steer_ridge(rng, alpha):
+    for _ in range(10):
+        X, y = rng.standard_normal((8, 12)), rng.standard_normal(8)
+        X[:, :2] = 1.7e9 + np.cumsum(rng.integers(1, 100, (8, 2)), axis=0)
+        model = fr.Ridge(alpha, fit_intercept=False).fit(X, y)
+        assert scaled_error(model, solve_wide_exactly(X, y, np.ones(8), alpha, False), X) < 1e-6

@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.moments import SQUARES, floor, penalty
+from fastreg_kernels.moments import FLOAT64_ROUNDING, SQUARES, floor, penalty
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, padded, space
 from fastreg_kernels.simd import LANES, fma, load, splat, store
 from fastreg_kernels.triangular import solve_lower, solve_upper
 
-# A penalty must be this many times a column's squared rounding, or that rounding would steer it.
+# A penalty must be this many times a column's rounding times the largest, as a step moves all the
+# other columns. Otherwise that rounding would steer it.
 _PENALTY_MARGIN = 10.0
 
 
@@ -76,21 +77,45 @@ def solve_in_basis(
         _lift(moments, basis, c, B)
 
 
+@jitable
+def _rounding_share(moments: Floats, alpha: float, basis: Basis, other: int) -> float:
+    """Return another column's rounding over the root of its penalty, or 0 if it has nothing else.
+
+    The rounding is its own, or that of the terms in its combination of basic columns.
+    """
+    (_, order, T, _), terms = basis, 0.0
+    j = order[T.shape[1] + other]
+    for i in range(T.shape[1]):
+        share = T[other, i] * moments[SCALE, j] / moments[SCALE, order[i]]
+        terms += share * moments[SQUARES, order[i]] * share
+    squares = max(floor(moments, j) ** 2, FLOAT64_ROUNDING**2 * terms)
+    if not squares < moments[SQUARES, j]:
+        return 0.0
+    return math.sqrt(squares) / math.sqrt(penalty(moments, alpha, j))
+
+
+@jitable
+def _largest_share(moments: Floats, alpha: float, basis: Basis) -> float:
+    largest = 0.0
+    for other in range(len(basis.T) if alpha else 0):
+        largest = max(largest, _rounding_share(moments, alpha, basis, other))
+    return largest
+
+
 @inline
-def _rounding_share(moments: Floats, alpha: float, j: int) -> float:
-    """Return column j's rounding over the root of its penalty, or 0 if that cannot place it."""
-    squares, held = floor(moments, j) ** 2, penalty(moments, alpha, j)
-    placed = _PENALTY_MARGIN * squares < held and squares < moments[SQUARES, j]
-    return math.sqrt(squares) / math.sqrt(held) if placed else 0.0
+def _steering(moments: Floats, alpha: float, basis: Basis, other: int, largest: float) -> float:
+    """Return how far rounding steers another column's step, or 0 if the penalty cannot place it."""
+    product = largest * _rounding_share(moments, alpha, basis, other)
+    return math.sqrt(product) if _PENALTY_MARGIN * product < 1.0 else 0.0
 
 
 @kernel
 def penalty_contraction(moments: Floats, alpha: float, basis: Basis) -> float:
     """Return the factor by which `step_in_basis` shrinks the error that X does not see."""
-    largest = 0.0
-    for j in basis.order[basis.T.shape[1] :]:
-        largest = max(largest, _rounding_share(moments, alpha, j))
-    return largest
+    largest, contraction = _largest_share(moments, alpha, basis), 0.0
+    for other in range(len(basis.T) if alpha else 0):
+        contraction = max(contraction, _steering(moments, alpha, basis, other, largest))
+    return contraction
 
 
 @jitable
@@ -100,10 +125,11 @@ def _split_gradient(moments: Floats, alpha: float, basis: Basis, B: Floats, part
     e = g₂ − T g₁ is what keeps the gradient g, which is in B, from being one that X could cause.
     """
     order, T, rank = basis.order, basis.T, basis.T.shape[1]
+    largest = _largest_share(moments, alpha, basis)
     fill(parts, 0.0)
-    for k in range(0, B.shape[1], LANES):
-        for other, j in enumerate(order[rank:]):
-            if _rounding_share(moments, alpha, j):
+    for other, j in enumerate(order[rank:]):
+        if _steering(moments, alpha, basis, other, largest):
+            for k in range(0, B.shape[1], LANES):
                 e = load(B, (j, k)) / moments[SCALE, j]
                 for i in range(rank):
                     e = fma(-T[other, i] / moments[SCALE, order[i]], load(B, (order[i], k)), e)

@@ -15,7 +15,16 @@ from fastreg_kernels.moments import COUNT, FLOAT64_ROUNDING, HEAD, ROUNDING, flo
 from fastreg_kernels.pivoting import pivot, pivot_space
 from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.reflections import absorb
-from fastreg_kernels.scratch import Floats, Integers, carve, copy, fill, padded, space
+from fastreg_kernels.scratch import (
+    Floats,
+    Integers,
+    carve,
+    carve_integers,
+    copy,
+    fill,
+    padded,
+    space,
+)
 from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
 from fastreg_kernels.triangular import add_products, cholesky, dot, solve_lower
 from fastreg_kernels.vectors import inner
@@ -24,6 +33,8 @@ from fastreg_kernels.vectors import inner
 LARGEST_SHARE = 16.0
 # Leaving out squares this small moves no singular value near 1 by more than a part in a million.
 _NO_DIRECTION = 1e-6
+# Refitting shares may cost this many times the pivoted QR, which leaves out only long relations.
+_REFITTING = 4
 # LAPACK's block size is at most this on the builds that SciPy ships.
 _LAPACK_BLOCK = 64
 _LEFT, _UPPER, _NO = ord("L"), ord("U"), ord("N")
@@ -75,20 +86,45 @@ def reveal_rank(moments: Floats, A: Floats, B: Floats, order: Integers, scratch:
 
 
 @jitable
-def _clear_rounding(B: Floats, errors: Floats, shares: Floats, change: Floats) -> None:
-    """Zero the shares of one column that are within their errors, if its fit stays within rounding.
+def _refit(B: Floats, column: Floats, kept: Integers, shares: Floats, scratch: Floats) -> None:
+    """Give a column the shares of the kept basic columns alone, if they fit it within rounding."""
+    rank, count = len(shares), len(kept)
+    block, scratch = carve(scratch, (count + 1, padded(rank)))
+    R, _ = carve(scratch, (count, count + 1))
+    fill(block, 0.0)
+    fill(R, 0.0)
+    for k in range(count + 1):
+        copy(block[k], B[kept[k], :rank] if k < count else column[:rank])
+    absorb(R, count, block, rank, rank)
+    if dot(block[count], block[count], rank) <= 1.0:
+        fill(shares, 0.0)
+        for k in range(count - 1, -1, -1):
+            for later in range(k + 1, count):
+                R[k, count] -= R[k, later] * shares[kept[later]]
+            shares[kept[k]] = R[k, count] / R[k, k]
 
-    Otherwise they would tie together columns whose units differ by more than 1 / ε.
+
+@jitable
+def _clear_rounding(B: Floats, j: int, errors: Floats, shares: Floats, scratch: Floats) -> None:
+    """Zero the shares of column j that are within their errors, if its fit stays within rounding.
+
+    Otherwise they would tie together columns whose units differ by more than 1 / ε. Where basic
+    columns are nearly dependent, their errors offset each other, so the rest must be refitted.
     """
-    rank = len(shares)
+    rank, count = len(shares), 0
+    change, scratch = carve(scratch, (padded(rank),))
+    kept, scratch = carve_integers(scratch, (rank,))
     fill(change, 0.0)
     for i in range(rank):
+        kept[count], count = i, count + (abs(shares[i]) > errors[i])
         for row in range(i + 1 if abs(shares[i]) <= errors[i] else 0):
             change[row] += shares[i] * B[i, row]
     harmless = dot(change, change, rank) <= 1.0
     for i in range(rank):
         if abs(shares[i]) <= (errors[i] if harmless else 1.0 / (rank * abs(B[0, 0]))):
             shares[i] = 0.0
+    if not harmless and (len(B) - rank) * count * count <= _REFITTING * len(B) * rank:
+        _refit(B, B[j], kept[:count], shares, scratch)
 
 
 @jitable
@@ -136,7 +172,6 @@ def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
     order, T, m, rank = basis.order, basis.T, B.shape[1], basis.T.shape[1]
     inverse, scratch = carve(scratch, (rank, rank))
     errors, scratch = carve(scratch, (rank,))
-    change, scratch = carve(scratch, (padded(rank),))
     units, scratch = carve(scratch, (len(order),))
     for j in range(len(B)):
         copy(inverse[j] if j < rank else T[j - rank], B[j, :rank])
@@ -152,7 +187,7 @@ def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
         errors[i] = math.sqrt(squares)
         condition += squares / moments[ROUNDING, order[i]] ** 2
     for j in range(len(T)):
-        _clear_rounding(B, errors, T[j], change)
+        _clear_rounding(B, rank + j, errors, T[j], scratch)
         for i in range(rank):
             T[j, i] = T[j, i] * units[rank + j] / units[i]
     _exchange(T, order, carve(scratch, (len(T),))[0])
@@ -222,4 +257,5 @@ def rank_space(m: int, d: int, t: int) -> int:
     least = padded(min(d, m))
     revealing = pivot_space(d, m) + space(least) + _work_length(d, m) + space(d * least)
     solving = 2 * solve_in_basis_space(d, t) + (least + t) * BLOCK + space(least * least)
-    return max(revealing + space(least * least), solving)
+    expressing = 3 * space(least * (least + 1)) + 3 * space(least) + space(d)
+    return max(revealing + space(least * least), expressing, solving)
