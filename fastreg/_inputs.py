@@ -115,7 +115,8 @@ def check_features(X: Any) -> tuple[Table, Names]:
     if table.ndim != 2:
         raise ValueError(
             f"X must be 2-D, (rows, columns), but has shape {table.shape}. Reshape your data "
-            "with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row"
+            "with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row. "
+            'From pandas, take table[["name"]] or table.iloc[[i]]'
         )
     if table.shape[1] == 0:
         raise ValueError(

@@ -222,7 +222,7 @@ class RollingFits(Fits):
         if table.shape[0] != len(self):
             raise ValueError(f"X has {table.shape[0]} rows, but the fits had {len(self)}")
         if (index := self._layout.row_index) is not None:
-            check_same_order(fitted=index.to_series(), X=X)
+            check_same_order(training_X=index.to_series(), X=X)
         return self._predict(table, self._earlier(min(lag, len(self))))
 
     def residuals(self, X: Any, y: Any, lag: int) -> Floats:
