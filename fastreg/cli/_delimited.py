@@ -19,7 +19,15 @@ from charset_normalizer import from_bytes
 from fastreg.cli._cells import MISSING
 from fastreg.cli._options import Reading
 from fastreg.cli._short_rows import ShortRows
-from fastreg.cli._table import TOP_ROWS, Hints, Table, find_header, holds_any, numbered
+from fastreg.cli._table import (
+    TOP_ROWS,
+    Hints,
+    Table,
+    check_header_length,
+    find_header,
+    holds_any,
+    numbered,
+)
 from fastreg.cli._terminal import notice
 
 MAX_LINE_BYTES = 1_000_000
@@ -72,6 +80,7 @@ class DelimitedTable(Table):
         self.separator: str = _separator_of(lines(), reading.separator, expected)
         rows = list(islice(self._reader(lines()), TOP_ROWS))
         index = find_header(rows, expected)
+        check_header_length(rows[index], rows[index + 1 :])
         super().__init__(rows[index])
         self._first_row = index + 2
         self._header_line = (self.separator.join(self.names) + "\n").encode()

@@ -49,6 +49,18 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
     return next(i for i, count in enumerate(filled) if 2 * count > max(filled))
 
 
+def check_header_length(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Refuse a header that is shorter than the rows below it, if they are all of one length."""
+    lengths = [len(row) for row in rows if len(row) > 1]
+    unnamed = (cell.strip() for row in rows for cell in row[len(header) :])
+    if len(lengths) > 1 and len(set(lengths)) == 1 and any(unnamed):
+        raise ValueError(
+            f"the rows have {lengths[0]} cells and the header has {len(header)}. If they start "
+            "with row names, as R and pandas may write them, start the header with an empty cell "
+            "for each such column"
+        )
+
+
 def check_width(columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise ValueError(f"the table has {columns:,} columns; the limit is {MAX_COLUMNS:,}")

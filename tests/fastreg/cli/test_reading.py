@@ -256,3 +256,15 @@ def test_decimal_commas_leave_thousands_and_labels_as_they_are(command, monkeypa
     fit = command.fit(text, "--na=-9,5")
     assert fit["coef"] == pytest.approx({"x": 2, "kind=a.b": -3})
     assert fit["n_rows"] == 61
+
+
+@pytest.mark.parametrize(("separator", "quoting"), [(",", 0), ("\t", 2), (";", 2), (" ", 2)])
+def test_a_header_that_omits_the_row_names_is_told_so(command, separator, quoting):
+    text = FRAME.to_csv(index_label=False, sep=separator, quoting=quoting)
+    options = ["--separator", " "] if separator == " " else []
+    message = command.refusal(text, *options)
+    assert "the rows have 5 cells and the header has 4" in message
+    assert "row names" in message
+    assert "quotes" not in message
+    fit = command.fit('""' + separator + text, *options)
+    assert fit["coef"] == pytest.approx({"a": 2, "b": -3, "kind=été": 5})
