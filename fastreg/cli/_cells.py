@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 import polars as pl
 
+from fastreg.cli._dates import DATE
 from fastreg.cli._options import Reading
-from fastreg.cli._table import ROW, Table, count_by_column, end_to_end
-from fastreg.cli._terminal import quoted
+from fastreg.cli._table import ROW, Table, count_by_column, end_to_end, refuse_any
 
 MISSING = ("NA", "NaN", "nan", "#N/A", "?")
 _CURRENCY = r"[$€£¥₹]"
@@ -18,14 +18,6 @@ _OTHER_MARK = {".": ",", ",": "."}
 _AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _PLAIN_POINT = r"^-?[0-9]+\.([0-9]{1,2}|[0-9]{4,}([eE][+-]?[0-9]+)?)$"
 _TRUTHS = {"false": "0", "true": "1"}
-_CLOCK = r"\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)?\s*([ap]m)?"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = (
-    r"\d{4}[-/]\d{1,2}([-/]\d{1,2})?|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
-    rf"|(\d{{1,2}}\.?[ -])?{_MONTH}[ -](\d{{1,2}},? )?\d{{2,4}}"
-)
-_DATE = rf"(?i)^(({_DAY})([ T]{_CLOCK}.*)?|{_CLOCK})$"
-_TIMES_OF_DAY = ("", " %H:%M", " %H:%M:%S")
 
 
 def _number_pattern(mark: str) -> str:
@@ -78,7 +70,7 @@ def looks_numeric(text: pl.Series) -> bool:
 
 
 def looks_like_dates(text: pl.Series) -> bool:
-    return _half_of(text, _DATE)
+    return _half_of(text, DATE)
 
 
 class Cells:
@@ -90,12 +82,11 @@ class Cells:
         self._table, self._reading = table, reading
         self._missing = ["", *MISSING, *(value.strip() for value in reading.na)]
         self._marks: dict[str, str] = {}
-        self._date_format = reading.date_format
         na = pl.Series(reading.na, dtype=pl.String).str.strip_chars().str.replace(",", ".")
         self._missing_numbers = na.cast(pl.Float64, strict=False).drop_nulls()
 
         head = table.head
-        cells = self._text(end_to_end(head))
+        cells = self.text(end_to_end(head))
         filled = count_by_column(cells.is_not_null(), head.width)
         simple = count_by_column(
             pl.select(_floats(pl.lit(cells))).to_series().is_not_null(), head.width
@@ -117,7 +108,7 @@ class Cells:
 
     def labels(self, column: pl.Series) -> pl.Series:
         """Return text, in which 3, 3.0 and " 3" are one label."""
-        text = self._text(column.cast(pl.String))
+        text = self.text(column.cast(pl.String))
         if len(self._missing_numbers):
             values = text.str.replace(",", ".").cast(pl.Float64, strict=False)
             text = text.set(values.is_in(self._missing_numbers.implode()).fill_null(False), None)
@@ -149,48 +140,15 @@ class Cells:
 
     def holds_truths(self, key: str) -> bool:
         """Tell whether a column's first rows mostly say true or false."""
-        cells = self._text(self._table.head[key].cast(pl.String)).drop_nulls()
+        cells = self.text(self._table.head[key].cast(pl.String)).drop_nulls()
         return 2 * sum(cell.lower() in _TRUTHS for cell in cells) > len(cells)
 
     def truths_as_digits(self, column: pl.Series) -> pl.Series:
-        digits = self._text(column).str.to_lowercase().replace_strict(_TRUTHS, default=None)
+        digits = self.text(column).str.to_lowercase().replace_strict(_TRUTHS, default=None)
         return digits.fill_null(column)
 
-    def times(self, column: pl.Series, rows: pl.Series) -> pl.Series:
-        text = self._text(column.cast(pl.String))
-        cells = text.drop_nulls()
-        if cells.is_empty():
-            return text.cast(pl.Datetime("us"))
-        year_first = re.match(r"\d{4}[-/.]", cells[0])
-        if self._date_format is None and not year_first and looks_like_dates(cells[:1]):
-            self._date_format = self._only_date_format(cells)
-        try:
-            times = text.str.to_datetime(
-                self._date_format, time_unit="us", time_zone="UTC", strict=False
-            )
-        except pl.exceptions.PolarsError:
-            times = pl.repeat(None, len(text), dtype=pl.Datetime("us"), eager=True)
-        unread = times.is_null() & text.is_not_null()
-        self._refuse(text, rows, unread, "is not a date. Name the format with --date-format")
-        return times.dt.replace_time_zone(None)
-
-    def _only_date_format(self, cells: pl.Series) -> str:
-        formats = [
-            f"{first}{mark}{second}{mark}%Y{clock}"
-            for first, second, marks in (("%d", "%m", "/-."), ("%m", "%d", "/-"))
-            for mark in marks
-            for clock in _TIMES_OF_DAY
-        ]
-        fitting = [f for f in formats if not cells.str.to_datetime(f, strict=False).has_nulls()]
-        if len(fitting) != 1 or not re.match(r"\d\d?\D\d\d?\D\d{4}", cells[0]):
-            raise ValueError(
-                f"column {quoted(self._table.names[cells.name])} has dates such as "
-                f"{quoted(cells[0])}, which fit no single format. Name it, such as "
-                "--date-format %d/%m/%Y"
-            )
-        return fitting[0]
-
-    def _text(self, column: pl.Series) -> pl.Series:
+    def text(self, column: pl.Series) -> pl.Series:
+        """Return the cells without spaces around them."""
         return column.to_frame().select(_trimmed(pl.all(), self._missing)).to_series()
 
     def _simple_numbers(self, frame: pl.DataFrame, keys: Collection[str]) -> list[pl.Series]:
@@ -209,7 +167,7 @@ class Cells:
         return [new for new, old in zip(values, text, strict=True) if new.count() == old.count()]
 
     def _from_text(self, column: pl.Series, rows: pl.Series) -> pl.Series:
-        text = self._text(column)
+        text = self.text(column)
         mark = self._reading.decimal or self._marks.get(text.name) or self._choose_mark(text, rows)
         values = _parsed(text, mark)
         stray = values.is_null() & text.is_not_null()
@@ -253,18 +211,6 @@ class Cells:
 
     def _refuse(self, column: pl.Series, rows: pl.Series, bad: pl.Series, problem: str) -> None:
         refuse_any(column, rows, bad, problem, self._table.names)
-
-
-def refuse_any(
-    column: pl.Series, rows: pl.Series, bad: pl.Series, problem: str, names: Mapping[str, str]
-) -> None:
-    """Raise an error that names the first bad cell, if there is one."""
-    if bad.any():
-        first = bad.arg_true()[0]
-        raise ValueError(
-            f"row {rows[first]}, column {quoted(names[column.name])}: "
-            f"{quoted(str(column[first]))} {problem}"
-        )
 
 
 def _not_floats(frame: pl.DataFrame, keys: Collection[str]) -> list[str]:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fastreg.cli._cells import Cells, looks_like_dates, looks_numeric, refuse_any
+from fastreg.cli._cells import Cells, looks_like_dates, looks_numeric
+from fastreg.cli._dates import read_times
 from fastreg.cli._design import (
     Design,
     Feature,
@@ -22,7 +23,7 @@ from fastreg.cli._design import (
 from fastreg.cli._growing import GrowingFrame
 from fastreg.cli._options import Reading, Roles
 from fastreg.cli._parts import Parts
-from fastreg.cli._table import ROW, Hints, Table
+from fastreg.cli._table import ROW, Hints, Table, refuse_any
 from fastreg.cli._terminal import counted, listed, notice, quoted
 
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\W*")
@@ -71,9 +72,15 @@ class Dataset:
         self._unread = self._read()
         self.held, self.whole = self._hold(memory)
         self._choose_features()
-        if self.parts.time:
-            self.held = _with_exact_times(self.held, self.parts.time)
-            self.held = self.held.sort(self.parts.time, nulls_last=True, maintain_order=True)
+        if time := self.parts.time:
+            # Dates are read all at once, as the last may settle the order of day and month.
+            if time not in self.parts.numeric:
+                times = read_times(
+                    self.held[time], self.held[ROW], reading.date_format, table.names
+                )
+                self.held = self.held.with_columns(times)
+            self.held = _with_exact_times(self.held, time)
+            self.held = self.held.sort(time, nulls_last=True, maintain_order=True)
         self._untouched = True
         self.design = self._make_design()
 
@@ -153,7 +160,7 @@ class Dataset:
         frame = self._cells.numbers(frame, self.parts.numeric)
         if others := set(self.parts.used).difference(self.parts.numeric):
             frame = frame.with_columns(
-                self._cells.times(frame[key], frame[ROW])
+                self._cells.text(frame[key].cast(pl.String))
                 if key == self.parts.time
                 else self._cells.labels(frame[key])
                 for key in others

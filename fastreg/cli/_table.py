@@ -5,7 +5,7 @@ import difflib
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +79,18 @@ def count_by_column(marked: pl.Series, width: int) -> list[int]:
 
 def numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
     return frame.hstack([pl.Series(ROW, np.arange(first, first + frame.height))])
+
+
+def refuse_any(
+    column: pl.Series, rows: pl.Series, bad: pl.Series, problem: str, names: Mapping[str, str]
+) -> None:
+    """Raise an error that names the first bad cell, if there is one."""
+    if bad.any():
+        first = bad.arg_true()[0]
+        raise ValueError(
+            f"row {rows[first]}, column {quoted(names[column.name])}: "
+            f"{quoted(str(column[first]))} {problem}"
+        )
 
 
 class Hints(NamedTuple):
