@@ -10,9 +10,13 @@ import polars as pl
 from fastreg.cli._dates import DATE
 from fastreg.cli._options import Reading
 from fastreg.cli._table import ROW, Table, count_by_column, end_to_end, refuse_any
+from fastreg.cli._terminal import quoted
 
 MISSING = ("NA", "NaN", "nan", "#N/A", "?")
 _CURRENCY = r"[$€£¥₹]"
+# A dash without a currency sign is as often a missing value.
+_ACCOUNTING_ZERO = rf"^({_CURRENCY}\s*[-–—]|[-–—]\s*{_CURRENCY})$"
+_ACCOUNTING_NEGATIVE = rf"^({_CURRENCY})?\s*\(\s*(.*?)\s*\)\s*({_CURRENCY}|%)?$"
 _OTHER_MARK = {".": ",", ",": "."}
 # A point or a comma before exactly three digits may group thousands.
 _AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -31,9 +35,14 @@ def _bare(text: pl.Series) -> pl.Series:
     return (
         text.str.normalize("NFKC")
         .str.replace("−", "-", literal=True)
-        .str.replace(r"^\((.*)\)$", "-$1")
+        .str.replace(_ACCOUNTING_ZERO, "0")
+        .str.replace(_ACCOUNTING_NEGATIVE, "-$1$2$3")
         .str.replace(rf"^(-?)\s*{_CURRENCY}\s*|\s*({_CURRENCY}|%)$", "$1")
     )
+
+
+def _in_percent(text: pl.Series) -> pl.Series:
+    return text.str.contains("[%％﹪]").fill_null(False)
 
 
 def _parsed(text: pl.Series, mark: str) -> pl.Series:
@@ -41,7 +50,7 @@ def _parsed(text: pl.Series, mark: str) -> pl.Series:
     bare = _bare(text)
     digits = bare.str.replace_all(f"[{_OTHER_MARK[mark]} '’]", "").str.replace(",", ".")
     values = digits.cast(pl.Float64, strict=False)
-    values = (values / 100).zip_with(text.str.ends_with("%").fill_null(False), values)
+    values = (values / 100).zip_with(_in_percent(text), values)
     return values.set(~bare.str.contains(_number_pattern(mark)).fill_null(False), None)
 
 
@@ -82,6 +91,8 @@ class Cells:
         self._table, self._reading = table, reading
         self._missing = ["", *MISSING, *(value.strip() for value in reading.na)]
         self._marks: dict[str, str] = {}
+        self._percent: dict[str, bool] = {}
+        """Whether a column's first number other than zero had a percent sign."""
         na = pl.Series(reading.na, dtype=pl.String).str.strip_chars().str.replace(",", ".")
         self._missing_numbers = na.cast(pl.Float64, strict=False).drop_nulls()
 
@@ -122,13 +133,18 @@ class Cells:
     def numbers(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
         """Return the frame with those columns as finite floats and nulls."""
         rows = frame[ROW]
+        signs: dict[str, pl.Series] = {}
         if others := _not_floats(frame, keys):
             frame = frame.with_columns(self._simple_numbers(frame, others))
+            others = _not_floats(frame, others)
+            signs = {
+                key: _in_percent(frame[key]) for key in others if frame[key].dtype == pl.String
+            }
             frame = frame.with_columns(
                 self._from_text(frame[key], rows)
                 if frame[key].dtype == pl.String
                 else frame[key].cast(pl.Float64)
-                for key in _not_floats(frame, others)
+                for key in others
             )
         # One sum clears a column of NaN and infinity.
         doubtful = [
@@ -136,7 +152,20 @@ class Cells:
             for column in map(frame.get_column, keys)
             if len(self._missing_numbers) or not math.isfinite(column.sum())
         ]
-        return frame.with_columns(doubtful) if doubtful else frame
+        frame = frame.with_columns(doubtful) if doubtful else frame
+        for key in keys:
+            if key in signs or self._percent.get(key, True):
+                self._check_percent(frame[key], signs.get(key), rows)
+        return frame
+
+    def rough_numbers(self, column: pl.Series) -> pl.Series:
+        """Return floats, with null for any other cell. This refuses and settles nothing."""
+        if column.dtype == pl.String:
+            text = self.text(self.truths_as_digits(column))
+            votes = _votes(text) or {self.mark if self.mark in _OTHER_MARK else ".": 1}
+            column = _parsed(text, self._reading.decimal or max(votes, key=votes.__getitem__))
+        values = self._without_missing(column.cast(pl.Float64))
+        return values.set(~values.is_finite().fill_null(True), None)
 
     def holds_truths(self, key: str) -> bool:
         """Tell whether a column's first rows mostly say true or false."""
@@ -197,10 +226,30 @@ class Cells:
         )
         return "."
 
+    def _check_percent(self, values: pl.Series, signs: pl.Series | None, rows: pl.Series) -> None:
+        """Refuse a column in which only some numbers have a percent sign. Zero needs none."""
+        if signs is None:
+            # One sum clears the usual column.
+            if values.sum() and not self._percent.setdefault(values.name, False):
+                return
+            signs = pl.repeat(False, len(values), eager=True)
+        if (counts := values != 0).any():
+            percent = self._percent.setdefault(values.name, signs.filter(counts)[0])
+            if (odd := counts & (signs != percent)).any():
+                raise ValueError(
+                    f"row {rows.filter(odd)[0]}, column {quoted(self._table.names[values.name])}: "
+                    f"this number has {'no' if percent else 'a'} percent sign, unlike those above "
+                    "it. That is ambiguous, as a bare 3 may be 3% or 300%. Write them all one way"
+                )
+
+    def _without_missing(self, values: pl.Series) -> pl.Series:
+        if self._missing_numbers.is_empty():
+            return values
+        missing = values.is_in(self._missing_numbers.cast(values.dtype).implode())
+        return values.set(missing.fill_null(False), None)
+
     def _screened(self, values: pl.Series, rows: pl.Series) -> pl.Series:
-        if len(self._missing_numbers):
-            missing = values.is_in(self._missing_numbers.cast(values.dtype).implode())
-            values = values.set(missing.fill_null(False), None)
+        values = self._without_missing(values)
         self._refuse(
             values,
             rows,

@@ -112,7 +112,8 @@ def _parsed(text: pl.Series, written: str | None) -> pl.Series:
     if times.count() and (written is None or re.search("%[YF]", written)):
         year = times.dt.year()
         if (early := year < 1000).any():
-            padded = text.str.contains(year.cast(pl.String).str.zfill(4), literal=True)
+            digits = pl.lit(year.cast(pl.String).str.zfill(4))
+            padded = text.str.contains(digits, literal=True)
             return times.set((early & ~padded).fill_null(False), None)
     return times
 

@@ -147,3 +147,38 @@ def test_nested_values_are_labels_when_they_are_named(command, values, labels):
     rows = pl.read_csv(command.ok("predict", "m.json", "t.parquet").stdout.encode())
     assert rows["kind"].to_list() == [*labels * 10, None]
     assert rows["prediction"][:20].to_list() == pytest.approx(table["y"][:20])
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *[(cell, -2) for cell in ("$(2.00)", "($2.00)", "(2.00) €", "£ ( 2 )", "-$2", "$-2")],
+        *[(cell, 0) for cell in ("$ -", " $-   ", "- €", "€ –")],
+        ("$ (3,750.00)", -3750),
+    ],
+)
+def test_accountants_forms_are_numbers(command, cell, value):
+    fit = command.fit(f'x,y\n$1.00,1\n"{cell}",{value}\n$5.00,5\n')
+    assert (fit["n_rows"], fit["coef"]["x"]) == (3, pytest.approx(1))
+    assert fit["intercept"] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("cell", ["-", "$", "$(-2)", "$(2", "$($2)"])
+def test_a_lone_or_doubled_sign_is_no_number(command, cell):
+    assert f"row 3, column 'x': '{cell}'" in command.refusal(f"x,y\n$1,1\n{cell},2\n$5,5\n")
+
+
+@pytest.mark.parametrize("cell", ["(3%)", "(3)%", "-3 %", "-3％"])
+def test_a_percentage_is_a_hundredth_however_it_is_signed(command, cell):
+    fit = command.fit(f"x,y\n0,0\n1%,1\n{cell},-3\n0.0,0\n-99,7\n5%,5\n", "--na=-99")
+    assert (fit["n_rows"], fit["coef"]["x"]) == (5, pytest.approx(100))
+
+
+@pytest.mark.parametrize("change", [2, 150, 900])
+@pytest.mark.parametrize("signs", [("%", ""), ("", "%")])
+@pytest.mark.parametrize("memory", [0, 1000])
+def test_percentages_among_bare_numbers_are_refused(command, small_blocks, change, signs, memory):
+    text = table(1000, z=lambda k: f"{k % 7 + 1}{signs[k >= change]}")
+    message = command.refusal(text, "--memory", memory)
+    assert f"row {change + 2}, column 'z'" in message
+    assert "percent sign" in message

@@ -73,6 +73,7 @@ SAVED = {
     "thousands points": table(";", lambda value: grouped(value, ".,")),
     "thousands spaces": table(";", lambda value: grouped(value, "\u202f,")),
     "currency": table(";", lambda value: f"${value}" if value > 0 else f"(${-value})"),
+    "accounting": table(",", lambda v: f'" $ {v:,.2f} "' if v > 0 else f'" $ ({-v:,.2f})"'),
     "percent": table(",", lambda value: f"{100 * value}%"),
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "cp1252": CLEAN.encode("cp1252"),
