@@ -1,7 +1,6 @@
 """The rows to fit: cleaned, and either held in memory or read again for each pass."""
 
 import math
-import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -20,13 +19,13 @@ from fastreg.cli._design import (
     sample_of,
     sorted_levels,
 )
+from fastreg.cli._footer import Footer
 from fastreg.cli._growing import GrowingFrame
 from fastreg.cli._options import Reading, Roles
 from fastreg.cli._parts import Parts
 from fastreg.cli._table import ROW, Hints, Table, refuse_any
 from fastreg.cli._terminal import counted, listed, notice, quoted
 
-_TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\W*")
 # Times that are whole numbers, such as nanoseconds, of which a float would lose digits.
 _WHOLE_TIMES = "whole times"
 
@@ -69,6 +68,10 @@ class Dataset:
         self.n_read = self.n_dropped = 0
         self.missing: Counter[str] = Counter()
 
+        summed = [key for key in self.parts.numeric if key not in self.parts.special]
+        self._footer = Footer(
+            table.head, [self.parts.target, *summed], self._clean, self._cells.rough_numbers
+        )
         self._unread = self._read()
         self.held, self.whole = self._hold(memory)
         self._choose_features()
@@ -136,16 +139,9 @@ class Dataset:
         floats = set(self.parts.numeric) if len(self._cells.mark) == 1 else set()
         floats -= {self.parts.time, self.parts.target if self.parts.true_or_false else None}
         hints = Hints(floats, self._cells.mark, self.table.names.keys() - self.parts.used)
-        target_sum, count = 0.0, 0
-        for raw in map(_without_empty_rows, self.table.chunks(hints)):
-            if raw.is_empty():
-                continue
-            frame = self._clean(raw)
-            target_sum += float(frame[self.parts.target].sum())
-            last = frame[self.parts.target][-1]
-            if last and math.isclose(2 * last, target_sum, rel_tol=1e-3) and _says_total(raw):
-                notice(f"left out row {frame[ROW][-1]}, which totals the rows above it")
-                frame = frame[:-1]
+        chunks = map(_without_empty_rows, self.table.chunks(hints))
+        count = 0
+        for frame in self._footer.data(raw for raw in chunks if raw.height):
             count += frame.height
             self._report(counted(count, "row"))
             yield frame
@@ -279,7 +275,3 @@ def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     if frame.select(filled[-1].all()).item():
         return frame
     return frame.filter(pl.any_horizontal(filled))
-
-
-def _says_total(frame: pl.DataFrame) -> bool:
-    return any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in frame.row(-1))
