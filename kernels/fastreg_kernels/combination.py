@@ -45,18 +45,18 @@ def _some_rows(X: Matrix, form: _Form, at: int, coef: Floats, square: Floats) ->
 
 
 @inline
-def _whole_rows(X: Matrix, form: _Form, fit: tuple[Floats, float], out: Floats) -> None:
-    """Fill out, which is whole vectors long, from the slopes and the intercept."""
-    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
+def _whole_rows(X: Matrix, form: _Form, fit: tuple[Floats, float, Floats], out: Floats) -> None:
+    """Fill out, which is whole vectors long. `fit` is the slopes, the intercept and a square."""
+    coef, intercept, square = fit
     for i in range(0, len(out), LANES):
         at = X.address + (X.first + i) * X.row_step
-        store(out, i, _some_rows(X, form, at, fit[0], square) + fit[1])
+        store(out, i, _some_rows(X, form, at, coef, square) + intercept)
 
 
 @inline
-def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
+def _by_rows(X: Matrix, coef: Floats, intercept: float, out: Floats, square: Floats) -> None:
     whole, stored = 0 if X.order else X.n // LANES * LANES, (X.kind, X.column_step)
-    fit, line = (coef, intercept), CACHE_LINE // 4
+    fit, line = (coef, intercept, square), CACHE_LINE // 4
     as_one = has_short_rows(X) and X.row_step > 2 * CACHE_LINE
     if stored == (FLOAT64, 8) and as_one:  # Constants spare a branch for each vector.
         _whole_rows(X, (FLOAT64, 8, 0, True), fit, out[:whole])
@@ -154,10 +154,11 @@ def _by_blocks(X: Matrix, coef: Floats, intercept: float, out: Floats) -> None:
 @subroutine
 def predict_target(X: Matrix, coef: Floats, intercept: float, out: Floats, scratch: Floats) -> bool:
     """out = X·coef + intercept, for one target, with at least 2·BLOCK of scratch."""
+    square = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     if 2 <= X.d <= 3 and has_dense_rows(X):
         _by_blocks(X, coef, intercept, out)
     elif X.d > 1 and (has_dense_rows(X) or (X.d >= 2 * LANES and lies_by_rows(X))):
-        _by_rows(X, coef, intercept, out)
+        _by_rows(X, coef, intercept, out, square)
     else:
         _by_columns(X, coef, intercept, out, scratch)
     return all_finite(out)

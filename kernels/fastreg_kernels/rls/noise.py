@@ -16,7 +16,7 @@ from fastreg_kernels.rls.state import (
     vector_at,
 )
 from fastreg_kernels.scratch import LINE, Floats, fill, space, stack_room, view
-from fastreg_kernels.simd import LANES, Vector, load, splat
+from fastreg_kernels.simd import LANES, Vector, first_lanes, fma, lane, load, select, splat, total
 
 # Each row adds about this rounding to U.
 _STEP_ROUNDING = 4 * EPSILON
@@ -35,13 +35,16 @@ def drift(state: Floats) -> float:
 
 
 @inline
-def _passed_on(state: Floats, d: int, i: int) -> float:
-    """Return column i's noise without its own wide margin, which β would magnify past signal."""
-    rounding, gathered = state[vector_at(ROUNDING, d) :][i], drift(state)
-    share = (gathered + _STEP_ROUNDING**2) / (gathered + FLOAT64_ROUNDING**2)
-    if rounding > FLOAT64_ROUNDING**2:
-        share = min(1.0, _FLOAT32_COLUMNS / d) if rounding < FLOAT16_ROUNDING**2 else 1.0
-    return state[vector_at(NOISE, d) :][i] * share
+def _passed_on(state: Floats, d: int, j: int) -> Vector:
+    """Return the noise that the columns from j on pass on.
+
+    That of float64 and float32 lacks their own wide margins, which β would magnify past signal.
+    """
+    rounding = load(state, vector_at(ROUNDING, d) + j)
+    fine = (drift(state) + _STEP_ROUNDING**2) / (drift(state) + FLOAT64_ROUNDING**2)
+    coarse = select(rounding < FLOAT16_ROUNDING**2, splat(min(1.0, _FLOAT32_COLUMNS / d)), 1.0)
+    share = select(rounding > FLOAT64_ROUNDING**2, coarse, fine)
+    return load(state, vector_at(NOISE, d) + j) * share
 
 
 @inline
@@ -50,23 +53,26 @@ def estimated_noise(state: Floats, d: int, j: int) -> Vector:
 
     After nearly dependent columns, that can be far too large or too small.
     """
-    noise = splat(0.0)
-    for i in range(min(j + LANES, d) - 1):
-        u = load(state, column_at(j, d) + LINE * i)
-        noise += u * _passed_on(state, d, i) * u
+    panel, noise = column_at(j, d), splat(0.0)
+    for first in range(0, j + 1, LANES):
+        passed, some = _passed_on(state, d, first), splat(0.0)
+        for k in range(LANES):
+            u = load(state, panel + LINE * (first + k))
+            some = fma(u * lane(passed, k), u, some)
+        noise += some
     return noise
 
 
 @subroutine
 def exact_noise(state: Floats, k: int) -> float:
     """Return it for column k, whose −β is that column of U⁻¹."""
-    d, noise = int(state[FEATURES]), 0.0
+    d, noise = int(state[FEATURES]), splat(0.0)
     b = view(0.0, stack_room(space(k + 1)), (space(k + 1),))
     sums = view(0.0, stack_room(LANES * LANES), (LANES, LANES))
     fill(b, 0.0)
     b[k] = 1.0
     for first in range(k // LANES * LANES, -1, -LANES):
         back_substitute(state, first, k + 1, load(b, first), b, sums)
-    for i in range(k):
-        noise += b[i] * _passed_on(state, d, i) * b[i]
-    return noise
+        others = select(first_lanes(k - first), load(b, first), 0.0)
+        noise = fma(others * _passed_on(state, d, first), others, noise)
+    return total(noise)

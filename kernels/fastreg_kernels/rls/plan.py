@@ -161,11 +161,11 @@ def plan(
 ) -> tuple[Vector, float, int]:
     """Fill one vector of `work`, from column j on.
 
-    `row` is the weight, the resistance so far, and whether the earlier columns' U is as the row
-    found it. Return the vector's terms of z·θ, the resistance after it, and the bits of the lanes
-    that are out of range, or that cannot be told from rounding without that U.
+    `row` is the weight, the resistance so far, and whether the row is hasty, and so has changed
+    the earlier columns' U. Return the vector's terms of z·θ, the resistance after it, and the bits
+    of the lanes that are out of range, or that cannot be told from rounding without the old U.
     """
-    (weight, resistance, intact), d, forgetting, undecided = row, len(x), state[FORGETTING], 0
+    (weight, resistance, hasty), d, forgetting, undecided = row, len(x), state[FORGETTING], 0
     D, fade = load(state, vector_at(DIAGONAL, d) + j), load(state, vector_at(FADE, d) + j)
     noise = forgotten(load(state, vector_at(NOISE, d) + j), forgetting)
     size = abs(load(x, j, d - j))
@@ -180,7 +180,7 @@ def plan(
         barred = (fade < _FADED) | (level >= D)
         if bits(barred):
             undecided = bits(barred & _close_calls(resistance, z, D, own, level))
-        for k in range(LANES if undecided and intact else 0):
+        for k in range(LANES if undecided and not hasty else 0):
             if undecided >> k & 1:
                 exact = own + exact_noise(state, j + k)
                 level = select(first_lanes(k + 1) & ~first_lanes(k), exact, level)
@@ -192,7 +192,7 @@ def plan(
     store(work, (NEW_NOISE, j), noise)
     store(work, (NEW_FADE, j), select(news > level, 1.0, forgotten(fade, forgetting)))
     in_range = (size < LARGEST_VALUE) & (squares < LARGEST_VALUE**2) & (D + news < math.inf)
-    refused = bits(too_small | ~in_range) | (0 if intact else undecided)
+    refused = bits(too_small | ~in_range) | (undecided if hasty else 0)
     return z * load(state, vector_at(THETA, d) + j), resistance, refused
 
 

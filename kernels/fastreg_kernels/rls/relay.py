@@ -72,7 +72,7 @@ def _run_leg(leg: int, seat: int, step: int, rows: Rows, record: Record, team: T
         some, batons = rows_between(rows, start, stop), team.batons[block % legs]
         part = Record(record.outputs[start : stop if leg == legs - 1 else start], record.coef)
         span = paced(team.cuts[leg], team.cuts[leg + 1], batons)
-        if run_span(team.states[leg], some, part, span, batons, team.scratches[leg]) < some.X.n:
+        if not run_span(team.states[leg], some, part, span, batons, team.scratches[leg]):
             team.failed[0] = min((step + 1) * height, rows.X.n)
 
 

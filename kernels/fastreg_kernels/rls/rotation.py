@@ -187,8 +187,7 @@ def learn(
     z = substitute(state, x, span.first, work)
     for j in range(span.first, span.stop, LANES):
         fetch_later(span, j)
-        row = weight, resistance, not (hasty and j)
-        more, resistance, out_of_range = plan(state, x, j, z, row, work)
+        more, resistance, out_of_range = plan(state, x, j, z, (weight, resistance, hasty), work)
         terms, refused = terms + more, refused | out_of_range
         if j + LANES < span.stop:
             z = substitute(state, x, j + LANES, work)

@@ -51,6 +51,17 @@ class Record(NamedTuple):
     """(n, 1 + d): the intercept and the slopes after the row."""
 
 
+class _Block(NamedTuple):
+    """The rows from `start` on, as contiguous float64, and an update's work. `w` may be empty."""
+
+    start: int
+    d: int
+    X: Floats
+    y: Floats
+    w: Floats
+    work: Floats
+
+
 @inline
 def _stage(x: Floats, room: int) -> tuple[Floats, Floats]:
     """Return x as contiguous float64, and an update's work, both in `_room_for(len(x))`."""
@@ -68,13 +79,6 @@ def _room_for(d: int) -> int:
     return (WORK_ROWS + 1) * space(d)
 
 
-@subroutine
-def _learn_carefully(
-    state: Floats, x: Floats, y: float, weight: float, work: Floats
-) -> tuple[float, float]:
-    return learn(state, x, y, weight, whole_row(len(x)), work, False)
-
-
 @brief_kernel
 def update(state: Floats, x: Floats, y: float, weight: float) -> float:
     """Learn one row and return its error, or NaN if it is refused or x does not suit the state."""
@@ -82,7 +86,7 @@ def update(state: Floats, x: Floats, y: float, weight: float) -> float:
     if d == 0 or len(x) != d:
         return math.nan
     row, work = _stage(x, stack_room(_room_for(d)))
-    return _learn_carefully(state, row, y, weight, work)[1]
+    return learn(state, row, y, weight, whole_row(d), work, False)[1]
 
 
 @brief_kernel
@@ -116,61 +120,83 @@ def _read_rows(X: Matrix, start: int, count: int, out: Floats, spare: Floats) ->
 
 
 @inline
-def run_span(
-    state: Floats, rows: Rows, record: Record, span: Span, batons: Floats, scratch: Floats
+def _learn_block(
+    state: Floats, block: _Block, record: Record, span: Span, batons: Floats, hasty: bool
 ) -> int:
-    """Like `run`, for a span of the columns. Unless that is all of them, each row has a baton.
+    """Return how many of the block's rows were learnt."""
+    start, d, X, y, w, work = block
+    for i in range(len(y)):
+        x, own = view(0.0, address(X, (i, 0)), (d,)), take(span, batons, start + i, work)
+        prediction, error = learn(state, x, y[i], w[i] if len(w) else 1.0, own, work, hasty)
+        if math.isnan(error):
+            return i
+        if span.stop < d:
+            hand_on(span, work, batons, start + i)
+        if len(record.outputs):
+            record.outputs[start + i, 0], record.outputs[start + i, 1] = prediction, error
+        if len(record.coef):
+            write_coef(state, work[Z], view(0.0, address(record.coef, (start + i, 0)), (1 + d,)))
+    return len(y)
 
-    With all of them, a block in which a hasty row fails is learnt again without haste.
-    """
-    n, d = rows.X.n, rows.X.d
-    before, scratch = carve(scratch, (0 if len(batons) else len(state),))
+
+@inline
+def _read_block(rows: Rows, start: int, scratch: Floats) -> _Block:
+    count, d = min(BLOCK, rows.X.n - start), rows.X.d
     work, scratch = carve(scratch, (WORK_ROWS, space(d)))
-    X, scratch = carve(scratch, (min(n, BLOCK), space(d)))
+    X, scratch = carve(scratch, (count, space(d)))
     y, scratch = carve(scratch, (BLOCK,))
     w, scratch = carve(scratch, (BLOCK,))
-    for j in range(d if state[ROWS] == 0.0 else 0):
-        level = rounding_of(rows.X, j, d)
+    _read_rows(rows.X, start, count, X, y)
+    read_column(rows.y, 0, start, count, y)
+    if rows.w.d:
+        read_column(rows.w, 0, start, count, w)
+    return _Block(start, d, X, y[:count], w[: count * rows.w.d], work)
+
+
+@inline
+def _note_rounding(state: Floats, X: Matrix) -> None:
+    """Give a stream that has seen no rows the rounding of X's columns."""
+    for j in range(X.d if state[ROWS] == 0.0 else 0):
+        level = rounding_of(X, j, X.d)
         if level > FLOAT64_ROUNDING:
-            state[vector_at(ROUNDING, d) + j] = level * level
-    for start in range(0, n, BLOCK):
-        count = min(BLOCK, n - start)
-        _read_rows(rows.X, start, count, X, y)
-        read_column(rows.y, 0, start, count, y)
-        if rows.w.d:
-            read_column(rows.w, 0, start, count, w)
-        i, hasty = 0, not len(before) or count > _FEW_ROWS
-        if hasty and len(before):
-            copy(before, state)
-        while i < count:
-            x, own = view(0.0, address(X, (i, 0)), (d,)), take(span, batons, start + i, work)
-            weight = w[i] if rows.w.d else 1.0
-            if hasty:
-                prediction, error = learn(state, x, y[i], weight, own, work, True)
-            else:
-                prediction, error = _learn_carefully(state, x, y[i], weight, work)
-            if math.isnan(error) and hasty and len(before):
-                copy(state, before)
-                i, hasty = 0, False
-                continue
-            if math.isnan(error):
-                return start + i
-            if span.stop < d:
-                hand_on(span, work, batons, start + i)
-            if len(record.outputs):
-                record.outputs[start + i, 0], record.outputs[start + i, 1] = prediction, error
-            if len(record.coef):
-                write_coef(
-                    state, work[Z], view(0.0, address(record.coef, (start + i, 0)), (1 + d,))
-                )
-            i += 1
-    return n
+            state[vector_at(ROUNDING, X.d) + j] = level * level
+
+
+@inline
+def run_span(
+    state: Floats, rows: Rows, record: Record, span: Span, batons: Floats, scratch: Floats
+) -> bool:
+    """Learn a span of the columns, with a baton for each row. A failure spoils the state."""
+    _note_rounding(state, rows.X)
+    for start in range(0, rows.X.n, BLOCK):
+        block = _read_block(rows, start, scratch)
+        if _learn_block(state, block, record, span, batons, True) < len(block.y):
+            return False
+    return True
+
+
+@subroutine
+def _learn_without_haste(state: Floats, block: _Block, record: Record) -> int:
+    return _learn_block(state, block, record, whole_row(block.d), block.X[:0], False)
 
 
 @kernel
 def run(state: Floats, rows: Rows, record: Record, scratch: Floats) -> int:
     """Learn rows of one target in order, and return how many came before the first refused one."""
-    return run_span(state, rows, record, whole_row(rows.X.d), carve(scratch, (0, 0))[0], scratch)
+    before, scratch = carve(scratch, state.shape)
+    _note_rounding(state, rows.X)
+    for start in range(0, rows.X.n, BLOCK):
+        block = _read_block(rows, start, scratch)
+        count, span = len(block.y), whole_row(rows.X.d)
+        if count > _FEW_ROWS:
+            copy(before, state)
+            if _learn_block(state, block, record, span, block.X[:0], True) == count:
+                continue
+            copy(state, before)
+        learnt = _learn_without_haste(state, block, record)
+        if learnt < count:
+            return start + learnt
+    return rows.X.n
 
 
 @sizing

@@ -61,6 +61,13 @@ def test_a_slope_lost_in_any_leg_is_pinned_as_row_by_row(rng, legs, laps, quiet)
     assert set(laps) == {True, False}
 
 
+def test_columns_that_are_hard_to_tell_from_rounding_are_judged_as_row_by_row(rng, legs, laps):
+    X, y = problem(rng, 3000, 2 * legs * LANES)
+    X[:, 1::2] = X[:, ::2] + 1e-7 * X[:, 1::2]
+    assert_as_row_by_row(X, y, np.ones(len(y)))
+    assert not laps[0]
+
+
 @pytest.mark.parametrize("column", [0, -1])
 def test_a_row_refused_by_any_leg_is_named_and_changes_nothing(rng, legs, column):
     X, y = problem(rng, 700, 2 * legs * LANES)
