@@ -5,32 +5,12 @@ import math
 from numba.core import types
 
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import entry, jitable, kernel
+from fastreg_kernels.jit import entry, kernel
 from fastreg_kernels.moments import FORM, HEAD, PRODUCTS, SQUARES, WEIGHT, mean
 from fastreg_kernels.scales import LARGEST, SMALLEST
 from fastreg_kernels.scratch import Floats, fill
-from fastreg_kernels.simd import LANES, address, fma, load, splat, store, total
-from fastreg_kernels.tile import TILE_COLUMNS, TILE_VECTORS, VECTOR_BYTES, tile
-from fastreg_kernels.triangular import cholesky
-
-
-@jitable
-def _invert_transposed(R: Floats, L: Floats) -> None:
-    """Turn L from the identity into R⁻ᵀ, a strip of its columns at a time."""
-    d = len(L)
-    for j in range(0, d, TILE_COLUMNS):
-        vectors = min(TILE_VECTORS, (L.shape[1] - j) // LANES)
-        for i in range(j, d, LANES):
-            if i > j:
-                c, a = (address(L, (i, j)), L.strides[0]), (address(R, (j, i)), R.strides[0])
-                b = address(L, (j, j)), L.strides[0], VECTOR_BYTES
-                tile(d - i, vectors, c, a, b, i - j, -1.0, a)
-            for row in range(i, min(i + LANES, d)):
-                for column in range(j, min(j + TILE_COLUMNS, row + 1), LANES):
-                    rest = load(L, (row, column))
-                    for k in range(i, row):
-                        rest = fma(-R[k, row], load(L, (k, column)), rest)
-                    store(L, (row, column), rest / R[row, row])
+from fastreg_kernels.simd import LANES, fma, load, splat, total
+from fastreg_kernels.triangular import back_substitute, cholesky
 
 
 @kernel
@@ -48,11 +28,11 @@ def invert_factor(moments: Floats, R: Floats, inverse: Floats) -> float:
             R[i, j] = moments[HEAD + i, j]
     if moments[FORM] == PRODUCTS and not cholesky(R, d):
         return math.inf
-    _invert_transposed(R, inverse)
+    # By columns, R times the inverse is I to rounding. By rows, X times it is far from orthonormal.
+    back_substitute(R, inverse, True)
     inflation = 0.0
     for i in range(d):
         for j in range(i, d):
-            inverse[i, j], inverse[j, i] = inverse[j, i], inverse[i, j]
             inflation += moments[SQUARES, i] * inverse[i, j] * inverse[i, j]
     return inflation
 

@@ -148,8 +148,8 @@ def solve_lower(R: Floats, B: Floats) -> None:
 
 
 @subroutine
-def _subtract_later(R: Floats, B: Floats, first: int) -> None:
-    """B[first + r] −= Σₖ R[first + r, k] B[k], for r < LANES and the k from first + LANES on."""
+def _subtract_later(R: Floats, B: Floats, first: int, left: int) -> None:
+    """B[first + r, left:] −= Σₖ R[first + r, k] B[k, left:], for r < LANES and all later k."""
     turned, step = view(0.0, stack_room(_DEPTH * LANES), (_DEPTH, LANES)), B.strides[0]
     for top in range(first + LANES, len(B), _DEPTH):
         depth, a = min(_DEPTH, len(B) - top), (address(turned), VECTOR_BYTES)
@@ -157,24 +157,31 @@ def _subtract_later(R: Floats, B: Floats, first: int) -> None:
             columns = transposed(address(R, (first, top + k)), R.strides[0])
             for i in range(LANES):
                 store(turned, (k + i, 0), columns[i])
-        c, b = (address(B, (first, 0)), step), (address(B, (top, 0)), step)
-        _row_of_tiles(LANES, B.shape[1], c, a, b, depth, -1.0)
+        c, b = (address(B, (first, left)), step), (address(B, (top, left)), step)
+        _row_of_tiles(LANES, B.shape[1] - left, c, a, b, depth, -1.0)
 
 
 @jitable
-def solve_upper(R: Floats, B: Floats) -> None:
-    """Overwrite B, of d rows that are whole vectors long, with R⁻¹B."""
+def back_substitute(R: Floats, B: Floats, triangular: bool) -> None:
+    """Like `solve_upper`, and quicker if B is known to be upper `triangular`."""
     stop = len(B)
     for k in range(len(B) - 1, -1, -1):
+        left = k // LANES * LANES if triangular else 0
         if B.shape[1] >= TILE_COLUMNS and (k + 1) % LANES == 0:
             stop = k + 1
-            _subtract_later(R, B, stop - LANES)
-        for j in range(0, B.shape[1], LANES):
+            _subtract_later(R, B, stop - LANES, left)
+        for j in range(left, B.shape[1], LANES):
             a, b = load(B, (k, j)), splat(0.0)
             c = e = b  # Four sums in turn hide the latency of each.
             for i in range(stop - 1, k, -1):
                 a, b, c, e = b, c, e, fma(-R[k, np.uint64(i)], load(B, (i, j)), a)
             store(B, (k, j), ((a + b) + (c + e)) * (1.0 / R[k, k]))
+
+
+@inline
+def solve_upper(R: Floats, B: Floats) -> None:
+    """Overwrite B, of d rows that are whole vectors long, with R⁻¹B."""
+    back_substitute(R, B, False)
 
 
 @inline

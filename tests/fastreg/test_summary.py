@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 from tests.designs import NIST, nist
+from tests.naive.normal_equations import eliminate, exactly
 
 
 def summary(X, y, w=None, *, intercept=True, **options):
@@ -306,3 +307,22 @@ def test_robust_errors_of_any_width_match_the_formula(rng, d, repeated):
     X = np.c_[X, X[:, -1]] if repeated else X
     found = fr.LinearRegression().fit(X, y).summary(X, y, cov_type="HC3").std_err
     assert_allclose(found[: d + 1 - repeated], expected[: d + 1 - repeated], rtol=1e-9)
+
+
+@pytest.mark.parametrize("d", [8, 15])
+def test_several_nearly_equal_pairs_leave_errors_and_leverages_their_digits(rng, d):
+    X, y = noisy(rng, 40, d)
+    X[:, 1:4:2] = X[:, 0:3:2] + 1e-8 * X[:, 1:4:2]
+    A = exactly(np.c_[np.ones(40), X])
+    projection = np.array([eliminate(A.T @ A, e) for e in exactly(np.eye(1 + d))]) @ A.T
+    leverage = (A * projection.T).sum(axis=1).astype(float)
+    errors = (exactly(y) - A @ (projection @ exactly(y))).astype(float)
+    sigma, influence = np.sqrt(errors @ errors / (39 - d)), projection.astype(float)
+    s, classical = summary(X, y), sigma * np.linalg.norm(influence, axis=1)
+    assert_allclose(s.std_err, classical, rtol=1e-6)
+    assert_allclose(s.diagnostics.leverage, leverage, rtol=1e-6)
+    assert_allclose(s.f_statistic, (40 * y.var() - errors @ errors) / d / sigma**2, rtol=1e-6)
+    robust = np.linalg.norm(influence * errors / (1 - leverage), axis=1)
+    assert_allclose(summary(X, y, cov_type="HC3").std_err, robust, rtol=1e-5)
+    fits = fr.fit_batch(fr.LinearRegression(), X[None], y[None], stats=True)
+    assert_allclose(fits.std_err[0], classical, rtol=1e-6)

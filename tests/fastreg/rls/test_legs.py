@@ -63,9 +63,9 @@ def test_a_slope_lost_in_any_leg_is_pinned_as_row_by_row(rng, legs, laps, quiet)
 
 def test_columns_that_are_hard_to_tell_from_rounding_are_judged_as_row_by_row(rng, legs, laps):
     X, y = problem(rng, 3000, 2 * legs * LANES)
-    X[:, 1::2] = X[:, ::2] + 1e-7 * X[:, 1::2]
+    X[:, 1::2] = X[:, ::2] + 1e-9 * X[:, 1::2]
     assert_as_row_by_row(X, y, np.ones(len(y)))
-    assert not laps[0]
+    assert not all(laps)
 
 
 @pytest.mark.parametrize("column", [0, -1])
