@@ -68,17 +68,21 @@ def test_a_wild_row_of_zero_weight_leaves_no_trace_in_large_wide_data(rng, order
     assert_is_textbook(model, np.delete(X, 7, 0), np.delete(y, 7))
 
 
+def peak_of_a_warm_fit(model, *data):
+    model.fit(*data)
+    tracemalloc.start()
+    model.fit(*data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 @pytest.mark.parametrize("noise", [1, 1e-3])
 def test_a_tall_fit_keeps_to_its_memory_budget(rng, dtype, noise):
     X, y = spectra(rng, 200_000, 20, noise)
     X, model = X.astype(dtype), fr.PLSRegression(10)
-    model.fit(X, y)
-    tracemalloc.start()
-    model.fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 0.05 * X.nbytes + 4e6
+    assert peak_of_a_warm_fit(model, X, y) < 0.05 * X.nbytes + 4e6
 
 
 @pytest.mark.parametrize("layout", [*LAYOUTS.values(), np.float32, np.int16, mixed_columns])
@@ -87,12 +91,7 @@ def test_few_components_of_many_tall_columns_need_no_products_and_no_copy(rng, l
     X = np.round(rng.uniform(5, 50, (6001, 1)) * rng.standard_normal((6001, 351))) + 1000
     y, w = X[:, :t] + rng.standard_normal((6001, t)), np.arange(6001) % 4 if t > 1 else None
     given, model = layout(X), fr.PLSRegression(3)
-    model.fit(given, y, w)
-    tracemalloc.start()
-    model.fit(given, y, w)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 351 * 351 * 8
+    assert peak_of_a_warm_fit(model, given, y, w) < 351 * 351 * 8
     assert_is_textbook(model, X, y, w)
 
 
@@ -102,12 +101,7 @@ def test_weak_components_of_tall_spectra_are_found_without_products(rng, dtype, 
     (X, y), w = spectra(rng, 4001, 401, 1e-3), rng.uniform(0, 2, 4001)
     X, w[1], model = X.astype(dtype), 0, fr.PLSRegression(9)
     given = np.where(np.arange(4001)[:, None] == 1, np.finfo(dtype).max, X) if wild else X
-    model.fit(given, y, w)
-    tracemalloc.start()
-    model.fit(given, y, w)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 401 * 401 * 8
+    assert peak_of_a_warm_fit(model, given, y, w) < 401 * 401 * 8
     assert_is_textbook(model, X, y, w, 1e-9)
 
 
