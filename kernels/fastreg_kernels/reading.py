@@ -29,7 +29,7 @@ from fastreg_kernels.simd import (
     store,
     vector,
 )
-from fastreg_kernels.tile import VECTOR_BYTES, transposed
+from fastreg_kernels.tile import CACHE_LINE, VECTOR_BYTES, transposed
 
 BLOCK = 128
 """Rows read at a time: enough to pay for a tile's set-up, few enough to stay in cache."""
@@ -333,6 +333,8 @@ def read_block(M: Matrix, start: int, count: int, out: Floats) -> None:
     elif M.d <= _NARROW and M.row_step == M.d * M.column_step:
         for i in range(0, whole, LANES):
             at = M.address + (M.first + start + i) * M.row_step
+            for line in range(0, _NARROW * VECTOR_BYTES, CACHE_LINE):
+                prefetch(at + line + BLOCK * M.row_step)
             _deal(at, M.kind, M.column_step, M.d, address(out, (0, i)), out.strides[0])
     elif M.kind == FLOAT64:
         _transpose_rows(M, FLOAT64, False, (start, whole), out)

@@ -7,6 +7,7 @@ from fastreg_kernels.matrix import COLUMNS, Matrix
 from fastreg_kernels.reading import is_dense, read_column, stored_row
 from fastreg_kernels.scratch import Floats
 from fastreg_kernels.threads import crew_part_count
+from fastreg_kernels.tile import CACHE_LINE
 
 GROUP = 8
 """The rows or columns that are read side by side: memory serves several streams faster than one."""
@@ -17,8 +18,8 @@ VALUE_NANOSECONDS = 0.15
 _MOST_PARTS = 16
 # A strip's share of a few vectors stays in cache while the rows go by.
 _STRIP = 2048
-# Nearly a page of memory, and a gap between rows that saves no cache line.
-_SHORT_BYTES, _GAP_BYTES = 3600, 64
+# Nearly a page of memory.
+_SHORT_BYTES = 3600
 
 
 @inline
@@ -38,7 +39,7 @@ def has_short_rows(X: Matrix) -> bool:
 
     Read side by side, they defeat the processor's prefetching, and are best fetched as one run.
     """
-    return not X.order and 0 < X.row_step < min(_SHORT_BYTES, X.d * X.column_step + _GAP_BYTES)
+    return not X.order and 0 < X.row_step < min(_SHORT_BYTES, X.d * X.column_step + CACHE_LINE)
 
 
 @inline
