@@ -23,6 +23,8 @@ from fastreg.cli._terminal import listed, notice, quoted
 MAX_WORKBOOK_BYTES = 1_000_000_000
 _CHUNK_CELLS = 2_000_000
 _HEAD_ROWS = 10_000
+# How fastexcel writes a number. Text such as 007, 1.10 or a long account number stays as it is.
+_SHEET_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?$"
 _GZIP, _PARQUET, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -163,7 +165,8 @@ def _read_sheet(data: bytes, sheet: str | None) -> tuple[pl.DataFrame, pl.DataFr
 
 
 def _exact_cells(words: pl.Series, numbers: pl.Series, missing: list[str]) -> pl.Series:
-    is_number = words.cast(pl.Float64, strict=False).is_not_null() & numbers.is_not_null()
+    is_number = words.str.contains(_SHEET_NUMBER) & numbers.is_not_null()
     if (is_number | words.str.strip_chars().is_in(missing)).fill_null(True).all():
-        return numbers
+        whole = numbers.cast(pl.Int64, strict=False)
+        return whole if whole.eq_missing(numbers).all() else numbers
     return numbers.cast(pl.String).str.strip_suffix(".0").zip_with(is_number, words)

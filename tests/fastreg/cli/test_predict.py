@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import fastreg as fr
+from tests.fastreg.cli.test_reading import workbook
 
 # y = 1 + 2 x + 10 (g is b)
 TRAINING = "x,g,y\n0,a,1\n1,b,13\n2,a,5\n3,b,17\n4,a,9\n-200,a,0\n"
@@ -75,3 +76,9 @@ def test_saved_models_pass_between_the_command_and_python(command):
     fr.LinearRegression().fit(pd.DataFrame({"x": [0, 1]}), [1, 4]).save("own.json")
     result = command.ok("predict", "own.json", command.file("x\n2\n\n3\n\n"))
     assert predictions(result.stdout) == [7, None, 10]
+
+
+def test_a_workbooks_cells_are_copied_as_they_are(predict):
+    row = ["12345678901234567891", "01234", 2024, 0.5, "a"]
+    result = predict(workbook([["account", "zip", "year", "x", "g"], row]))
+    assert list(csv.reader(io.StringIO(result.stdout)))[1][:-1] == list(map(str, row))

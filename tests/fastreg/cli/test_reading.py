@@ -269,3 +269,17 @@ def test_a_header_that_omits_the_row_names_is_told_so(command, separator, quotin
     assert "quotes" not in message
     fit = command.fit('""' + separator + text, *options)
     assert fit["coef"] == pytest.approx({"a": 2, "b": -3, "kind=été": 5})
+
+
+def test_a_workbooks_codes_are_not_turned_into_numbers(command):
+    codes = ["007", "1.1", "1.10", "7", "12345678901234567891", "12345678901234567892"]
+    rows = [[code, x, slope * x] for slope, code in enumerate(codes) for x in range(3)]
+    fits = command.fit(workbook([["g", "x", "y"], *rows]), "--by", "g")["fits"]
+    slopes = {fit["g"]: fit["coef"]["x"] for fit in fits}
+    assert slopes == pytest.approx(dict(zip(codes, range(6), strict=True)))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1 / 3, 1e15 / 3, 1e30 / 3])
+def test_a_workbooks_numbers_may_be_of_any_size(command, scale):
+    fit = command.fit(workbook([["x", "y"], *([k * scale, k] for k in range(-3, 9))]))
+    assert fit["coef"]["x"] * scale == pytest.approx(1, rel=1e-13)
