@@ -45,7 +45,8 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
     if not any(filled):
         raise ValueError("the file is empty")
     if named := [i for i, row in enumerate(rows) if holds_any(row, expected)]:
-        return max(named, key=filled.__getitem__)
+        # A column of row names has no name, and data may hold a column's name, as in y or n.
+        return max(named, key=lambda i: filled[i] - bool(rows[i][0].strip()))
     return next(i for i, count in enumerate(filled) if 2 * count > max(filled))
 
 

@@ -283,3 +283,10 @@ def test_a_workbooks_codes_are_not_turned_into_numbers(command):
 def test_a_workbooks_numbers_may_be_of_any_size(command, scale):
     fit = command.fit(workbook([["x", "y"], *([k * scale, k] for k in range(-3, 9))]))
     assert fit["coef"]["x"] * scale == pytest.approx(1, rel=1e-13)
+
+
+def test_a_value_that_spells_the_targets_name_does_not_make_a_header(command):
+    rows = [[k, "yn"[k % 2], k, 2 * k + 5 * (k % 2)] for k in range(6)]
+    frame = pd.DataFrame([row[1:] for row in rows], columns=["ok", "x", "y"])
+    for content in (frame.to_csv(), workbook([["", *frame.columns], *rows])):
+        assert command.fit(content)["coef"] == pytest.approx({"ok=y": -5, "x": 2})
