@@ -28,6 +28,8 @@ _DAY_FORMATS = [
 ]
 _CLOCK_FORMATS = [
     "",
+    " %H%M",
+    " %H%M%S",
     *(
         f"{gap}{clock}{offset}"
         for gap in (" ", ", ")
@@ -69,7 +71,7 @@ def _in_only_format(text: pl.Series, name: str) -> pl.Series:
     cells = text.drop_nulls()
     readings = [_no_times(text)]
     # Polars infers more formats than are listed here, but would guess that the day comes first.
-    if len(cells) and (re.match(r"\d{4}[-/.]", cells[0]) or not re.match(DATE, cells[0])):
+    if len(cells) and not re.match(r"\d{1,2}[-/.]", cells[0]):
         readings.append(_parsed(text, None))
     if readings[-1].count() == len(cells):
         return readings[-1]

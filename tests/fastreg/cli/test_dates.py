@@ -67,3 +67,10 @@ def test_one_bad_year_is_named(command, written, slip):
 def test_an_early_year_may_be_written_in_full(command):
     days = [datetime(24, 2, day) for day in (1, 2, 3)]
     assert read(command, [f"02/0{day}/0024" for day in (1, 2, 3)], "--date-format=%m/%d/%Y") == days
+
+
+@pytest.mark.parametrize("clock", [" %H%M", " %H%M%S"])
+def test_a_clock_without_colons_does_not_put_the_day_first(command, clock):
+    cells = [time.strftime(f"%m/%d/%Y{clock}") for time in HOURS]
+    assert "order of day and month" in command.refusal(table(cells[:12]), *OPTIONS)
+    assert read(command, cells) == HOURS
