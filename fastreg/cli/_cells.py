@@ -33,11 +33,13 @@ def _number_pattern(mark: str) -> str:
 def _bare(text: pl.Series) -> pl.Series:
     """Remove what a spreadsheet's number formats add: currency, percent and accountants' signs."""
     return (
-        text.str.normalize("NFKC")
+        # Normalising would make a digit of a footnote's mark or a power, as in 12¹ or 10³.
+        text.str.replace_all(r"\p{No}", "^")
+        .str.normalize("NFKC")
         .str.replace("−", "-", literal=True)
         .str.replace(_ACCOUNTING_ZERO, "0")
         .str.replace(_ACCOUNTING_NEGATIVE, "-$1$2$3")
-        .str.replace(rf"^(-?)\s*{_CURRENCY}\s*|\s*({_CURRENCY}|%)$", "$1")
+        .str.replace(rf"^([+-]?)\s*{_CURRENCY}\s*|\s*({_CURRENCY}|%)$", "$1")
     )
 
 

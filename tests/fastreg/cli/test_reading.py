@@ -290,3 +290,12 @@ def test_a_value_that_spells_the_targets_name_does_not_make_a_header(command):
     frame = pd.DataFrame([row[1:] for row in rows], columns=["ok", "x", "y"])
     for content in (frame.to_csv(), workbook([["", *frame.columns], *rows])):
         assert command.fit(content)["coef"] == pytest.approx({"ok=y": -5, "x": 2})
+
+
+@pytest.mark.parametrize("cell", ["12¹", "10³", "7₂"])
+def test_a_raised_or_lowered_digit_is_not_part_of_a_number(command, cell):
+    assert f"row 4, column 'x': '{cell}'" in command.refusal(f"x,y\n1,2\n2,3\n{cell},5\n")
+
+
+def test_a_plus_may_stand_before_a_currency_sign(command):
+    assert command.fit("x,y\n+$1,2\n-$2,-4\n+$4,8\n")["coef"] == pytest.approx({"x": 2})
