@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,7 @@ _OTHER_MARK = {".": ",", ",": "."}
 _AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _PLAIN_POINT = r"^-?[0-9]+\.([0-9]{1,2}|[0-9]{4,}([eE][+-]?[0-9]+)?)$"
 _TRUTHS = {"false": "0", "true": "1"}
+_TRUTH = "(?i)^(true|false)$"
 
 
 def _number_pattern(mark: str) -> str:
@@ -93,6 +94,7 @@ class Cells:
         self._table, self._reading = table, reading
         self._missing = ["", *MISSING, *(value.strip() for value in reading.na)]
         self._marks: dict[str, str] = {}
+        self._spellings: dict[str, dict[str, str]] = {}
         self._percent: dict[str, bool] = {}
         """Whether a column's first number other than zero had a percent sign."""
         na = pl.Series(reading.na, dtype=pl.String).str.strip_chars().str.replace(",", ".")
@@ -119,8 +121,11 @@ class Cells:
         self.mark = reading.decimal or "".join(self._file_marks) or usual
         """The file's decimal mark, if it is one character. Other marks are looked into."""
 
-    def labels(self, column: pl.Series) -> pl.Series:
-        """Return text, in which 3, 3.0 and " 3" are one label."""
+    def labels(self, column: pl.Series, levels: Sequence[str] = ()) -> pl.Series:
+        """Return text, in which 3, 3.0 and " 3" are one label.
+
+        True and false are spelled as in `levels`, or else as the column first spelled them.
+        """
         text = self.text(column.cast(pl.String))
         if len(self._missing_numbers):
             values = text.str.replace(",", ".").cast(pl.Float64, strict=False)
@@ -130,6 +135,11 @@ class Cells:
             text = text.str.normalize("NFC")
         if text.str.contains(".0", literal=True).any():
             text = text.str.replace(r"^(-?\d+)\.0{1,2}$", "$1")
+        if (truths := text.str.contains(_TRUTH)).any():
+            known = {level.lower(): level for level in levels}
+            spellings = self._spellings.setdefault(text.name, known)
+            words = [w for w in text.filter(truths).unique(maintain_order=True) if w not in levels]
+            text = text.replace({word: spellings.setdefault(word.lower(), word) for word in words})
         return text
 
     def numbers(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:

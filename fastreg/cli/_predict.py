@@ -98,7 +98,7 @@ class _Predictor:
         """Return a feature with null for every cell that the model cannot use, and count those."""
         name, levels = self._features[column.name]
         if levels is not None:
-            column = self._cells.labels(column)
+            column = self._cells.labels(column, levels)
         self._missing[name] += column.null_count()
         if levels is None:
             return column

@@ -82,3 +82,12 @@ def test_a_workbooks_cells_are_copied_as_they_are(predict):
     row = ["12345678901234567891", "01234", 2024, 0.5, "a"]
     result = predict(workbook([["account", "zip", "year", "x", "g"], row]))
     assert list(csv.reader(io.StringIO(result.stdout)))[1][:-1] == list(map(str, row))
+
+
+def test_true_and_false_are_two_levels_in_any_letter_case(command):
+    text = "x,b,y\n0,False,0\n1,True,11\n2,FALSE,2\n3,true,13\n4,TRUE,14\n"
+    fit = command.fit(text, "--save", "model.json")
+    assert fit["coef"] == pytest.approx({"x": 1, "b=True": 10})
+    pd.DataFrame({"x": [5, 6], "b": [True, False]}).to_parquet("new.parquet")
+    for new in ("new.parquet", command.file("x,b\n5,TRUE\n6,FALSE\n")):
+        assert predictions(command.ok("predict", "model.json", new).stdout) == [15, 6]
