@@ -26,6 +26,8 @@ _HEAD_ROWS = 10_000
 # How fastexcel writes a number. Text such as 007, 1.10 or a long account number stays as it is.
 _SHEET_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?$"
 _GZIP, _PARQUET, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+# bzip2, xz and Zstandard
+_OTHER_COMPRESSION = b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"
 
 
 @contextmanager
@@ -46,6 +48,8 @@ def open_table(reading: Reading, expected: Collection[str]) -> Iterator[Table]:
                 table = _ParquetTable(reading.file.absolute() if regular else stream.read())
             elif start.startswith((_ZIP, _OLD_EXCEL)):
                 table = _SheetTable(stream.read(), reading, expected)
+            elif start.startswith(_OTHER_COMPRESSION):
+                raise ValueError("the file is compressed, and not with gzip; decompress it first")
             else:
                 zipped = start.startswith(_GZIP)
                 text = stack.enter_context(gzip.GzipFile(fileobj=stream)) if zipped else stream

@@ -63,6 +63,8 @@ def check_header_length(header: Sequence[str], rows: Sequence[Sequence[str]]) ->
 
 
 def check_width(columns: int) -> None:
+    if not columns:
+        raise ValueError("the file is empty")
     if columns > MAX_COLUMNS:
         raise ValueError(f"the table has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
 

@@ -299,3 +299,17 @@ def test_a_raised_or_lowered_digit_is_not_part_of_a_number(command, cell):
 
 def test_a_plus_may_stand_before_a_currency_sign(command):
     assert command.fit("x,y\n+$1,2\n-$2,-4\n+$4,8\n")["coef"] == pytest.approx({"x": 2})
+
+
+@pytest.mark.parametrize("name", ["data.csv.bz2", "data.csv.xz"])
+def test_other_compression_is_named(command, name):
+    FRAME.to_csv(name, index=False)
+    assert "decompress" in command.refusal(Path(name))
+
+
+def test_zstandard_is_not_read_as_text(command):
+    assert "decompress" in command.refusal(b"\x28\xb5\x2f\xfd\x20\x0c\x61\0\0x,y\n1,2\n2,4\n")
+
+
+def test_a_parquet_file_without_columns_is_empty(command):
+    assert "empty" in command.refusal(pd.DataFrame().to_parquet())
