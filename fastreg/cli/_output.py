@@ -17,9 +17,9 @@ from fastreg._document import plain
 from fastreg.cli._terminal import show
 
 _TYPED_SUFFIXES = (".parquet", ".json")
-# A spreadsheet runs a cell that starts like this, unless it is a plain number.
+# A spreadsheet runs a cell that starts like this, unless it is a number or a lone sign.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_SIGNED_NUMBER = r"^\s*[+-][0-9.,]+([eE][+-]?[0-9]+)?%?\s*$"
+_SIGNED_NUMBER = r"^\s*[+-][0-9.,\p{Sc}\p{Zs}]*([0-9.][eE][+-]?[0-9]+)?%?\s*$"
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

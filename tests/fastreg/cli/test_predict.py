@@ -31,7 +31,7 @@ def test_every_input_row_gets_one_output_row(predict, small_blocks):
 
 
 def test_text_that_a_spreadsheet_would_run_stays_text(predict):
-    cells = ["=1+1", "@SUM(A1)", "+A1", "-2+3", " =A1"]
+    cells = ["=1+1", "@SUM(A1)", "+A1", "-2+3", " =A1", "-$E1", "-$1:$2"]
     result = predict("x,g,=note\n" + "".join(f'-1.5,a,"{cell}"\n' for cell in cells))
     header, *rows = csv.reader(io.StringIO(result.stdout))
     assert header == ["x", "g", "'=note", "prediction"]
@@ -91,3 +91,9 @@ def test_true_and_false_are_two_levels_in_any_letter_case(command):
     pd.DataFrame({"x": [5, 6], "b": [True, False]}).to_parquet("new.parquet")
     for new in ("new.parquet", command.file("x,b\n5,TRUE\n6,FALSE\n")):
         assert predictions(command.ok("predict", "model.json", new).stdout) == [15, 6]
+
+
+@pytest.mark.parametrize("cell", ["-$12", "-1 234,5", "-12 €", "-1.5e-3", "-"])
+def test_a_negative_amount_is_copied_without_an_apostrophe(predict, cell):
+    result = predict(f'x,g,balance\n1,a,"{cell}"\n')
+    assert next(csv.DictReader(io.StringIO(result.stdout)))["balance"] == cell
