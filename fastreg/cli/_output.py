@@ -16,7 +16,6 @@ from fastreg._atomic import replacing
 from fastreg._document import plain
 from fastreg.cli._terminal import show
 
-_TYPED_SUFFIXES = (".parquet", ".json")
 # A spreadsheet runs a cell that starts like this, unless it is a number or a lone sign.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = r"^\s*[+-][0-9.,\p{Sc}\p{Zs}]*([0-9.][eE][+-]?[0-9]+)?%?\s*$"
@@ -50,8 +49,12 @@ def is_json(path: Path | None) -> bool:
     return path is not None and path.suffix.lower() == ".json"
 
 
+def is_parquet(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() == ".parquet"
+
+
 def keeps_types(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() in _TYPED_SUFFIXES
+    return is_json(path) or is_parquet(path)
 
 
 def distinct_name(name: str, taken: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ import polars as pl
 from fastreg.cli._cells import Cells
 from fastreg.cli._design import Design, Feature
 from fastreg.cli._options import Reading
-from fastreg.cli._output import check_outputs, distinct_name, keeps_types, write_table
+from fastreg.cli._output import check_outputs, distinct_name, is_parquet, keeps_types, write_table
 from fastreg.cli._sources import open_table
 from fastreg.cli._table import ROW, Hints, Table
 from fastreg.cli._terminal import counted, listed, notice, progress, quoted
@@ -54,7 +54,7 @@ def run_predict(model_path: Path, reading: Reading, output: Path | None) -> None
         predictor = _Predictor(model, design, table, reading)
         # A spinner would be drawn over rows that go to the same terminal.
         with progress("predicting", hidden=output is None) as report:
-            write_table(predictor.frames(keeps_types(output), report), output)
+            write_table(predictor.frames(output, report), output)
     predictor.report_gaps()
 
 
@@ -67,14 +67,18 @@ class _Predictor:
         self._unseen_rows: Counter[str] = Counter()
         self._unseen_levels: dict[str, list[str]] = {}
 
-    def frames(self, typed: bool, report: Callable[[str], None]) -> Iterator[pl.DataFrame]:
-        """Yield the input's cells as they were written, or with the features `typed`."""
+    def frames(self, output: Path | None, report: Callable[[str], None]) -> Iterator[pl.DataFrame]:
+        """Yield the input's cells as they were written, or typed if the output keeps types."""
+        stored = self._table.typed() if is_parquet(output) else None
         names, count = self._table.names, 0
         numeric = [key for key, feature in self._features.items() if feature.levels is None]
         for raw in self._table.chunks(Hints()):
             self._table.check_rows(self._features)
             frame = self._cells.numbers(raw, numeric)
-            columns = {name: (frame if typed else raw)[key] for key, name in names.items()}
+            cells = frame if keeps_types(output) else raw
+            if stored is not None:
+                cells = stored.slice(count, raw.height)
+            columns = {name: cells.to_series(j) for j, name in enumerate(names.values())}
             for name, values in self._predictions(frame).items():
                 columns[distinct_name(name, columns)] = values
             count += raw.height

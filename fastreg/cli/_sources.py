@@ -91,6 +91,9 @@ class _ParquetTable(Table):
             yield numbered(frame, row)
             row += frame.height
 
+    def typed(self) -> pl.DataFrame:
+        return self._scan.collect()
+
 
 def _is_nested(dtype: pl.DataType) -> bool:
     return dtype.is_nested() or dtype == pl.Binary

@@ -135,6 +135,10 @@ class Table(ABC):
     def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
         """Yield every row, numbered."""
 
+    def typed(self) -> pl.DataFrame | None:
+        """Return every row in the file's own types, if it has them. Columns keep their order."""
+        return None
+
     def check_rows(self, used: Collection[str]) -> None:  # noqa: B027
         """Refuse rows, of those read so far, whose values in the `used` columns are in doubt."""
 

@@ -1,11 +1,14 @@
 import csv
 import io
+from datetime import date
 from pathlib import Path
 
 import pandas as pd
+import polars as pl
 import pytest
 
 import fastreg as fr
+from fastreg.cli import _sources
 from tests.fastreg.cli.test_reading import workbook
 
 # y = 1 + 2 x + 10 (g is b)
@@ -97,3 +100,16 @@ def test_true_and_false_are_two_levels_in_any_letter_case(command):
 def test_a_negative_amount_is_copied_without_an_apostrophe(predict, cell):
     result = predict(f'x,g,balance\n1,a,"{cell}"\n')
     assert next(csv.DictReader(io.StringIO(result.stdout)))["balance"] == cell
+
+
+def test_parquet_columns_keep_their_types(predict, monkeypatch):
+    monkeypatch.setattr(_sources, "_CHUNK_CELLS", 12)
+    rows = [(date(2024, 1, k), k > 2, [k], b"\xff", k, "a") for k in range(1, 6)]
+    frame = pl.DataFrame(rows, ["day", "sold", "tags", "*", "x", "g"], orient="row")
+    frame.write_parquet("in.parquet")
+    predict(Path("in.parquet"), "--output", "out.parquet")
+    *copied, prediction = pl.read_parquet("out.parquet")
+    assert [(c.name, c.dtype, c.to_list()) for c in copied] == [
+        (c.name, c.dtype, c.to_list()) for c in frame
+    ]
+    assert prediction.to_list() == pytest.approx([3, 5, 7, 9, 11])
