@@ -57,13 +57,14 @@ class Footer:
 
     def data(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Yield the rows of data. A chunk waits only while it may hold the start of a footer."""
-        tally = np.zeros((2, len(self._keys)))
+        tally = np.zeros((3, len(self._keys)))
         waiting: list[pl.DataFrame] = []
         for raw in chunks:
             waiting.append(raw)
             while waiting and not _has_label(_in_reach(waiting)[0]):
                 frame = self._clean(waiting.pop(0))
-                tally += np.transpose([(frame[k].sum(), frame[k].count()) for k in self._keys])
+                columns = map(frame.get_column, self._keys)
+                tally += np.transpose([(c.sum(), c.count(), (c != 0).sum()) for c in columns])
                 yield frame
         start = self._start(waiting, tally) if waiting else None
         for raw in waiting:
@@ -71,20 +72,25 @@ class Footer:
                 yield self._clean(kept)
 
     def _start(self, waiting: list[pl.DataFrame], tally: _Floats) -> int | None:
-        """Return the footer's first row. `tally` has the sums and counts of earlier chunks."""
+        """Return the footer's first row.
+
+        `tally` has the sums of earlier chunks, their counts, and their counts without zeros. The
+        sum of one or two numbers is weak evidence: among zeros and ones, chance often matches it.
+        """
         tails = _in_reach(waiting)
         rows = [row for tail in tails for row in tail[ROW]]
         labels = [label for tail in tails for label in self._labels(tail, waiting)]
         values = np.vstack(
             [np.column_stack([self._rough(raw[key]) for key in self._keys]) for raw in waiting]
         )
-        terms = np.stack([np.nan_to_num(values), ~np.isnan(values)], axis=1)
+        terms = np.stack([np.nan_to_num(values), ~np.isnan(values), abs(values) > 0], axis=1)
         above = tally + terms[: -len(rows)].sum(axis=0)
         values, terms = values[-len(rows) :], terms[-len(rows) :]
         # A row without a target is a remark.
         filled = np.flatnonzero(~np.isnan(values[:, 0])).tolist()
         data_rows = [i for i in filled if labels[i] is None]
-        for first, (sums, counts) in enumerate(above + terms.cumsum(axis=0) - terms):
+        for first, before in enumerate(above + terms.cumsum(axis=0) - terms):
+            sums, counts, nonzero = before
             if labels[first] is None or counts[0] < 2:
                 continue
             end = next((i for i in data_rows if i > first), len(rows))
@@ -94,7 +100,7 @@ class Footer:
             target = values[first, 0]
             if any(_close(target, values[i, 0] - sums[0]) for i in totals if i > first):
                 continue
-            if end == len(rows) and any(_sums_up(run[i], values[i], sums, counts) for i in run):
+            if end == len(rows) and any(_sums_up(run[i], values[i], before) for i in run):
                 self._tell(
                     f"left out row {rows[first]}, which sums up the rows above it"
                     if first == end - 1
@@ -103,9 +109,10 @@ class Footer:
                 return int(rows[first])
             for i, label in totals.items():
                 name = f"row {rows[i]}, {quoted(label.text)},"
-                if end == len(rows) and _close(2 * values[i, 0], sums[0]):
+                if end == len(rows) and nonzero[0] > 2 and _close(2 * values[i, 0], sums[0]):
                     raise ValueError(f"{name} has subtotals above it. Remove them")
-                if not label.repeated and end < len(rows) and _close(values[i, 0], sums[0]):
+                adds_up = nonzero[0] > 1 and _close(values[i, 0], sums[0])
+                if adds_up and not label.repeated and end < len(rows):
                     raise ValueError(
                         f"{name} totals the rows above it, but row {rows[end]} may be more data. "
                         "Remove the rows that are not data, or rename this one if it is"
@@ -143,11 +150,12 @@ class Footer:
         self._told = True
 
 
-def _sums_up(label: _Label, values: _Floats, sums: _Floats, counts: _Floats) -> bool:
+def _sums_up(label: _Label, values: _Floats, tally: _Floats) -> bool:
     """Tell whether a row's numbers bear out its label."""
-    totals = _close(values, sums)
+    sums, counts, nonzero = tally
+    totals = _close(values, sums) & (nonzero > 1)
     # The target may be a rate, which has no total. Other columns then tell, if chance would not.
-    if label.total and (totals[0] or (totals & (counts > 2) & (abs(values) > 1)).any()):
+    if label.total and (totals[0] or (totals & (nonzero > 2) & (abs(values) > 1)).any()):
         return True
     means = sums / np.maximum(counts, 1)
     agreeing = _close(values, means)

@@ -84,3 +84,19 @@ def test_a_total_that_counts_the_row_above_it_keeps_that_row(command):
 
 def test_a_total_that_does_not_add_up_gets_a_notice(command):
     assert "kept row 7, 'Total'" in command.fit(HOUSES + "Total,6,23\n")["notices"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Total,1,0 Part,2,1 Total,3,0 Part,4,0 Part,7,0 Total,6,1",
+        "Total,1,0 Part,2,1 Total,3,0 Part,4,1 Part,7,0 Total,6,1",
+        "Alien,1,1 Big,2,0 Total-Recall,3,1 Up,4,0 Wings,5,1 Zulu,6,0",
+        "BP,0,12 Eni,1,13 Shell,0,17 OMV,1,18 Repsol,0,11 Total,2,20",
+    ],
+)
+@pytest.mark.parametrize("zeros", [0, 400])
+def test_chance_makes_no_total_among_zeros_and_ones(command, small_blocks, rows, zeros):
+    first, *rest = rows.split()
+    text = "\n".join(["name,x,y", first, *["None,0,0"] * zeros, *rest])
+    assert command.fit(text, "--features", "x")["n_rows"] == 6 + zeros
