@@ -25,6 +25,7 @@ _OTHER = (
     r"(std?|standard)\W*(dev(iation)?|err(or)?)?(\.[sp])?)\W*$"
 )
 _LABEL = f"{_TOTAL}|{_MEAN}|{_OTHER}"
+_ADVICE = "Remove any rows that sum up others"
 
 type _Floats = NDArray[np.float64]
 
@@ -56,20 +57,33 @@ class Footer:
         self._told = False
 
     def data(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Yield the rows of data. A chunk waits only while it may hold the start of a footer."""
-        tally = np.zeros((3, len(self._keys)))
+        """Yield the rows of data."""
+        tally, last = np.zeros((3, len(self._keys))), None
+        for raw in self._above_footer(chunks, tally):
+            frame = self._clean(raw)
+            columns = map(frame.get_column, self._keys)
+            tally += np.transpose([(c.sum(), c.count(), (c != 0).sum()) for c in columns])
+            if (end := frame.tail(FOOTER_ROWS).drop_nulls(self._keys[0])).height:
+                last = end[ROW][-1], end[self._keys[0]][-1]
+            yield frame
+        # A total may have no label, or one in words that are not known here.
+        total, _, nonzero = tally[:, 0]
+        if last and nonzero > 3 and _close(last[1], total - last[1]):
+            self._tell(f"kept row {last[0]}, whose target is the sum of those above. {_ADVICE}")
+
+    def _above_footer(
+        self, chunks: Iterable[pl.DataFrame], tally: _Floats
+    ) -> Iterator[pl.DataFrame]:
+        """A chunk waits only while it may start a footer. The caller adds each to `tally`."""
         waiting: list[pl.DataFrame] = []
         for raw in chunks:
             waiting.append(raw)
             while waiting and not _has_label(_in_reach(waiting)[0]):
-                frame = self._clean(waiting.pop(0))
-                columns = map(frame.get_column, self._keys)
-                tally += np.transpose([(c.sum(), c.count(), (c != 0).sum()) for c in columns])
-                yield frame
+                yield waiting.pop(0)
         start = self._start(waiting, tally) if waiting else None
         for raw in waiting:
             if (kept := raw if start is None else raw.filter(raw[ROW] < start)).height:
-                yield self._clean(kept)
+                yield kept
 
     def _start(self, waiting: list[pl.DataFrame], tally: _Floats) -> int | None:
         """Return the footer's first row.
@@ -117,10 +131,9 @@ class Footer:
                         f"{name} totals the rows above it, but row {rows[end]} may be more data. "
                         "Remove the rows that are not data, or rename this one if it is"
                     )
-        if filled and (label := labels[filled[-1]]) and label.total and not label.repeated:
-            self._tell(
-                f"kept row {rows[filled[-1]]}, {quoted(label.text)}: it is no sum of the rest"
-            )
+        for i in filled:
+            if (label := labels[i]) and (label.total or i == filled[-1]):
+                self._tell(f"kept row {rows[i]}, {quoted(label.text)}, as data. {_ADVICE}")
         return None
 
     def _labels(self, tail: pl.DataFrame, waiting: list[pl.DataFrame]) -> list[_Label | None]:
@@ -144,7 +157,7 @@ class Footer:
         return labels
 
     def _tell(self, text: str) -> None:
-        """Give a notice on the first pass only."""
+        """Give the first notice only, however many passes there are."""
         if not self._told:
             notice(text)
         self._told = True

@@ -100,3 +100,29 @@ def test_chance_makes_no_total_among_zeros_and_ones(command, small_blocks, rows,
     first, *rest = rows.split()
     text = "\n".join(["name,x,y", first, *["None,0,0"] * zeros, *rest])
     assert command.fit(text, "--features", "x")["n_rows"] == 6 + zeros
+
+
+@pytest.mark.parametrize(
+    ("text", "row", "count"),
+    [
+        (HOUSES + ",15,80\n", 7, 6),
+        (HOUSES + "\nWorld,15,80\nSource: ONS,,\n", 8, 6),
+        (HOUSES + "Min,1,12\nMax,5,20\n", 8, 7),
+        (HOUSES + "Subtotal,15,80\nh5,6,23\nh6,7,25\nSubtotal,13,48\n", 7, 9),
+        (HOUSES.replace("h0", "Total,15,80\nh0"), 2, 6),
+        ("name,x,y\n" + "h,1,2\nh,2,3\n" * 200 + ",600,1000\n", 402, 401),
+    ],
+)
+@pytest.mark.parametrize("memory", [0, 1000])
+def test_a_kept_row_that_may_sum_up_others_is_named(
+    command, small_blocks, text, row, count, memory
+):
+    fit = command.fit(text, "--features", "x", "--memory", memory)
+    assert fit["n_rows"] == count
+    assert fit["notices"].count(f"kept row {row},") == 1
+
+
+@pytest.mark.parametrize("y", [[0] * 9, [5] * 9, [0, 1, 0, 0, 1], [1, 2, 3], [1, 3, 6, 10, 15]])
+def test_plain_data_gets_no_notice(command, y):
+    text = "x,y\n" + "".join(f"{k},{value}\n" for k, value in enumerate(y))
+    assert "row" not in command.fit(text)["notices"]
