@@ -147,7 +147,8 @@ class Dataset:
             yield frame
 
     def _clean(self, raw: pl.DataFrame) -> pl.DataFrame:
-        frame = raw[[*self.parts.used, ROW]]
+        # A column of numbers that was left out for having no values is still tallied.
+        frame = raw[list(dict.fromkeys([*self.parts.used, *self.parts.numeric, ROW]))]
         if self.parts.true_or_false:
             frame = frame.with_columns(self._cells.truths_as_digits(frame[self.parts.target]))
         if self.parts.time in self.parts.numeric:
@@ -191,7 +192,8 @@ class Dataset:
                 self.held = self._cells.numbers(self.held, [key])
                 self.parts.numeric.append(key)
             elif self.parts.by_default and (reason := reason_by_values(column)):
-                self.parts.unwanted[key] = reason
+                partly = not (self.whole or column.count())
+                self.parts.unwanted[key] = f"{reason} in the first rows" if partly else reason
             elif column.dtype == pl.String and looks_like_dates(sample_of(column)):
                 raise ValueError(
                     f"column {quoted(names[key])} holds dates or times. Turn it into numbers, or "

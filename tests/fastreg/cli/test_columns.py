@@ -182,3 +182,10 @@ def test_percentages_among_bare_numbers_are_refused(command, small_blocks, chang
     message = command.refusal(text, "--memory", memory)
     assert f"row {change + 2}, column 'z'" in message
     assert "percent sign" in message
+
+
+def test_a_stream_leaves_out_a_column_of_numbers_without_values(command, small_blocks):
+    text = "x,sensor,y\n" + "".join(f"{k},-200.0,{2 * k}\n" for k in range(900))
+    fit = command.fit(text, "--na=-200", "--memory", 0)
+    assert (fit["n_rows"], fit["coef"]) == (900, pytest.approx({"x": 2}))
+    assert fit["left_out"] == {"sensor": "no values in the first rows"}
