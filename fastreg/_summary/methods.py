@@ -20,7 +20,7 @@ from fastreg_kernels.scratch import Floats
 
 # Two passes over the same rows agree to this share, whatever their order, chunks or precision.
 _SAME = 1e-6
-# The accuracy promised for a fit, with a margin, as a share of the targets' rounding.
+# The accuracy promised for a fit, with a margin, as a multiple of the sample's rounding.
 _FIT_ERROR = 1e4
 
 _OTHER_ROWS = (
@@ -91,12 +91,12 @@ def _was_fitted_on(model: Any, twin: Any, sample: Sample) -> bool:
         if same is np.True_ or np.all(same):
             return True
     errors = sample.weigh(sample.residuals_of(sample.y, coefficients(twin)))
-    slack = _FIT_ERROR * sample.rounding
     if hasattr(model, "quantile"):  # Its optimum need not be unique, but its loss is.
         ours, best = (
             (e * (model.quantile - (e < 0))) @ sample.roots for e in (sample.errors, errors)
         )
-        return bool((ours <= best * (1 + _SAME**1.5) + slack * sample.root_weight).all())
+        return bool((ours <= best * (1 + _SAME**1.5) + sample.rounding * sample.root_weight).all())
+    slack = _FIT_ERROR * sample.rounding
     return bool((norms(errors - sample.errors) <= _SAME * norms(errors) + slack).all())
 
 

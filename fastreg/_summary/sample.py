@@ -13,6 +13,9 @@ from fastreg_kernels.moments import FLOAT64_ROUNDING
 from fastreg_kernels.residuals import find_residuals
 from fastreg_kernels.scratch import Floats
 
+# A few roundings of a number, as a share of it.
+_STORING = 2e-15
+
 
 def coefficients(model: Model) -> Floats:
     """Return a copy of a model's coefficients as (targets, 1 + d), with the intercept first."""
@@ -85,6 +88,16 @@ class Sample:
 
     @cached_property
     def rounding(self) -> Floats:
-        """For each target, the norm of `errors` that rounding y and the intercept may explain."""
-        intercept = FLOAT64_ROUNDING * np.abs(self.coef[:, 0]) * self.root_weight
-        return norms(self.weigh(self.y), FLOAT64_ROUNDING) + intercept
+        """For each target, the norm of `errors` that rounding may explain.
+
+        A solver's share is of what it sees: y less its level, if there is an intercept. The level,
+        and terms x b that cancel, only have to be stored.
+        """
+        rows, sizes = self.weighting, np.abs(self.coef)
+        levels = rows.heaviest_row(self.y.T) * (sizes[:, 0] > 0.0)
+        seen, columns = (
+            np.sqrt(means.square) * means.unit
+            for means in (rows.about(self.y.T, levels), rows.about(self.X))
+        )
+        stored = np.abs(levels) + sizes[:, 0] + sizes[:, 1:] @ columns
+        return (FLOAT64_ROUNDING * seen + _STORING * stored) * self.root_weight

@@ -81,3 +81,19 @@ def test_memory_is_linear_in_rows_and_holds_no_copy_of_x(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+@pytest.mark.parametrize("kind", ["LinearRegression", "RecursiveLeastSquares", "LADRegression"])
+def test_the_rounding_of_terms_that_cancel_is_not_tested(rng, kind):
+    start, seconds = 1.7e9 + rng.integers(0, 10**6, 50), rng.integers(1, 500, 50)
+    X, y = np.c_[start, start + seconds], seconds / 60
+    checks = getattr(fr, kind)().fit(X, y).summary(X, y).diagnostics.checks
+    assert np.isnan([check.p for check in checks.values()]).all()
+
+
+def test_the_jitter_of_timestamps_is_not_taken_for_rounding(rng):
+    ticks = np.arange(200.0)
+    y = 1.7e9 + ticks + 1e-4 * rng.standard_normal(200)
+    errors = sm.OLS(y - 1.7e9, sm.add_constant(ticks)).fit().resid
+    found = diagnose(ticks[:, None], y).autocorrelation.statistic
+    assert_allclose(found, stattools.durbin_watson(errors), 1e-4)

@@ -326,3 +326,26 @@ def test_several_nearly_equal_pairs_leave_errors_and_leverages_their_digits(rng,
     assert_allclose(summary(X, y, cov_type="HC3").std_err, robust, rtol=1e-5)
     fits = fr.fit_batch(fr.LinearRegression(), X[None], y[None], stats=True)
     assert_allclose(fits.std_err[0], classical, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["RecursiveLeastSquares", "LinearRegression"])
+@pytest.mark.parametrize("shape", [(6, 6), (6, 15)])
+def test_a_one_pass_fit_whose_terms_cancel_knows_its_rows(rng, kind, shape):
+    X, y = 1e8 + rng.standard_normal(shape), rng.standard_normal(6)
+    model = getattr(fr, kind)(fit_intercept=False).partial_fit(X[:3], y[:3])
+    assert model.partial_fit(X[3:], y[3:]).summary(X, y).on_training_rows
+    assert not model.summary(X, y[::-1]).on_training_rows
+
+
+@pytest.mark.parametrize("kind", ["LADRegression", "RecursiveLeastSquares", "RidgeCV"])
+def test_a_large_level_does_not_disguise_other_targets(rng, kind):
+    X, y = noisy(rng)
+    model = getattr(fr, kind)().fit(X, 1.7e9 + y)
+    assert model.summary(X[::-1], 1.7e9 + y[::-1]).on_training_rows
+    assert not model.summary(X, 1.7e9 + y[::-1]).on_training_rows
+
+
+def test_lad_standard_errors_survive_a_large_level(rng):
+    X, y = noisy(rng, 500)
+    near, far = (fr.LADRegression().fit(X, t).summary(X, t) for t in (y, y + 1e13))
+    assert_allclose(far.std_err, near.std_err, 0.02)
