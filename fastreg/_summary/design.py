@@ -164,6 +164,17 @@ class Design:
         d, moments = len(self.root) - 1, self._moments
         return self._R[:d, :d] / moments[SCALE, :d] / np.sqrt(moments[WEIGHT_SCALE])
 
+    def effective_df(self, alpha: float) -> float:
+        """Return Σ s² / (s² + α) over the singular values of the centred √w X.
+
+        An SVD would lose the small ones beside a column in far larger units. Pivoting leaves the
+        units in R's rows, and QR does not depend on those of its columns.
+        """
+        with self.steady_blas():
+            R = scipy.linalg.qr(self.factor, mode="r", pivoting=True)[0][: self.rank]
+            Q = np.linalg.qr(np.r_[R.T, alpha**0.5 * np.eye(self.rank)]).Q
+        return float(np.square(Q[: R.shape[1]]).sum())
+
     @cached_property
     def column_norms(self) -> Floats:
         """The norms of the centred columns of √w X."""

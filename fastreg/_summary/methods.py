@@ -143,8 +143,7 @@ def summarise(
     elif hasattr(twin, "quantile"):
         summary._covariance = covariance.of_quantile(sample, twin)
     elif type(twin) is Ridge:
-        singular = np.linalg.svdvals(summary._design.factor)[: summary._design.rank]
-        summary.effective_df = float(((singular / np.hypot(singular, twin.alpha**0.5)) ** 2).sum())
+        summary.effective_df = summary._design.effective_df(float(twin.alpha))
         summary._reason = _NO_P_VALUES.format("the penalty shrinks the estimates on purpose")
     elif hasattr(twin, "forgetting"):
         summary._reason = _NO_P_VALUES.format("this fit forgets old rows or is penalised")

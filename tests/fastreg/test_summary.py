@@ -349,3 +349,14 @@ def test_lad_standard_errors_survive_a_large_level(rng):
     X, y = noisy(rng, 500)
     near, far = (fr.LADRegression().fit(X, t).summary(X, t) for t in (y, y + 1e13))
     assert_allclose(far.std_err, near.std_err, 0.02)
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_ridge_degrees_of_freedom_survive_a_column_of_nanoseconds(rng, place):
+    X, y = noisy(rng, 30, 4)
+    X[:, place] = 1.7e18 + 3e16 * X[:, place]
+    products = exactly(X).T @ exactly(X)
+    penalised = products + exactly(7 * np.eye(4))
+    trace = sum(eliminate(penalised, column)[j] for j, column in enumerate(products))
+    s = fr.Ridge(np.float32(7), fit_intercept=False).fit(X, y).summary(X, y)
+    assert_allclose(s.effective_df, float(trace), 1e-10)
