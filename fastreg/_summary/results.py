@@ -8,6 +8,7 @@ from scipy import special
 
 from fastreg._differences import Means, unexplained
 from fastreg._document import Document, Printable, plain
+from fastreg._frames import check_same_order
 from fastreg._inputs import Names, check_features, check_finite, check_weights
 from fastreg._model import linear_map
 from fastreg._settings import check_number
@@ -137,6 +138,7 @@ class Summary(Printable):
             raise ValueError(f"this summary has no intervals. {self._reason}")
         if kind == "prediction" and not self._least_squares:
             raise ValueError("prediction intervals need least squares; fit two quantiles instead")
+        check_same_order(X_new=X_new, sample_weight=sample_weight)
         X, names = check_features(X_new)
         self._model._check_columns(X.shape[1], names)
         coef, design = self._sample.coef, self._covariance.design

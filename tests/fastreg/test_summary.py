@@ -360,3 +360,10 @@ def test_ridge_degrees_of_freedom_survive_a_column_of_nanoseconds(rng, place):
     trace = sum(eliminate(penalised, column)[j] for j, column in enumerate(products))
     s = fr.Ridge(np.float32(7), fit_intercept=False).fit(X, y).summary(X, y)
     assert_allclose(s.effective_df, float(trace), 1e-10)
+
+
+def test_an_interval_refuses_weights_in_another_order(rng):
+    X, y = noisy(rng)
+    new, w = pd.DataFrame(X[:3]), pd.Series([1.0, 4.0, 9.0])
+    with pytest.raises(ValueError, match="another order"):
+        summary(X, y).interval(new, "prediction", sample_weight=w[::-1])
