@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastreg._document import Document, Grid, number, p_value
+from fastreg_kernels.scratch import Floats
 
 if TYPE_CHECKING:
     from fastreg._summary.results import Summary
@@ -12,13 +13,11 @@ if TYPE_CHECKING:
 _HEADS = ["estimate", "std err", "t", "p", "2.5%", "97.5%"]
 
 
-def _target(summary: Summary, k: int) -> Document:
+def _target(summary: Summary, columns: list[Floats], k: int) -> Document:
     def figure(name: str, digits: int = 5) -> str:
         return number(np.ravel(getattr(summary, name))[k], digits)
 
-    estimate, std_err, t, p, lower, upper = (
-        np.atleast_2d(column)[k] for column in summary._columns().values()
-    )
+    estimate, std_err, t, p, lower, upper = (column[k] for column in columns)
     rows = [[term, number(b, 6)] for term, b in zip(summary.terms, estimate, strict=True)]
     for j, row in enumerate(rows if summary._covariance else []):
         row += (
@@ -50,6 +49,7 @@ def describe(summary: Summary) -> Document:
         parts.append(f"Standard errors: {name}; {df:,} residual degrees of freedom")
     if np.isfinite(summary.effective_df):
         parts.append(f"Effective degrees of freedom of the slopes: {number(summary.effective_df)}")
+    columns = [np.atleast_2d(column) for column in summary._columns().values()]
     for k in range(count := len(summary._sample.y)):
-        parts += ["", f"Target {k}"] * (count > 1) + _target(summary, k)
+        parts += ["", f"Target {k}"] * (count > 1) + _target(summary, columns, k)
     return parts + [""] * bool(summary.notes) + list(summary.notes)
