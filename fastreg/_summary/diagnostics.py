@@ -1,6 +1,7 @@
 """Checks of the five assumptions behind least squares, and of each row's influence."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy import special
 from fastreg._document import Document, Printable, number, p_value, plain
 from fastreg._least_squares import LinearRegression
 from fastreg._summary.design import Design
-from fastreg._summary.sample import norms
+from fastreg._summary.sample import Sample, norms
+from fastreg.metrics import r2
 from fastreg_kernels.sandwich import FULL_LEVERAGE
 from fastreg_kernels.scratch import Floats
 
@@ -53,8 +55,7 @@ def _linearity(design: Design, weighted: Floats, effects: Floats) -> Check:
     """
     sample, statistic, p = design.sample, math.nan, math.nan
     if design.rank and weighted.any(axis=1).all():
-        columns = np.zeros((3, sample.X.shape[0]))
-        columns[:, sample.kept] = weighted / sample.roots
+        columns = sample.on_all_rows(weighted / sample.roots)
         left = sample.weigh(sample.residuals_of(columns, effects @ design.root.T))
         powers = left[:2] / norms(weighted[:2])[:, None]
         _, singular, directions = np.linalg.svd(powers, full_matrices=False)
@@ -127,16 +128,15 @@ def _autocorrelation(design: Design, e: Floats, roughness: float) -> Check:
     )
 
 
-def _constant_variance(design: Design, e: Floats) -> Check:
-    """Breusch and Pagan's test in Koenker's form: n R² of the squared residuals on X."""
-    sample, statistic, p = design.sample, math.nan, math.nan
-    squares, kept = np.zeros((2, sample.X.shape[0]))
-    squares[sample.kept], kept[sample.kept] = e * e, 1.0
-    if np.ptp(np.abs(e)) > _IN_SPAN:
-        fit = LinearRegression().fit(sample.X, squares, kept)
-        if 0 < fit.rank_ < sample.n - 1:
-            statistic = max(0.0, sample.n * fit.score(sample.X, squares, kept))
-            p = special.chdtrc(fit.rank_, statistic)
+def _constant_variance(e: Floats, explained: float, rank: int) -> Check:
+    """Breusch and Pagan's test in Koenker's form: n R² of the squared residuals on X.
+
+    `explained` is that R², and `rank` that of the centred X.
+    """
+    statistic = p = math.nan
+    if np.ptp(np.abs(e)) > _IN_SPAN and 0 < rank < len(e) - 1:
+        statistic = max(0.0, len(e) * explained)
+        p = special.chdtrc(rank, statistic)
     return _check(
         "Breusch–Pagan",
         statistic,
@@ -147,6 +147,23 @@ def _constant_variance(design: Design, e: Floats) -> Check:
     )
 
 
+def _explain_squares(sample: Sample, errors: Floats) -> tuple[Floats, int]:
+    """Return the R² of each target's squared errors on [1 X], and the rank of the centred X."""
+    squares, kept = sample.on_all_rows(errors * errors).T, sample.on_all_rows(np.ones(sample.n))
+    fit = LinearRegression().fit(sample.X, squares, kept)
+    return r2(squares, fit.predict(sample.X), kept, per_target=True), fit.rank_
+
+
+def _cooks_distance(design: Design, e: Floats, h: Floats, least_squares: bool) -> Floats:
+    sample = design.sample
+    if not (least_squares and e.any() and design.df_resid < sample.n):
+        return np.full(sample.X.shape[0], np.nan)
+    slack = np.where(1.0 - h > FULL_LEVERAGE, 1.0 - h, np.nan)
+    share = design.df_resid / (sample.n - design.df_resid)
+    return sample.on_all_rows(share * h * (e / slack) ** 2)
+
+
+@dataclass(repr=False, eq=False)
 class Diagnostics(Printable):
     """Checks of one target's weighted residuals, √w · r.
 
@@ -165,40 +182,15 @@ class Diagnostics(Printable):
         NaN unless the model is least squares.
     """
 
-    def __init__(self, design: Design, target: int, columns: list[str], least_squares: bool):
-        sample, rows = design.sample, design.sample.X.shape[0]
-        e, size = sample.errors[target], norms(sample.errors)[target]
-        e = e / size if size > sample.rounding[target] else np.zeros_like(e)
-
-        h, roughness, last = np.empty(sample.n), 0.0, None
-        weighted, effects = (
-            np.vstack([_fitted_powers(design, target), e]),
-            np.zeros((3, 1 + design.rank)),
-        )
-        for part, Z in design.blocks():
-            effects += weighted[:, part] @ Z
-            steps = np.diff(Z, axis=0, prepend=Z[:1] if last is None else last)
-            h[part], last = np.einsum("ij,ij->i", Z, Z), Z[-1:]
-            roughness += np.einsum("ij,ij->", steps, steps)
-        self.leverage, self.cooks_distance = np.zeros(rows), np.full(rows, np.nan)
-        self.leverage[sample.kept] = h
-        if least_squares and e.any() and design.df_resid < sample.n:
-            slack = np.where(1.0 - h > FULL_LEVERAGE, 1.0 - h, np.nan)
-            share = design.df_resid / (sample.n - design.df_resid)
-            self.cooks_distance[:] = 0.0
-            self.cooks_distance[sample.kept] = share * h * (e / slack) ** 2
-
-        with design.steady_blas():
-            self.vif = (design.column_norms * np.hypot.reduce(design.root[1:], axis=1)) ** 2
-            self.vif[[j - 1 for j in design.unidentified if j]] = np.inf
-            self.condition_number = math.inf
-            if not design.unidentified:
-                self.condition_number = float(np.linalg.cond(design.factor / design.column_norms))
-            self.linearity = _linearity(design, weighted, effects)
-            self.normality = _normality(e)
-            self.collinearity = _collinearity(self.vif, self.condition_number, columns)
-            self.autocorrelation = _autocorrelation(design, e, roughness)
-            self.constant_variance = _constant_variance(design, e)
+    linearity: Check
+    normality: Check
+    collinearity: Check
+    autocorrelation: Check
+    constant_variance: Check
+    vif: Floats
+    condition_number: float
+    leverage: Floats
+    cooks_distance: Floats
 
     @property
     def checks(self) -> dict[str, Check]:
@@ -226,3 +218,43 @@ class Diagnostics(Printable):
                 f"{number(self.cooks_distance[row], 3)}, leverage {number(self.leverage[row], 3)})"
             )
         return parts
+
+
+def diagnose(design: Design, columns: list[str], least_squares: bool) -> list[Diagnostics]:
+    """Return each target's checks. What depends on X alone is found once."""
+    sample = design.sample
+    sizes = norms(sample.errors)
+    errors = sample.errors / np.where(sizes > sample.rounding, sizes, np.inf)[:, None]
+    explained, centred_rank = _explain_squares(sample, errors)
+    weighted = np.empty((len(errors), 3, sample.n))
+    for k, e in enumerate(errors):
+        weighted[k, :2], weighted[k, 2] = _fitted_powers(design, k), e
+
+    h, roughness, last = np.empty(sample.n), 0.0, None
+    effects = np.zeros((len(errors), 3, 1 + design.rank))
+    for part, Z in design.blocks():
+        effects += weighted[..., part] @ Z
+        steps = np.diff(Z, axis=0, prepend=Z[:1] if last is None else last)
+        h[part], last = np.einsum("ij,ij->i", Z, Z), Z[-1:]
+        roughness += np.einsum("ij,ij->", steps, steps)
+
+    with design.steady_blas():
+        vif = (design.column_norms * np.hypot.reduce(design.root[1:], axis=1)) ** 2
+        vif[[j - 1 for j in design.unidentified if j]] = np.inf
+        condition = math.inf
+        if not design.unidentified:
+            condition = float(np.linalg.cond(design.factor / design.column_norms))
+        return [
+            Diagnostics(
+                linearity=_linearity(design, weighted[k], effects[k]),
+                normality=_normality(e),
+                collinearity=_collinearity(vif, condition, columns),
+                autocorrelation=_autocorrelation(design, e, roughness),
+                constant_variance=_constant_variance(e, explained[k], centred_rank),
+                vif=vif.copy(),
+                condition_number=condition,
+                leverage=sample.on_all_rows(h),
+                cooks_distance=_cooks_distance(design, e, h, least_squares),
+            )
+            for k, e in enumerate(errors)
+        ]

@@ -14,7 +14,7 @@ from fastreg._model import linear_map
 from fastreg._settings import check_number
 from fastreg._summary.covariance import Covariance
 from fastreg._summary.design import Design
-from fastreg._summary.diagnostics import Diagnostics
+from fastreg._summary.diagnostics import diagnose
 from fastreg._summary.sample import Sample, norms
 from fastreg._summary.text import describe
 from fastreg._to_frame import library_of, make_frame
@@ -235,9 +235,8 @@ class Summary(Printable):
         if not self.on_training_rows:
             return None
         self._sample.check_unchanged()
-        columns, targets = self.terms[self._intercept :], range(len(self._sample.y))
-        each = [Diagnostics(self._design, k, columns, self._least_squares) for k in targets]
-        return each[self._targets]
+        columns = self.terms[self._intercept :]
+        return diagnose(self._design, columns, self._least_squares)[self._targets]
 
     @property
     def notes(self) -> list[str]:

@@ -69,6 +69,12 @@ class Sample:
         """Return √w · values on the rows of positive weight."""
         return values if self.weights is None else values[:, self.kept] * self.roots
 
+    def on_all_rows(self, values: Floats) -> Floats:
+        """Return values of the rows of positive weight, with zeros for the others."""
+        spread = np.zeros((*values.shape[:-1], self.X.shape[0]))
+        spread[..., self.kept] = values
+        return spread
+
     @cached_property
     def weighting(self) -> Weighting:
         return Weighting(self.X.shape[0], self.weights)

@@ -97,3 +97,12 @@ def test_the_jitter_of_timestamps_is_not_taken_for_rounding(rng):
     errors = sm.OLS(y - 1.7e9, sm.add_constant(ticks)).fit().resid
     found = diagnose(ticks[:, None], y).autocorrelation.statistic
     assert_allclose(found, stattools.durbin_watson(errors), 1e-4)
+
+
+def test_each_target_is_checked_as_if_alone(rng):
+    X, Y, w = rng.standard_normal((60, 2)), rng.standard_normal((60, 3)), rng.integers(0, 3, 60)
+    Y[:, 1] = X.sum(axis=1)
+    for together, y in zip(diagnose(X, Y, w), Y.T, strict=True):
+        alone = diagnose(X, y, w)
+        assert_allclose(*([c.p for c in each.checks.values()] for each in (together, alone)))
+        assert_allclose(together.cooks_distance, alone.cooks_distance)
