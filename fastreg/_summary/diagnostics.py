@@ -39,11 +39,10 @@ def _check(test: str, statistic: float, p: float, fine: str, fault: str) -> Chec
     return Check(test, float(statistic), float(p), bool(p < _ALARM), fault if p < _ALARM else fine)
 
 
-def _fitted_powers(design: Design, target: int) -> Floats:
+def _fitted_powers(sample: Sample, target: int, centre: bool) -> Floats:
     """Return √w times the squares and cubes of the fitted values, shifted and scaled."""
-    sample = design.sample
     fitted = (sample.y[target] - sample.residuals[target])[sample.kept]
-    shifted = fitted - fitted.mean() * design.intercept
+    shifted = fitted - fitted.mean() * centre
     f = shifted / (np.abs(shifted).max() or 1.0)
     return np.array([f * f, f * f * f]) * sample.roots
 
@@ -226,9 +225,10 @@ def diagnose(design: Design, columns: list[str], least_squares: bool) -> list[Di
     sizes = norms(sample.errors)
     errors = sample.errors / np.where(sizes > sample.rounding, sizes, np.inf)[:, None]
     explained, centred_rank = _explain_squares(sample, errors)
+    spans_ones = design.intercept or centred_rank < design.rank
     weighted = np.empty((len(errors), 3, sample.n))
     for k, e in enumerate(errors):
-        weighted[k, :2], weighted[k, 2] = _fitted_powers(design, k), e
+        weighted[k, :2], weighted[k, 2] = _fitted_powers(sample, k, spans_ones), e
 
     h, roughness, last = np.empty(sample.n), 0.0, None
     effects = np.zeros((len(errors), 3, 1 + design.rank))

@@ -106,3 +106,12 @@ def test_each_target_is_checked_as_if_alone(rng):
         alone = diagnose(X, y, w)
         assert_allclose(*([c.p for c in each.checks.values()] for each in (together, alone)))
         assert_allclose(together.cooks_distance, alone.cooks_distance)
+
+
+@pytest.mark.parametrize("level", [1e3, 1e6])
+def test_a_curve_is_found_where_indicators_stand_for_the_intercept(rng, level):
+    x, groups = rng.standard_normal(200), np.eye(2)[np.arange(200) % 2]
+    X, y = np.c_[groups, x], x + 0.1 * x**3 + rng.standard_normal(200)
+    theirs = diagnostic.linear_reset(sm.OLS(y, X).fit(), 3, use_f=True)
+    model = fr.LinearRegression(fit_intercept=False).fit(X, level + y)
+    assert_allclose(model.summary(X, level + y).diagnostics.linearity.p, theirs.pvalue, 1e-6)
