@@ -222,8 +222,12 @@ class Diagnostics(Printable):
 def diagnose(design: Design, columns: list[str], least_squares: bool) -> list[Diagnostics]:
     """Return each target's checks. What depends on X alone is found once."""
     sample = design.sample
-    sizes = norms(sample.errors)
-    errors = sample.errors / np.where(sizes > sample.rounding, sizes, np.inf)[:, None]
+    errors = sample.errors
+    if not least_squares:  # A quantile's residuals have a mean, which would pass for correlation.
+        ones = sample.roots / sample.root_weight
+        errors = errors - np.outer(errors @ ones, ones)
+    sizes = norms(errors)
+    errors = errors / np.where(sizes > sample.rounding, sizes, np.inf)[:, None]
     explained, centred_rank = _explain_squares(sample, errors)
     spans_ones = design.intercept or centred_rank < design.rank
     weighted = np.empty((len(errors), 3, sample.n))

@@ -115,3 +115,12 @@ def test_a_curve_is_found_where_indicators_stand_for_the_intercept(rng, level):
     theirs = diagnostic.linear_reset(sm.OLS(y, X).fit(), 3, use_f=True)
     model = fr.LinearRegression(fit_intercept=False).fit(X, level + y)
     assert_allclose(model.summary(X, level + y).diagnostics.linearity.p, theirs.pvalue, 1e-6)
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.75])
+def test_the_offset_of_a_quantile_is_not_taken_for_autocorrelation(rng, quantile):
+    X, y = rng.standard_normal((500, 2)), rng.standard_normal(500)
+    model = fr.LADRegression(quantile).fit(X, y)
+    check, errors = model.summary(X, y).diagnostics.autocorrelation, y - model.predict(X)
+    assert_allclose(check.statistic, stattools.durbin_watson(errors - errors.mean()))
+    assert not check.flagged
