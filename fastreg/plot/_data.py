@@ -72,9 +72,12 @@ def features(
     target, name = _target(X, y, table)
     check_finite(table, "X", names)
     known = list(names or range(table.shape[1]))
-    chosen = known if columns is None else [columns] if isinstance(columns, str | int) else columns
-    if unknown := [column for column in chosen if column not in known]:
-        raise ValueError(f"X has no column {unknown[0]!r}")
+    chosen = list(range(len(known)))
+    if columns is not None:
+        wanted = [columns] if np.isscalar(columns) else list(columns)
+        if unknown := [column for column in wanted if column not in known]:
+            raise ValueError(f"X has no column {unknown[0]!r}")
+        chosen = [j for column in wanted for j in chosen if known[j] == column]
     if not 0 < len(chosen) <= _MOST_PANELS:
         raise ValueError(f"pick 1 to {_MOST_PANELS} columns with `columns`, not {len(chosen)}")
     across = math.ceil(math.sqrt(len(chosen)))
@@ -84,7 +87,7 @@ def features(
         ax.set_axis_off()
         if own_figure:
             ax.figure.figure.set_size_inches(2.6 * across + 0.5, 2.2 * down + 0.3)
-    for k, j in enumerate(map(known.index, chosen)):
+    for k, j in enumerate(chosen):
         row, place = divmod(k, across)
         box = (place + 0.04) / across, (down - row - 0.72) / down, 0.9 / across, 0.68 / down
         panel = axes(ax.inset_axes(box) if len(chosen) > 1 else ax, labels[j], name * (place == 0))

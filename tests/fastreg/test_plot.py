@@ -103,3 +103,10 @@ def test_rolling_slopes_are_named_after_their_columns(rng):
     X = pd.DataFrame(rng.standard_normal((30, 2)), columns=["market", "value"])
     ax = fr.plot.coefficients(fr.fit_rolling(fr.LinearRegression(), X, X.sum(axis=1), 10))
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["market", "value"]
+
+
+@pytest.mark.parametrize("columns", [None, 7, np.int64(7)])
+def test_columns_of_one_name_each_get_their_own_panel(rng, columns):
+    X, y = rng.standard_normal((5, 2)), rng.standard_normal(5)
+    ax = fr.plot.features(pd.DataFrame(X, columns=[7, 7]), y, columns, ax=new_axes())
+    assert_allclose([panel.collections[0].get_offsets()[:, 0] for panel in ax.child_axes], X.T)
