@@ -86,10 +86,15 @@ def guide(ax: Axes, slope: float, through: tuple[float, float]) -> None:
     ax.axline(through, slope=slope, color=RED, linewidth=1.0, linestyle="--")
 
 
-def _cells(values: Floats) -> tuple[Array, Floats]:
+def bin_edges(values: Floats, count: int) -> Floats:
+    """Return the edges of equal bins, widened if the values differ too little to fill them."""
     low, high = values.min(), values.max()
-    margin = 0.0 if high > low else max(abs(low), 1.0) / 2
-    edges = np.linspace(low - margin, high + margin, _CELLS + 1)
+    margin = 0.0 if high - low > count * np.spacing(abs(low)) else (abs(low) or 1.0) / 2
+    return np.linspace(low - margin, high + margin, count + 1)
+
+
+def _cells(values: Floats) -> tuple[Array, Floats]:
+    edges = bin_edges(values, _CELLS)
     places = (values - edges[0]) * (_CELLS / (edges[-1] - edges[0]))
     return np.minimum(places.astype(np.intp), _CELLS - 1), edges
 

@@ -8,7 +8,17 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from fastreg._frames import check_same_order
-from fastreg.plot._drawing import BLUE, axes, cloud, guide, label, legend, one_column, style
+from fastreg.plot._drawing import (
+    BLUE,
+    axes,
+    bin_edges,
+    cloud,
+    guide,
+    label,
+    legend,
+    one_column,
+    style,
+)
 from fastreg_kernels.scratch import Floats
 
 _TAIL_POINTS = 600
@@ -92,12 +102,12 @@ def errors(y: Any, prediction: Any, *, ax: Axes | None = None) -> Axes:
     each = np.array(
         [np.subtract(*_pair(y, p)) for p in (prediction.values() if several else [prediction])]
     )
-    low, high = np.median(np.quantile(each, [0.25, 0.75], axis=1), axis=1)
+    lows, highs = np.quantile(each, [0.25, 0.75], axis=1)
+    # The median of two models' quartiles could lie in the gap between their errors.
+    low, high = np.quantile(lows, 0.5, method="lower"), np.quantile(highs, 0.5, method="higher")
     reach = _FENCE * (high - low) or np.inf
     shown = each[(low - reach <= each) & (each <= high + reach)]
-    edges = np.histogram_bin_edges(
-        shown, int(np.clip(each.shape[1] ** 0.5, 5, 40 if several else 100))
-    )
+    edges = bin_edges(shown, int(np.clip(each.shape[1] ** 0.5, 5, 40 if several else 100)))
     beyond = each.size - shown.size
     note = f" ({100 * beyond / each.size:.2g}% lie off the axis)" if beyond else ""
     ax = axes(ax, f"Actual − predicted{note}", "Rows")

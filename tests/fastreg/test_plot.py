@@ -110,3 +110,10 @@ def test_columns_of_one_name_each_get_their_own_panel(rng, columns):
     X, y = rng.standard_normal((5, 2)), rng.standard_normal(5)
     ax = fr.plot.features(pd.DataFrame(X, columns=[7, 7]), y, columns, ax=new_axes())
     assert_allclose([panel.collections[0].get_offsets()[:, 0] for panel in ax.child_axes], X.T)
+
+
+def test_a_histogram_counts_errors_that_lie_far_apart_or_differ_by_rounding(rng):
+    y, noise = rng.uniform(1, 2, (2, 500))
+    for predictions in ({"near": y + noise, "far": y + noise + 100}, {"shifted": y + 7.1}):
+        ax = fr.plot.errors(y, predictions, ax=new_axes())
+        assert {steps.get_data().values.sum() for steps in ax.patches} == {500}
