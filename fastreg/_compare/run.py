@@ -25,8 +25,8 @@ Progress = Callable[[int, int], object] | None
 
 # Every fold's model predicts this many common rows, to show how much refitting moves it.
 _PROBE_ROWS = 1000
-# Predictions closer than this share of the errors, or of y's rounding, are the same model's.
-_SAME_ERRORS, _SAME_VALUES = 1e-8, 1e-12
+# Predictions closer than these shares of a typical error, of y's range and of y are one model's.
+_SAME_ERRORS, _SAME_RANGE, _SAME_VALUES = 1e-8, 1e-12, 1e-14
 
 
 class _Features:
@@ -111,12 +111,11 @@ def _pairs(
     trials: dict[str, _Trial], y: Floats, probed: Floats, units: Integers, ordered: bool
 ) -> list[Pair]:
     """Test each pair. y and `units` are those of the held-out rows, and `probed` the probes' y."""
-    pairs = []
+    pairs, rounding = [], _SAME_RANGE * np.ptp(y) + _SAME_VALUES * np.abs(y).max()
     for (a, first), (b, second) in itertools.combinations(trials.items(), 2):
         errors = y - np.array([first.prediction, second.prediction])
-        unit = np.abs(errors).max()
-        rounding = _SAME_ERRORS * unit + _SAME_VALUES * np.abs(y).max()
-        if np.abs(errors[0] - errors[1]).max() <= rounding:
+        unit, typical = np.abs(errors).max(), np.median(np.abs(errors[0]))
+        if np.abs(errors[0] - errors[1]).max() <= _SAME_ERRORS * typical + rounding:
             pairs.append(Pair(a, b, 0.0, 1.0, 1.0, 0.0))
             continue
         squares = (errors / unit) ** 2

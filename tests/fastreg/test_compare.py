@@ -196,3 +196,12 @@ def test_the_study_covers_every_scenario_and_leads_with_its_verdict():
     assert "LAD is closest to the truth" in data["scenarios"][1]["verdict"]
     assert page.index("closest to the truth") < page.index("<table") < page.index("<img")
     assert "Abrupt drift" in str(study)
+
+
+def test_neither_a_large_level_nor_an_outlier_makes_different_models_the_same():
+    X, y, *_ = fr.scenarios.linear(300)
+    models = [fr.LinearRegression(), fr.Ridge(1e6), fr.RecursiveLeastSquares()]
+    pairs = fr.compare(X, 1.7e9 + 1e-4 * y, models).pairs
+    assert [pair.reading for pair in pairs] == ["matters", "same", "matters"]
+    y[0] = 1e10
+    assert fr.compare(X, y, [fr.LADRegression(), fr.LADRegression(0.9)]).pairs[0].reading != "same"
