@@ -17,7 +17,7 @@ from fastreg._compare.results import Comparison, Pair, Score
 from fastreg._compare.significance import diebold_mariano, holm, paired_test
 from fastreg._compare.splits import Split, group_codes, make_splits
 from fastreg._frames import check_same_order
-from fastreg._inputs import Array, check_features, check_finite, check_targets
+from fastreg._inputs import Names, Table, check_features, check_finite, check_targets
 from fastreg._settings import check_count, check_flag
 from fastreg_kernels.scratch import Floats, Integers
 
@@ -40,9 +40,9 @@ class _Features:
         ).shape
 
     @cached_property
-    def _table(self) -> tuple[Array, Any]:
-        table, names = check_features(self._given)
-        return np.asarray(table), names
+    def _table(self) -> tuple[Table, Names]:
+        """Each column keeps its dtype, on which the rank depends."""
+        return check_features(self._given)
 
     def check_finite(self) -> None:
         check_finite(self._table[0], "X", self._table[1])
@@ -50,7 +50,8 @@ class _Features:
     def take(self, rows: Integers, native: bool) -> Any:
         if native and isinstance(self._frame, nw.DataFrame):
             return self._frame[rows].to_native()
-        return self._table[0].take(rows, axis=0)
+        taken = self._table[0][rows]
+        return np.asarray(taken) if native else taken
 
 
 class _Trial(NamedTuple):

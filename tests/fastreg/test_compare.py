@@ -205,3 +205,12 @@ def test_neither_a_large_level_nor_an_outlier_makes_different_models_the_same():
     assert [pair.reading for pair in pairs] == ["matters", "same", "matters"]
     y[0] = 1e10
     assert fr.compare(X, y, [fr.LADRegression(), fr.LADRegression(0.9)]).pairs[0].reading != "same"
+
+
+def test_a_float32_copy_of_a_column_is_no_signal_in_a_comparison_either(rng):
+    x, y = rng.standard_normal((2, 40))
+    copied, alone = (
+        fr.compare(X, y, [fr.LinearRegression()]).predictions["LinearRegression"]
+        for X in (pd.DataFrame({"x": x, "copy": x.astype("f4")}), x[:, None])
+    )
+    assert_allclose(copied, alone, atol=1e-6)
