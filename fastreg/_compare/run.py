@@ -15,7 +15,7 @@ from fastreg import metrics
 from fastreg._compare.entrants import Entrant, given_entrants, standard_entrants
 from fastreg._compare.results import Comparison, Pair, Score
 from fastreg._compare.significance import diebold_mariano, holm, paired_test
-from fastreg._compare.splits import Split, group_codes, make_splits
+from fastreg._compare.splits import Splits, group_codes, make_splits
 from fastreg._frames import check_same_order
 from fastreg._inputs import Names, Table, check_features, check_finite, check_targets
 from fastreg._settings import check_count, check_flag
@@ -72,12 +72,13 @@ def _try(
     entrant: Entrant,
     X: _Features,
     y: Floats,
-    splits: list[Split],
+    splits: Splits,
     probes: Integers,
     step: Callable[[], None],
 ) -> _Trial:
     held_out, probed, seconds = [], [], []
-    for train, test in splits:
+    for k, test in enumerate(splits.tests):
+        train = splits.train(k)
         data, new = (X.take(train, entrant.native), y[train]), X.take(test, entrant.native)
         start = time.perf_counter()
         model = entrant.fit(*data)
@@ -91,7 +92,7 @@ def _try(
             probed.append(_predictions(model.predict(X.take(probes, entrant.native)), len(probes)))
         step()
     # The median leaves out the first fit's compiling and loading.
-    probe_table = np.reshape(probed, (len(splits), len(probes)))
+    probe_table = np.reshape(probed, (len(splits.tests), len(probes)))
     return _Trial(np.concatenate(held_out), probe_table, statistics.median_low(seconds))
 
 
@@ -151,14 +152,14 @@ def run_comparison(
         features.check_finite()
     codes = None if groups is None else group_codes(groups, n)
     splits = make_splits(cv, X, target, codes, ordered, rng)
-    rows = np.concatenate([test for _, test in splits])
+    rows = np.concatenate(splits.tests)
     probes = rng.choice(rows, 0 if ordered else min(len(rows), _PROBE_ROWS), replace=False)
 
     trials, done = {}, itertools.count(1)
 
     def step() -> None:
         if progress:
-            progress(next(done), len(entrants) * len(splits))
+            progress(next(done), len(entrants) * len(splits.tests))
 
     for name, entrant in entrants.items():
         try:
@@ -183,7 +184,7 @@ def run_comparison(
         y=target[rows],
         predictions={name: trial.prediction for name, trial in trials.items()},
         learners=[name for name in trials if entrants[name].follow],
-        n_folds=len(splits),
+        n_folds=len(splits.tests),
         ordered=ordered,
         notes=notes,
     )

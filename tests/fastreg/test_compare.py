@@ -1,5 +1,6 @@
 import json
 import re
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from statsmodels.stats.multitest import multipletests
 
 import fastreg as fr
 from fastreg._compare.significance import diebold_mariano, paired_test
+from fastreg._compare.splits import make_splits
 from fastreg._compare.study import DIALS, run_study
 
 
@@ -214,3 +216,13 @@ def test_a_float32_copy_of_a_column_is_no_signal_in_a_comparison_either(rng):
         for X in (pd.DataFrame({"x": x, "copy": x.astype("f4")}), x[:, None])
     )
     assert_allclose(copied, alone, atol=1e-6)
+
+
+def test_leaving_one_out_does_not_hold_every_folds_training_rows(rng):
+    X, y = rng.standard_normal((4000, 1)), rng.standard_normal(4000)
+    tracemalloc.start()
+    splits = make_splits(None, X, y, None, False, rng)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000 * len(y)
+    assert_array_equal(np.sort(np.r_[splits.train(7), splits.tests[7]]), np.arange(len(y)))
