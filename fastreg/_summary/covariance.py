@@ -122,6 +122,9 @@ def of_quantile(sample: Sample, model: Any) -> Covariance:
     Each row's density f comes from the gap between fits at two nearby quantiles. Those have
     an intercept even if the model has none, or they could not move apart. A weight multiplies its
     row, as it does in the loss.
+
+    About 2h / leverage rows like a given one lie between the two fits. With less than one, as in a
+    small category, the fits may nearly meet there by chance, so f is held to the median row's.
     """
     q, w, intercept = float(model.quantile), sample.weights, bool(model.fit_intercept)
     squares = None if w is None else (w / w.max()) ** 2
@@ -134,10 +137,14 @@ def of_quantile(sample: Sample, model: Any) -> Covariance:
     scale, first, width = np.abs(gaps).mean(axis=1), 1 - intercept, 1 + design.rank
     apart = gaps > (_ROUNDING * scale + design.sample.rounding / math.sqrt(sample.n))[:, None]
     densities = 2 * h * scale[:, None] / np.where(apart, gaps, np.inf)
+    roots = design.sample.roots
+    typical = np.median(densities * roots, axis=1)
     H, shape = np.zeros((2, len(gaps), width, width))
     for part, Z in design.blocks():
-        for k in range(len(H)):
-            H[k] += Z.T @ (Z * densities[k, part, None])
+        lonely = np.einsum("ij,ij->i", Z, Z) > 2 * h
+        for k, f in enumerate(densities[:, part]):
+            np.minimum(f, typical[k] / roots[part], out=f, where=lonely)
+            H[k] += Z.T @ (Z * f[:, None])
     for k, block in enumerate(H[:, first:, first:]):
         if design.df_resid > 0 and np.linalg.matrix_rank(block, rtol=1e-12) == len(block):
             shape[k, first:, first:] = np.linalg.inv(block)

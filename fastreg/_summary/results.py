@@ -252,7 +252,9 @@ class Summary(Printable):
         if design.df_resid <= 0:
             notes.append("No standard errors: there are no more rows than coefficients.")
         elif np.isnan(self._covariance.scale).any():
-            notes.append("No standard errors: too many rows tie at this quantile.")
+            notes.append(
+                "No standard errors: too many rows tie at this quantile, or a category is tiny."
+            )
         elif (norms(self._sample.errors) <= self._sample.rounding).any():
             notes.append("The fit is exact, so its standard errors and tests measure rounding.")
         return notes

@@ -367,3 +367,11 @@ def test_an_interval_refuses_weights_in_another_order(rng):
     new, w = pd.DataFrame(X[:3]), pd.Series([1.0, 4.0, 9.0])
     with pytest.raises(ValueError, match="another order"):
         summary(X, y).interval(new, "prediction", sample_weight=w[::-1])
+
+
+def test_lad_finds_no_effect_of_a_small_category_that_has_none(rng):
+    X = np.c_[rng.standard_normal((2000, 2)), np.arange(2000) < 5]
+    Y = rng.standard_normal((2000, 200))
+    p = fr.LADRegression().fit(X, Y).summary(X, Y).p[:, 3]
+    assert np.isfinite(p).mean() > 0.7
+    assert (p < 0.05).mean() < 0.07
