@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fastreg as fr
+from fastreg._frames import Columns
 from fastreg._model import Model
 from fastreg_kernels.scratch import Floats
 
@@ -69,6 +70,12 @@ def _roll(X: Floats, y: Floats, window: int | None) -> Floats:
     return fits.predict(X, lag=1)
 
 
+def _stack(above: Any, below: Any) -> Any:
+    if isinstance(above, Columns):
+        return Columns([np.r_[pair] for pair in zip(above.columns, below.columns, strict=True)])
+    return np.r_[above, below]
+
+
 class _Rolling:
     """Least squares on a moving window, whose length is chosen on the first rows."""
 
@@ -77,7 +84,7 @@ class _Rolling:
         self._X, self._y = X[-(self.window or 0) :], y[-(self.window or 0) :]
 
     def follow(self, X: Floats, y: Floats) -> Floats:
-        return _roll(np.r_[self._X, X], np.r_[self._y, y], self.window)[len(self._y) :]
+        return _roll(_stack(self._X, X), np.r_[self._y, y], self.window)[len(self._y) :]
 
 
 def _fit_pls(X: Floats, y: Floats) -> Any:

@@ -209,13 +209,14 @@ def test_neither_a_large_level_nor_an_outlier_makes_different_models_the_same():
     assert fr.compare(X, y, [fr.LADRegression(), fr.LADRegression(0.9)]).pairs[0].reading != "same"
 
 
-def test_a_float32_copy_of_a_column_is_no_signal_in_a_comparison_either(rng):
-    x, y = rng.standard_normal((2, 40))
-    copied, alone = (
-        fr.compare(X, y, [fr.LinearRegression()]).predictions["LinearRegression"]
-        for X in (pd.DataFrame({"x": x, "copy": x.astype("f4")}), x[:, None])
+@pytest.mark.parametrize("name", ["Least squares", "LAD", "Rolling LS (keeps learning)"])
+def test_a_float32_copy_of_a_column_is_no_signal_in_a_comparison_either(rng, name):
+    x, y = rng.standard_normal((2, 24))
+    copied, repeated = (
+        fr.compare(X, y, ordered=True).predictions[name]
+        for X in (pd.DataFrame({"x": x, "copy": x.astype("f4")}), np.c_[x, x])
     )
-    assert_allclose(copied, alone, atol=1e-6)
+    assert_allclose(copied, repeated, atol=1e-6)
 
 
 def test_leaving_one_out_does_not_hold_every_folds_training_rows(rng):
