@@ -172,8 +172,8 @@ class Design:
         """
         with self.steady_blas():
             R = scipy.linalg.qr(self.factor, mode="r", pivoting=True)[0][: self.rank]
-            Q = np.linalg.qr(np.r_[R.T, alpha**0.5 * np.eye(self.rank)]).Q
-        return float(np.square(Q[: R.shape[1]]).sum())
+            Q = np.linalg.qr(np.r_[alpha**0.5 * np.eye(self.rank), R.T]).Q
+        return float(np.square(Q[self.rank :]).sum())
 
     @cached_property
     def column_norms(self) -> Floats:

@@ -352,9 +352,11 @@ def test_lad_standard_errors_survive_a_large_level(rng):
 
 
 @pytest.mark.parametrize("place", range(4))
-def test_ridge_degrees_of_freedom_survive_a_column_of_nanoseconds(rng, place):
+@pytest.mark.parametrize("unit", [1, 1e-100])
+def test_ridge_degrees_of_freedom_survive_a_column_of_nanoseconds(rng, place, unit):
     X, y = noisy(rng, 30, 4)
     X[:, place] = 1.7e18 + 3e16 * X[:, place]
+    X *= unit
     products = exactly(X).T @ exactly(X)
     penalised = products + exactly(7 * np.eye(4))
     trace = sum(eliminate(penalised, column)[j] for j, column in enumerate(products))
