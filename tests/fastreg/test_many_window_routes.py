@@ -129,3 +129,18 @@ def test_windows_of_a_column_whose_squares_leave_the_range(rng, power):
     y, units = X.sum(1), np.r_[10.0**power, np.ones(10)]
     slopes = fr.fit_rolling(OLS, X * units, y, 100).coef[99:]
     np.testing.assert_allclose(slopes * units, 1, rtol=1e-10)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3, 4), (2, 4, 0, 1, 3)])
+@pytest.mark.parametrize("window", [25, 250])
+def test_a_nearly_equal_pair_does_not_magnify_a_rounded_total(rng, intercept, order, window):
+    z, start = rng.standard_normal(1000), 1.7e9 + np.cumsum(rng.uniform(1, 100, 1000))
+    duration, y = rng.uniform(1, 50, 1000), z + rng.standard_normal(1000)
+    X = np.c_[z, z.astype("f4"), start, duration, start + duration]
+    model = fr.LinearRegression(fit_intercept=intercept)
+    fitted = fr.fit_rolling(model, X[:, order], y, window).predict(X[:, order], lag=0)
+    for i in range(window, 1000, 25):
+        rows = slice(i + 1 - window, i + 1)
+        expected = model.fit(X[rows, :4], y[rows]).predict(X[i : i + 1, :4])[0]
+        assert fitted[i] == pytest.approx(expected, abs=1e-5)

@@ -136,6 +136,26 @@ def _terms(A: Floats, notes: Floats, last: int) -> Vector:
 
 
 @inline
+def _clean(A: Floats, notes: Floats, c: int) -> Vector:
+    """Clear the slopes of spare column c that are rounding. Return where the rest surely give it.
+
+    Nearly equal columns magnify its rounding into slopes that cancel, which only a refit clears.
+    """
+    left, terms, magnified = get(notes, _LEFT_OVER, c), get(notes, SHIFTED, c), first_lanes(0)
+    for i in range(1, c):
+        terms = fma(get(A, i, c) * get(notes, SHIFTED, i), get(A, i, c), terms)
+    rounding = FLOAT64_ROUNDING**2 * terms
+    for i in range(1, c):
+        square = get(A, i, c) * get(A, i, c)
+        part = square * get(notes, SHIFTED, i)
+        kept = part > rounding
+        put(A, i, c, select(kept, get(A, i, c), 0.0))
+        left += select(kept, 0.0, part)
+        magnified = magnified | (kept & (square <= rounding * get(notes, VARIANCE, i)))
+    return (left <= _SURELY_ROUNDING * terms) & ~magnified
+
+
+@inline
 def _share_out(A: Floats, notes: Floats, last: int) -> Pair:
     """Make the fit's slopes those of smallest norm. Return where they moved, and may be wrong.
 
@@ -144,19 +164,13 @@ def _share_out(A: Floats, notes: Floats, last: int) -> Pair:
     """
     deficient = doubtful = first_lanes(0)
     for c in range(1, last):
-        left, terms = get(notes, _LEFT_OVER, c), get(notes, SHIFTED, c)
-        spare, rounding = left >= 0.0, FLOAT64_ROUNDING**2 * terms
+        spare = get(notes, _LEFT_OVER, c) >= 0.0
         if bits(spare):
-            for i in range(c):
-                part = get(A, i, c) * get(A, i, c) * get(notes, SHIFTED, i)
-                put(A, i, c, select(part > rounding, get(A, i, c), 0.0))
-                terms += part if i else splat(0.0)
+            sure = _clean(A, notes, c)
             put(A, c, c, splat(-1.0))
             before = _slopes_dot(A, c, c)
             _project(A, notes, c)
-            sure = (left <= _SURELY_ROUNDING * terms) & (
-                before < _WORST_SHARING * _slopes_dot(A, c, c)
-            )
+            sure = sure & (before < _WORST_SHARING * _slopes_dot(A, c, c))
             deficient, doubtful = deficient | spare, doubtful | (spare & ~sure)
     before = _terms(A, notes, last)
     _project(A, notes, last)
