@@ -122,6 +122,13 @@ def test_one_scratch_serves_every_shorter_problem(name, rng):
             assert_allclose(out[0] + X[:n] @ out[1:], expected, atol=1e-7)
 
 
+@every_one_shot
+@pytest.mark.parametrize("d", [96, 150, 200, 500])
+def test_scratch_never_shrinks_as_the_rows_grow(name, d):
+    lengths = [len(ONE_SHOTS[name][1](n, d)) for n in range(1, 1800, 5)]
+    assert lengths == sorted(lengths)
+
+
 def test_one_shots_and_their_scratch_work_inside_compiled_code(data):
     @numba.njit
     def fit_all(X, y):

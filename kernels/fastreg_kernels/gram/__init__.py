@@ -24,6 +24,7 @@ from fastreg_kernels.gram.targets import FEWEST_TARGETS, MOST_FEATURES, add_by_t
 from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.passes import add, pass_parts, row_pass
+from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import Floats, fill, space
 from fastreg_kernels.simd import LANES
 from fastreg_kernels.strips import has_dense_rows, lies_by_rows
@@ -138,5 +139,6 @@ def gram_space(n: int, d: int, t: int, products: int) -> int:
     """Return scratch that is enough for n rows or fewer."""
     height, width = sums_shape(products, d + t)
     tall = _part_space(n, d, t) if products else 0
-    tall += 0 if is_broad(n, products, 0) else space(height * width)
+    never_split = n < 2 * BLOCK or (is_broad(2 * BLOCK, products, 0) and is_broad(n, products, 0))
+    tall += 0 if never_split else space(height * width)
     return max(tall, broad_space(n, d, t) if _may_be_broad(products, t) else 0)
