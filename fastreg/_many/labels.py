@@ -23,10 +23,16 @@ class Labels(NamedTuple):
         return self.values if isinstance(self.values, np.ndarray) else self.values.to_numpy()
 
 
+def _may_have_changed(array: Array) -> bool:
+    """Tell whether NumPy may have made text of numbers and NaN, or rounded whole numbers."""
+    kind = array.dtype.kind
+    return kind in "US" or (kind == "f" and bool((np.abs(array) >= 2.0**53).any()))
+
+
 def _from_array(value: Any, argument: str) -> list[Labels]:
     array = np.asarray(value)
-    if isinstance(value, list | tuple) and array.dtype.kind in "US":
-        array = np.array(value, dtype=object)  # NumPy has turned numbers and NaN into text.
+    if isinstance(value, list | tuple) and _may_have_changed(array):
+        array = np.array(value, dtype=object)
     elif np.ma.is_masked(value):
         array = np.where(np.ma.getmaskarray(value), None, array.astype(object))  # type: ignore[call-overload]
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
@@ -38,6 +44,8 @@ def _from_array(value: Any, argument: str) -> list[Labels]:
 def _from_series(name: Any, series: Any) -> Labels:
     if series.implementation.is_pyarrow() and str(series.to_native().type) == "string_view":
         series = series.cast(series.dtype)  # PyArrow cannot take rows from views.
+    if str(series.dtype) in ("Int128", "UInt128"):  # NumPy has no such type.
+        return Labels(name, np.array(series.to_list(), dtype=object))
     return Labels(name, series)
 
 
