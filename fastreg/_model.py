@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -58,9 +58,14 @@ def _contiguous_slopes(coef: Floats) -> Floats:
     return packed
 
 
+def _same_names(names: Sequence[Any], known: Sequence[Any]) -> bool:
+    """A label of NaN equals no other, and is saved as text."""
+    return list(names) == list(known) or list(map(str, names)) == list(map(str, known))
+
+
 def check_same_columns(owner: str, expected: int, known: Names, count: int, names: Names) -> None:
     """Refuse new columns that are not the `expected` number, or that have other names."""
-    if names is not None and known is not None and list(names) != list(known):
+    if names is not None and known is not None and not _same_names(names, known):
         given, learnt = set(names), set(known)
         if given == learnt:
             raise ValueError(f"X has its columns in another order, {names}; the fit had {known}")

@@ -77,8 +77,9 @@ def test_a_splitter_is_not_saved_and_a_refit_says_so(rng, path):
         fr.load(path).fit(X, y)
 
 
-def test_labels_that_are_not_text_survive(rng, path):
-    X = pd.DataFrame(rng.standard_normal((9, 2)), columns=[("a", 1), 7])
+@pytest.mark.parametrize("labels", [[("a", 1), 7], [1.5, np.nan]])
+def test_labels_that_are_not_text_survive(rng, path, labels):
+    X = pd.DataFrame(rng.standard_normal((9, 2)), columns=labels)
     fr.Ridge(np.float32(2)).fit(X, np.arange(9)).save(path)
     assert fr.load(path).predict(X).shape == (9,)
 
