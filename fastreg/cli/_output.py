@@ -6,11 +6,12 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from fastreg._atomic import replacing
 from fastreg._document import plain
@@ -87,12 +88,17 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path | None) -> None:
     opener: Any = gzip.open if suffixes[-1] == ".gz" else open
     with replacing(path) as temporary, opener(temporary, "wb") as file:
         if suffixes[-1] == ".parquet":
-            pl.concat(frames).write_parquet(file)
+            _lazily(iter(frames)).sink_parquet(file)
         elif suffixes[-1] == ".json":
             pl.concat(frames).write_json(file)
         else:
             for text in _as_delimited(frames, "\t" if ".tsv" in suffixes else ","):
                 file.write(text.encode())
+
+
+def _lazily(frames: Iterator[pl.DataFrame]) -> pl.LazyFrame:
+    first = next(frames)
+    return register_io_source(lambda *_: chain([first], frames), schema=first.schema)
 
 
 def _as_delimited(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from fastreg.cli._design import Design, Feature
 from fastreg.cli._options import Reading
 from fastreg.cli._output import check_outputs, distinct_name, is_parquet, keeps_types, write_table
 from fastreg.cli._sources import open_table
-from fastreg.cli._table import ROW, Hints, Table
+from fastreg.cli._table import ROW, STORED, Hints, Table
 from fastreg.cli._terminal import counted, listed, notice, progress, quoted
 
 
@@ -69,15 +69,14 @@ class _Predictor:
 
     def frames(self, output: Path | None, report: Callable[[str], None]) -> Iterator[pl.DataFrame]:
         """Yield the input's cells as they were written, or typed if the output keeps types."""
-        stored = self._table.typed() if is_parquet(output) else None
         names, count = self._table.names, 0
         numeric = [key for key, feature in self._features.items() if feature.levels is None]
-        for raw in self._table.chunks(Hints()):
+        for raw in self._table.chunks(Hints(stored=is_parquet(output))):
             self._table.check_rows(self._features)
             frame = self._cells.numbers(raw, numeric)
             cells = frame if keeps_types(output) else raw
-            if stored is not None:
-                cells = stored.slice(count, raw.height)
+            if STORED in raw:
+                cells = raw[STORED].struct.unnest()
             columns = {name: cells.to_series(j) for j, name in enumerate(names.values())}
             for name, values in self._predictions(frame).items():
                 columns[distinct_name(name, columns)] = values

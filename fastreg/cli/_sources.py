@@ -17,7 +17,7 @@ import polars as pl
 from fastreg.cli._cells import MISSING
 from fastreg.cli._delimited import DelimitedTable
 from fastreg.cli._options import Reading
-from fastreg.cli._table import TOP_ROWS, Hints, Table, check_width, find_header, numbered
+from fastreg.cli._table import STORED, TOP_ROWS, Hints, Table, check_width, find_header, numbered
 from fastreg.cli._terminal import listed, notice, quoted
 
 MAX_WORKBOOK_BYTES = 1_000_000_000
@@ -78,21 +78,22 @@ class _ParquetTable(Table):
         self.head = self._cells(self.nested).head(rows).collect()
         self.estimated_rows = scan.select(pl.len()).collect().item()
 
-    def _cells(self, blank: Collection[str]) -> pl.LazyFrame:
+    def _cells(self, blank: Collection[str], stored: bool = False) -> pl.LazyFrame:
         nothing = pl.repeat(None, pl.len(), dtype=pl.String)
-        return self._scan.select(
+        columns = [
             (nothing if key in blank else _as_number_or_text(pl.nth(i), dtype)).alias(key)
             for i, (key, dtype) in enumerate(zip(self.names, self._dtypes, strict=True))
-        )
+        ]
+        if stored:
+            values = (pl.nth(i).alias(key) for i, key in enumerate(self.names))
+            columns.append(pl.struct(values).alias(STORED))
+        return self._scan.select(columns)
 
     def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
-        row, cells = 1, self._cells(self.nested & set(hints.unused))
+        row, cells = 1, self._cells(self.nested & set(hints.unused), hints.stored)
         for frame in cells.collect_batches(chunk_size=_CHUNK_CELLS // len(self.names)):
             yield numbered(frame, row)
             row += frame.height
-
-    def typed(self) -> pl.DataFrame:
-        return self._scan.collect()
 
 
 def _is_nested(dtype: pl.DataType) -> bool:

@@ -18,6 +18,8 @@ MAX_COLUMNS = 20_000
 TOP_ROWS = 100
 # The column that numbers the rows as a spreadsheet would, for messages.
 ROW = "row"
+# A struct of each row's values in the file's own types, by key.
+STORED = "stored"
 # What pandas calls a row index that has no name.
 _UNNAMED = ("Unnamed: 0", "__index_level_0__")
 
@@ -97,13 +99,15 @@ def refuse_any(
 
 
 class Hints(NamedTuple):
-    """What a table may do to save time."""
+    """What a reader needs, so that a table can save time on the rest."""
 
     floats: Collection[str] = ()
     """These columns may come as numbers, if they are written with the decimal `mark`."""
     mark: str = "."
     unused: Collection[str] = ()
     """These may come blank."""
+    stored: bool = False
+    """Add the column STORED, if the file has types of its own."""
 
 
 class Table(ABC):
@@ -134,10 +138,6 @@ class Table(ABC):
     @abstractmethod
     def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
         """Yield every row, numbered."""
-
-    def typed(self) -> pl.DataFrame | None:
-        """Return every row in the file's own types, if it has them. Columns keep their order."""
-        return None
 
     def check_rows(self, used: Collection[str]) -> None:  # noqa: B027
         """Refuse rows, of those read so far, whose values in the `used` columns are in doubt."""

@@ -3,12 +3,14 @@ import io
 from datetime import date
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
 import fastreg as fr
 from fastreg.cli import _sources
+from fastreg.cli._output import write_table
 from tests.fastreg.cli.test_reading import workbook
 
 # y = 1 + 2 x + 10 (g is b)
@@ -58,11 +60,13 @@ def test_the_suffix_picks_the_output_format(predict, name, read):
 
 
 @pytest.mark.usefixtures("predict")
-def test_a_failure_late_in_the_file_leaves_the_old_output(command, small_blocks):
-    Path("out.csv").write_text("old")
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_failure_late_in_the_file_leaves_the_old_output(command, small_blocks, name):
+    Path(name).write_text("old")
     path = command.file("x,g\n" + "1,a\n" * 900 + "oops,a\n")
-    assert "row 902" in command.error("predict", "model.json", path, "--output", "out.csv")
-    assert Path("out.csv").read_text() == "old"
+    message = command.error("predict", "model.json", path, "--output", name)
+    assert message.startswith("error: row 902")
+    assert Path(name).read_text() == "old"
 
 
 @pytest.mark.usefixtures("predict")
@@ -113,3 +117,15 @@ def test_parquet_columns_keep_their_types(predict, monkeypatch):
         (c.name, c.dtype, c.to_list()) for c in frame
     ]
     assert prediction.to_list() == pytest.approx([3, 5, 7, 9, 11])
+
+
+def test_parquet_is_written_without_holding_every_chunk(tmp_path):
+    def frames():
+        for _ in range(200):
+            yield pl.DataFrame({"x": rng.random(50_000)})
+        sizes.extend(path.stat().st_size for path in tmp_path.iterdir())
+
+    rng, sizes = np.random.default_rng(0), []
+    write_table(frames(), tmp_path / "out.parquet")
+    assert sum(sizes) > 0
+    assert pl.scan_parquet(tmp_path / "out.parquet").select(pl.len()).collect().item() == 10**7
