@@ -140,8 +140,9 @@ class Dataset:
         floats -= {self.parts.time, self.parts.target if self.parts.true_or_false else None}
         hints = Hints(floats, self._cells.mark, self.table.names.keys() - self.parts.used)
         chunks = map(_without_empty_rows, self.table.chunks(hints))
+        filled = (self.table.unmarked(raw, self.parts.numeric) for raw in chunks if raw.height)
         count = 0
-        for frame in self._footer.data(raw for raw in chunks if raw.height):
+        for frame in self._footer.data(filled):
             count += frame.height
             self._report(counted(count, "row"))
             yield frame

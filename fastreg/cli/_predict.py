@@ -73,7 +73,7 @@ class _Predictor:
         numeric = [key for key, feature in self._features.items() if feature.levels is None]
         for raw in self._table.chunks(Hints(stored=is_parquet(output))):
             self._table.check_rows(self._features)
-            frame = self._cells.numbers(raw, numeric)
+            frame = self._cells.numbers(self._table.unmarked(raw, numeric), numeric)
             cells = frame if keeps_types(output) else raw
             if STORED in raw:
                 cells = raw[STORED].struct.unnest()

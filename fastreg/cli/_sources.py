@@ -7,8 +7,9 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +18,16 @@ import polars as pl
 from fastreg.cli._cells import MISSING
 from fastreg.cli._delimited import DelimitedTable
 from fastreg.cli._options import Reading
-from fastreg.cli._table import STORED, TOP_ROWS, Hints, Table, check_width, find_header, numbered
+from fastreg.cli._table import (
+    ROW,
+    STORED,
+    TOP_ROWS,
+    Hints,
+    Table,
+    check_width,
+    find_header,
+    numbered,
+)
 from fastreg.cli._terminal import listed, notice, quoted
 
 MAX_WORKBOOK_BYTES = 1_000_000_000
@@ -129,7 +139,8 @@ def _as_number_or_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 class _SheetTable(Table):
     def __init__(self, data: bytes, reading: Reading, expected: Collection[str]) -> None:
-        text, floats = _read_sheet(data, reading.sheet)
+        text, load = _read_sheet(data, reading.sheet)
+        floats = load("float")
         rows = text.head(TOP_ROWS).fill_null("").rows()
         index = find_header(rows, expected)
         super().__init__(rows[index])
@@ -138,15 +149,41 @@ class _SheetTable(Table):
             key: _exact_cells(words[index + 1 :], numbers[index + 1 :], missing)
             for key, words, numbers in zip(self.names, text, floats, strict=True)
         }
-        self.head = pl.DataFrame(columns)
-        self._first_row = index + 2
+        self._written, self._first_row = pl.DataFrame(columns), index + 2
+        mixed = {
+            key: j
+            for j, (key, cells) in enumerate(columns.items())
+            if cells.dtype == pl.String and (floats.to_series(j) % 1 > 0).any()
+        }
+        self.head = self._written
+        if mixed:
+            # Text such as 1.234 is read as a float too, but only a true number as a boolean.
+            stored = load("boolean")[index + 1 :]
+            self.head = self.head.with_columns(
+                _without_mark(floats.to_series(j)[index + 1 :])
+                .set(stored.to_series(j).is_null(), None)
+                .fill_null(columns[key])
+                .alias(key)
+                for key, j in mixed.items()
+            )
 
     def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
-        yield numbered(self.head, self._first_row)
+        yield numbered(self._written, self._first_row)
+
+    def unmarked(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
+        return frame.with_columns(self.head[key][frame[ROW] - self._first_row] for key in keys)
 
 
-def _read_sheet(data: bytes, sheet: str | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return a sheet's cells as text, which fastexcel rounds, and as exact numbers."""
+def _without_mark(numbers: pl.Series) -> pl.Series:
+    """Write 1.234 as 1234e-3, and a whole number as null."""
+    parts = numbers.cast(pl.String).str.extract_groups(r"^(-?\d+)\.(\d*[1-9])(?:e(.+))?$")
+    whole, decimals, exponent = parts.struct.unnest()
+    power = exponent.cast(pl.Int64).fill_null(0) - decimals.str.len_bytes()
+    return whole + decimals + "e" + power.cast(pl.String)
+
+
+def _read_sheet(data: bytes, sheet: str | None) -> tuple[pl.DataFrame, Callable[..., pl.DataFrame]]:
+    """Return a sheet's cells as text, which fastexcel rounds, and a reader for other types."""
     import fastexcel
 
     try:
@@ -163,10 +200,10 @@ def _read_sheet(data: bytes, sheet: str | None) -> tuple[pl.DataFrame, pl.DataFr
             raise ValueError(f"no sheet is named {quoted(sheet)}. The sheets are {listed(names)}")
         if sheet is None and len(names) > 1:
             notice(f"reading the first sheet, {quoted(names[0])}; --sheet picks another")
-        text = book.load_sheet(sheet or 0, header_row=None, skip_rows=0, dtypes="string")
+        load = partial(book.load_sheet, sheet or 0, header_row=None, skip_rows=0)
+        text = load(dtypes="string")
         check_width(text.width)
-        floats = book.load_sheet(sheet or 0, header_row=None, skip_rows=0, dtypes="float")
-        return text.to_polars(), floats.to_polars()
+        return text.to_polars(), lambda dtype: load(dtypes=dtype).to_polars()
     except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"the file is not a readable Excel workbook: {reason}") from None

@@ -139,6 +139,10 @@ class Table(ABC):
     def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
         """Yield every row, numbered."""
 
+    def unmarked(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
+        """Rewrite the true numbers among a chunk's text so that no decimal mark can change them."""
+        return frame
+
     def check_rows(self, used: Collection[str]) -> None:  # noqa: B027
         """Refuse rows, of those read so far, whose values in the `used` columns are in doubt."""
 

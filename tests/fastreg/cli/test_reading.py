@@ -313,3 +313,21 @@ def test_zstandard_is_not_read_as_text(command):
 
 def test_a_parquet_file_without_columns_is_empty(command):
     assert "empty" in command.refusal(pd.DataFrame().to_parquet())
+
+
+@pytest.mark.parametrize("options", [[], ["--decimal", ","]])
+def test_a_workbooks_true_numbers_have_no_decimal_mark(command, options):
+    x = [1.234, "2,5", -0.125, "1.234", 7, 1.5, 1.25e-12]
+    y = [1.234, 2.5, -0.125, 1234, 7, 1.5, 1.25e-12]
+    rows = [["x", "y"], *zip(x, y, strict=True)]
+    fit = command.fit(workbook([*rows[:3], ["", ""], *rows[3:]]), "--save", "m.json", *options)
+    assert (fit["n_rows"], fit["metrics"]["rmse"]) == (7, pytest.approx(0, abs=1e-9))
+    output = command.ok("predict", "m.json", command.file(workbook(rows)), *options).stdout
+    predicted = pd.read_csv(io.StringIO(output))
+    assert list(predicted["prediction"]) == pytest.approx(y, abs=1e-9)
+    assert list(predicted["x"]) == list(map(str, x))
+
+
+def test_a_workbooks_true_numbers_settle_no_mark_in_its_text(command):
+    data = workbook([["x", "y"], [2.5, 1], ["1,200", 2], [3.5, 3]])
+    assert "'1,200' is ambiguous" in command.refusal(data)
