@@ -117,9 +117,14 @@ class Cells:
         written = [key in self.numeric and dtype == pl.String for key, dtype in head.schema.items()]
         self._file_marks = set(_votes(cells.filter(np.repeat(written, head.height))))
 
-        usual = "" if table.separator == ";" else "."
+        usual = "" if table.separator == ";" or reading.comma_expected else "."
         self.mark = reading.decimal or "".join(self._file_marks) or usual
         """The file's decimal mark, if it is one character. Other marks are looked into."""
+
+    @property
+    def decimal_comma(self) -> bool:
+        """Whether any column read so far has a decimal comma."""
+        return "," in self.mark or "," in self._marks.values()
 
     def labels(self, column: pl.Series, levels: Sequence[str] = ()) -> pl.Series:
         """Return text, in which 3, 3.0 and " 3" are one label.

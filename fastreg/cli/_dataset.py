@@ -62,15 +62,15 @@ class Dataset:
         report: Callable[[str], None] = lambda detail: None,
     ) -> None:
         self.table, self._report = table, report
-        self._cells = Cells(table, reading)
-        self.parts = Parts(table, self._cells, roles, dated=reading.date_format is not None)
+        self.cells = Cells(table, reading)
+        self.parts = Parts(table, self.cells, roles, dated=reading.date_format is not None)
         self.left_out: dict[str, str] = {}
         self.n_read = self.n_dropped = 0
         self.missing: Counter[str] = Counter()
 
         summed = [key for key in self.parts.numeric if key not in self.parts.special]
         self._footer = Footer(
-            table.head, [self.parts.target, *summed], self._clean, self._cells.rough_numbers
+            table.head, [self.parts.target, *summed], self._clean, self.cells.rough_numbers
         )
         self._unread = self._read()
         self.held, self.whole = self._hold(memory)
@@ -136,9 +136,9 @@ class Dataset:
         return ", ".join(f"{n:,} in {quoted(name)}" for name, n in self.missing.most_common())
 
     def _read(self) -> Iterator[pl.DataFrame]:
-        floats = set(self.parts.numeric) if len(self._cells.mark) == 1 else set()
+        floats = set(self.parts.numeric) if len(self.cells.mark) == 1 else set()
         floats -= {self.parts.time, self.parts.target if self.parts.true_or_false else None}
-        hints = Hints(floats, self._cells.mark, self.table.names.keys() - self.parts.used)
+        hints = Hints(floats, self.cells.mark, self.table.names.keys() - self.parts.used)
         chunks = map(_without_empty_rows, self.table.chunks(hints))
         filled = (self.table.unmarked(raw, self.parts.numeric) for raw in chunks if raw.height)
         count = 0
@@ -151,16 +151,16 @@ class Dataset:
         # A column of numbers that was left out for having no values is still tallied.
         frame = raw[list(dict.fromkeys([*self.parts.used, *self.parts.numeric, ROW]))]
         if self.parts.true_or_false:
-            frame = frame.with_columns(self._cells.truths_as_digits(frame[self.parts.target]))
+            frame = frame.with_columns(self.cells.truths_as_digits(frame[self.parts.target]))
         if self.parts.time in self.parts.numeric:
             text = frame[self.parts.time].cast(pl.String).str.strip_chars()
             frame = frame.with_columns(text.cast(pl.Int64, strict=False).alias(_WHOLE_TIMES))
-        frame = self._cells.numbers(frame, self.parts.numeric)
+        frame = self.cells.numbers(frame, self.parts.numeric)
         if others := set(self.parts.used).difference(self.parts.numeric):
             frame = frame.with_columns(
-                self._cells.text(frame[key].cast(pl.String))
+                self.cells.text(frame[key].cast(pl.String))
                 if key == self.parts.time
-                else self._cells.labels(frame[key])
+                else self.cells.labels(frame[key])
                 for key in others
             )
         if self.parts.weights:
@@ -190,7 +190,7 @@ class Dataset:
         for key in [key for key in self.parts.features if key not in self.parts.categorical]:
             column = self.held[key]
             if column.dtype == pl.String and looks_numeric(sample_of(column)):
-                self.held = self._cells.numbers(self.held, [key])
+                self.held = self.cells.numbers(self.held, [key])
                 self.parts.numeric.append(key)
             elif self.parts.by_default and (reason := reason_by_values(column)):
                 partly = not (self.whole or column.count())

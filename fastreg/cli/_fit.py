@@ -42,7 +42,7 @@ def run_fit(
     if settings.components and fit.model.n_components_ < settings.components:
         notice(f"the data supports only {counted(fit.model.n_components_, 'component')}")
     if outputs.model:
-        save_model(fit.model, outputs.model, data.design, reading)
+        save_model(fit.model, outputs.model, data.design, reading, data.cells.decimal_comma)
     write_fit(fit, data, outputs)
 
 

@@ -33,6 +33,8 @@ class Reading(NamedTuple):
     encoding: str | None = None
     sheet: str | None = None
     date_format: str | None = None
+    comma_expected: bool = False
+    """The model was fitted on decimal commas, so a point may well set off thousands."""
 
 
 class Roles(NamedTuple):

@@ -17,15 +17,15 @@ from fastreg.cli._table import ROW, STORED, Hints, Table
 from fastreg.cli._terminal import counted, listed, notice, progress, quoted
 
 
-def save_model(model: Any, path: Path, design: Design, reading: Reading) -> None:
+def save_model(model: Any, path: Path, design: Design, reading: Reading, comma: bool) -> None:
     """Save a model with what it takes to encode another table as its own was."""
     from fastreg._saving import write
 
     features = [feature._asdict() for feature in design.features]
-    write(model, path, {"features": features, "na": list(reading.na)})
+    write(model, path, {"features": features, "na": list(reading.na), "decimal_comma": comma})
 
 
-def _load_model(path: Path) -> tuple[Any, Design, list[str]]:
+def _load_model(path: Path) -> tuple[Any, Design, list[str], bool]:
     from fastreg._saving import read
 
     model, extra = read(path)
@@ -35,7 +35,7 @@ def _load_model(path: Path) -> tuple[Any, Design, list[str]]:
             f"{path} has no column names to look for; fit it on a data frame, or with fastreg fit"
         )
     if not extra:
-        return model, Design([Feature(name) for name in terms]), []
+        return model, Design([Feature(name) for name in terms]), [], False
     try:
         design = Design([Feature(**feature) for feature in extra["features"]])
         na = [value.strip() for value in extra["na"]]
@@ -43,13 +43,13 @@ def _load_model(path: Path) -> tuple[Any, Design, list[str]]:
         design = None
     if design is None or design.terms != terms:
         raise ValueError(f"{path} is damaged: its list of columns does not match its coefficients")
-    return model, design, na
+    return model, design, na, bool(extra.get("decimal_comma"))
 
 
 def run_predict(model_path: Path, reading: Reading, output: Path | None) -> None:
     check_outputs([output], [model_path, reading.file])
-    model, design, na = _load_model(model_path)
-    reading = reading._replace(na=[*na, *reading.na])
+    model, design, na, comma = _load_model(model_path)
+    reading = reading._replace(na=[*na, *reading.na], comma_expected=comma)
     with open_table(reading, [feature.name for feature in design.features]) as table:
         predictor = _Predictor(model, design, table, reading)
         # A spinner would be drawn over rows that go to the same terminal.

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import fastreg as fr
+from fastreg._saving import write
 from fastreg.cli import _sources
 from fastreg.cli._output import write_table
 from tests.fastreg.cli.test_reading import workbook
@@ -129,3 +130,23 @@ def test_parquet_is_written_without_holding_every_chunk(tmp_path):
     write_table(frames(), tmp_path / "out.parquet")
     assert sum(sizes) > 0
     assert pl.scan_parquet(tmp_path / "out.parquet").select(pl.len()).collect().item() == 10**7
+
+
+@pytest.mark.parametrize(
+    ("training", "options"),
+    [("x;y\n0,5;1\n2;4\n3;6\n", []), ("x;y\n1.000;2000\n2;4\n3;6\n", ["--decimal", ","])],
+)
+def test_a_model_fitted_on_decimal_commas_doubts_a_point(command, training, options):
+    command.fit(training, "--save", "model.json", *options)
+    predict = "predict", "model.json", command.file("x\n1.200\n")
+    assert "'1.200' is ambiguous" in command.error(*predict)
+    assert predictions(command.ok(*predict, "--decimal", ",").stdout) == [2400]
+    command.file("x\n1.200\n0.5\n")
+    assert predictions(command.ok(*predict).stdout) == [2.4, 1]
+
+
+def test_a_model_need_not_record_its_decimal_mark(command):
+    model = fr.LinearRegression().fit(pd.DataFrame({"x": [0, 1]}), [0, 2])
+    write(model, Path("model.json"), {"features": [{"name": "x", "levels": None}], "na": []})
+    result = command.ok("predict", "model.json", command.file("x\n1.200\n"))
+    assert predictions(result.stdout) == [2.4]
