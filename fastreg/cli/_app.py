@@ -41,6 +41,9 @@ _Output = Annotated[
 _Na = Annotated[
     list[str] | None, Option(metavar="VALUE", help="Another value that means missing. Repeatable.")
 ]
+_KeepNa = Annotated[
+    list[str] | None, Option(metavar="A,B", help="In these columns NA is a label, not missing.")
+]
 _Separator = Annotated[
     str | None, Option(metavar="MARK", help="The mark between cells, or tab. Default: detected.")
 ]
@@ -143,6 +146,7 @@ def fit(
     save: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.")] = None,
     json: _Json = False,
     na: _Na = None,
+    keep_na: _KeepNa = None,
     separator: _Separator = None,
     decimal: _Decimal = None,
     encoding: _Encoding = None,
@@ -165,7 +169,9 @@ def fit(
 
     Limits: 20,000 columns, 1,000 levels in a column, and 1,000,000 bytes in a line.
     """
-    reading = Reading(file, na or (), separator, decimal, encoding, sheet, date_format)
+    reading = Reading(
+        file, na or (), separator, decimal, encoding, sheet, date_format, keep_na or ()
+    )
     roles = Roles(target, features or (), exclude or (), categorical or (), weights, by, time)
     settings = Settings(
         method=method,
@@ -236,6 +242,7 @@ def compare(
     ] = None,
     json: _Json = False,
     na: _Na = None,
+    keep_na: _KeepNa = None,
     separator: _Separator = None,
     decimal: _Decimal = None,
     encoding: _Encoding = None,
@@ -255,12 +262,14 @@ def compare(
 
         check_outputs([report], [file])
         if file is not None and target is not None:
-            reading = Reading(file, na or (), separator, decimal, encoding, sheet)
+            reading = Reading(
+                file, na or (), separator, decimal, encoding, sheet, keep_na=keep_na or ()
+            )
             roles = Roles(target, features or (), exclude or (), categorical or ())
             compare_on_table(reading, roles, ordered, seed, report, json)
         elif file is not None:
             raise ValueError("name the column to predict with --target")
-        elif any([target, features, exclude, categorical, ordered, na]):
+        elif any([target, features, exclude, categorical, ordered, na, keep_na]):
             raise ValueError("those options are for a table; give its FILE too")
         else:
             compare_on_scenarios(seed, report, json)

@@ -92,7 +92,9 @@ class Cells:
         if reading.decimal not in (None, ".", ","):
             raise ValueError("--decimal takes . or ,")
         self._table, self._reading = table, reading
-        self._missing = ["", *MISSING, *(value.strip() for value in reading.na)]
+        self._always_missing = ["", *(value.strip() for value in reading.na)]
+        self._missing = [*self._always_missing, *MISSING]
+        self.keeping_na = table.keys(reading.keep_na)
         self._marks: dict[str, str] = {}
         self._spellings: dict[str, dict[str, str]] = {}
         self._percent: dict[str, bool] = {}
@@ -130,8 +132,11 @@ class Cells:
         """Return text, in which 3, 3.0 and " 3" are one label.
 
         True and false are spelled as in `levels`, or else as the column first spelled them.
+        NA and its like are labels if they are among `levels`, or the column is in `keeping_na`.
         """
-        text = self.text(column.cast(pl.String))
+        kept = MISSING if column.name in self.keeping_na else levels
+        missing = [*self._always_missing, *(word for word in MISSING if word not in kept)]
+        text = column.cast(pl.String).to_frame().select(_trimmed(pl.all(), missing)).to_series()
         if len(self._missing_numbers):
             values = text.str.replace(",", ".").cast(pl.Float64, strict=False)
             text = text.set(values.is_in(self._missing_numbers.implode()).fill_null(False), None)

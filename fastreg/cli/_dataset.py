@@ -131,6 +131,11 @@ class Dataset:
                 f"dropped {self.n_dropped:,} of {counted(self.n_read, 'row')} for missing values: "
                 + self._missing_counts()
             )
+        others = {*self.cells.numeric, *self.parts.numeric, *self.cells.keeping_na, self.parts.time}
+        names = self.table.names
+        if labels := [names[k] for k in names if k not in others and self.missing[names[k]]]:
+            option = f"--keep-na {shlex.quote(','.join(labels))}"
+            notice(f"NA counts as missing. If it is a label, as for Namibia, give {option}")
 
     def _missing_counts(self) -> str:
         return ", ".join(f"{n:,} in {quoted(name)}" for name, n in self.missing.most_common())

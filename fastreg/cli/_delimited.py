@@ -62,7 +62,9 @@ class DelimitedTable(Table):
         self, stream: io.BufferedIOBase, size: int, reading: Reading, expected: Collection[str]
     ) -> None:
         csv.field_size_limit(MAX_LINE_BYTES)
-        self._stream, self._na, self._started = stream, [*MISSING, *reading.na], False
+        self._stream, self._started = stream, False
+        # Polars would blank these in every column.
+        self._na = [*(() if reading.keep_na else MISSING), *reading.na]
         self._top = stream.read(TOP_BYTES)
         self._encoding = None if reading.encoding is None else _codec_name(reading.encoding)
 

@@ -33,6 +33,8 @@ class Reading(NamedTuple):
     encoding: str | None = None
     sheet: str | None = None
     date_format: str | None = None
+    keep_na: Sequence[str] = ()
+    """Lists of the columns in which NA and its like are labels."""
     comma_expected: bool = False
     """The model was fitted on decimal commas, so a point may well set off thousands."""
 

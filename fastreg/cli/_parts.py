@@ -48,6 +48,8 @@ class Parts:
         if self.time and numeric_time:
             numeric.add(self.time)
         self.numeric = [key for key in table.names if key in numeric]
+        if idle := [table.names[key] for key in cells.keeping_na if key in numeric]:
+            raise ValueError(f"--keep-na is for labels, but {listed(idle)} is read as numbers")
         self.true_or_false = cells.holds_truths(self.target)
 
     @property

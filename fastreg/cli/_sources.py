@@ -144,9 +144,13 @@ class _SheetTable(Table):
         rows = text.head(TOP_ROWS).fill_null("").rows()
         index = find_header(rows, expected)
         super().__init__(rows[index])
-        missing = ["", *MISSING, *reading.na]
+        missing, kept = ["", *reading.na], self.keys(reading.keep_na)
         columns = {
-            key: _exact_cells(words[index + 1 :], numbers[index + 1 :], missing)
+            key: _exact_cells(
+                words[index + 1 :],
+                numbers[index + 1 :],
+                missing if key in kept else [*missing, *MISSING],
+            )
             for key, words, numbers in zip(self.names, text, floats, strict=True)
         }
         self._written, self._first_row = pl.DataFrame(columns), index + 2

@@ -150,3 +150,22 @@ def test_a_model_need_not_record_its_decimal_mark(command):
     write(model, Path("model.json"), {"features": [{"name": "x", "levels": None}], "na": []})
     result = command.ok("predict", "model.json", command.file("x\n1.200\n"))
     assert predictions(result.stdout) == [2.4]
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+@pytest.mark.parametrize("memory", [0, 1000])
+def test_na_can_be_kept_as_a_label(command, small_blocks, form, memory):
+    steps = {"EU": 0, "NA": 5, "None": 7}
+    rows = [[k, g, 2 * k + step] for k in range(100) for g, step in steps.items()]
+    rows = [["x", "g", "y"], *rows, ["NA", "EU", 0], [1, "", 0]]
+    data = workbook(rows) if form == "xlsx" else "".join("{},{},{}\n".format(*row) for row in rows)
+    fit = command.fit(data, "--memory", memory)
+    assert fit["coef"] == pytest.approx({"x": 2, "g=None": 7})
+    assert "--keep-na g" in fit["notices"]
+    fit = command.fit(data, "--memory", memory, "--keep-na", "g", "--save", "model.json")
+    assert fit["coef"] == pytest.approx({"x": 2, "g=NA": 5, "g=None": 7})
+    assert fit["missing"] == {"x": 1, "g": 1}
+    assert "--keep-na" not in fit["notices"]
+    assert "for labels" in command.refusal(data, "--keep-na", "x")
+    result = command.ok("predict", "model.json", command.file("x,g\n1,NA\n1,\nNA,EU\n"))
+    assert predictions(result.stdout) == [7, None, None]
