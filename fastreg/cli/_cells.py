@@ -99,6 +99,8 @@ class Cells:
         self._spellings: dict[str, dict[str, str]] = {}
         self._percent: dict[str, bool] = {}
         """Whether a column's first number other than zero had a percent sign."""
+        self._currencies: dict[str, tuple[str, str]] = {}
+        """A column's first currency sign, and the cell that had it."""
         na = pl.Series(reading.na, dtype=pl.String).str.strip_chars().str.replace(",", ".")
         self._missing_numbers = na.cast(pl.Float64, strict=False).drop_nulls()
 
@@ -229,7 +231,17 @@ class Cells:
             f"is not a number{' with a decimal comma' if mark == ',' else ''}. Correct it, call it "
             "missing with --na, or name the column in --exclude or --categorical",
         )
+        self._check_currency(text.filter(values != 0), rows.filter(values != 0))
         return values
+
+    def _check_currency(self, text: pl.Series, rows: pl.Series) -> None:
+        signs = text.str.extract(r"(\p{Sc})").str.normalize("NFKC")
+        if signs.count():
+            i = signs.is_not_null().arg_true()[0]
+            first = signs[i], f"{quoted(text[i])} in row {rows[i]}"
+            sign, cell = self._currencies.setdefault(text.name, first)
+            problem = f"is not in the currency of {cell}. Convert the column to one currency"
+            self._refuse(text, rows, signs != sign, problem)
 
     def _choose_mark(self, text: pl.Series, rows: pl.Series) -> str:
         if self.mark == "." and not text.str.contains(",", literal=True).any():

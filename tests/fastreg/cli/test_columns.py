@@ -158,7 +158,8 @@ def test_nested_values_are_labels_when_they_are_named(command, values, labels):
     ],
 )
 def test_accountants_forms_are_numbers(command, cell, value):
-    fit = command.fit(f'x,y\n$1.00,1\n"{cell}",{value}\n$5.00,5\n')
+    (sign,) = set(cell) & set("$€£")
+    fit = command.fit(f'x,y\n{sign}1.00,1\n"{cell}",{value}\n{sign}5.00,5\n')
     assert (fit["n_rows"], fit["coef"]["x"]) == (3, pytest.approx(1))
     assert fit["intercept"] == pytest.approx(0, abs=1e-9)
 
@@ -189,3 +190,16 @@ def test_a_stream_leaves_out_a_column_of_numbers_without_values(command, small_b
     fit = command.fit(text, "--na=-200", "--memory", 0)
     assert (fit["n_rows"], fit["coef"]) == (900, pytest.approx({"x": 2}))
     assert fit["left_out"] == {"sensor": "no values in the first rows"}
+
+
+@pytest.mark.parametrize("change", [1, 900])
+@pytest.mark.parametrize("memory", [0, 1000])
+def test_two_currencies_in_a_column_are_refused(command, small_blocks, change, memory):
+    text = table(1000, z=lambda k: f"${k % 7 + 1}" if k < change else "5 €")
+    message = command.refusal(text, "--memory", memory)
+    assert f"row {change + 2}, column 'z': '5 €' is not in the currency of '$1' in row 2" in message
+
+
+def test_each_column_may_have_its_own_currency(command):
+    fit = command.fit("x,y\n$1,2 €\n＄2,4 €\n3,6\n€0,$0\n")
+    assert (fit["n_rows"], fit["coef"]) == (4, pytest.approx({"x": 2}))
