@@ -188,10 +188,11 @@ def fit(
     outputs = Outputs(output, save, json, diagnostics)
     with _reporting():
         from fastreg.cli._models import check_settings
-        from fastreg.cli._output import check_outputs
+        from fastreg.cli._output import check_outputs, check_table_name
 
         check_settings(settings)
         check_outputs([output, save], [file])
+        check_table_name(output)
         if by is None and window is None:
             from fastreg.cli._fit import run_fit
 

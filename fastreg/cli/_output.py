@@ -39,6 +39,18 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
             raise ValueError(f"two results would both be written to {first}")
 
 
+def check_table_name(path: Path | None) -> None:
+    if path and not keeps_types(path) and _text_suffix(path) not in ("", ".csv", ".tsv", ".txt"):
+        raise ValueError(
+            f"cannot write {path} in the format that its name says. End the name in .csv, .tsv "
+            "(either with .gz), .parquet or .json"
+        )
+
+
+def _text_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def _is_read_as(path: Path, source: Path) -> bool:
     with suppress(FileNotFoundError):
         read = os.fstat(sys.stdin.fileno()) if str(source) == "-" else source.stat()
@@ -84,15 +96,14 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path | None) -> None:
                 sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
         return
-    suffixes = [suffix.lower() for suffix in path.suffixes[-2:]] or [""]
-    opener: Any = gzip.open if suffixes[-1] == ".gz" else open
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with replacing(path) as temporary, opener(temporary, "wb") as file:
-        if suffixes[-1] == ".parquet":
+        if is_parquet(path):
             _lazily(iter(frames)).sink_parquet(file)
-        elif suffixes[-1] == ".json":
+        elif is_json(path):
             pl.concat(frames).write_json(file)
         else:
-            for text in _as_delimited(frames, "\t" if ".tsv" in suffixes else ","):
+            for text in _as_delimited(frames, "\t" if _text_suffix(path) == ".tsv" else ","):
                 file.write(text.encode())
 
 

@@ -11,7 +11,14 @@ import polars as pl
 from fastreg.cli._cells import Cells
 from fastreg.cli._design import Design, Feature
 from fastreg.cli._options import Reading
-from fastreg.cli._output import check_outputs, distinct_name, is_parquet, keeps_types, write_table
+from fastreg.cli._output import (
+    check_outputs,
+    check_table_name,
+    distinct_name,
+    is_parquet,
+    keeps_types,
+    write_table,
+)
 from fastreg.cli._sources import open_table
 from fastreg.cli._table import ROW, STORED, Hints, Table
 from fastreg.cli._terminal import counted, listed, notice, progress, quoted
@@ -48,6 +55,7 @@ def _load_model(path: Path) -> tuple[Any, Design, list[str], bool]:
 
 def run_predict(model_path: Path, reading: Reading, output: Path | None) -> None:
     check_outputs([output], [model_path, reading.file])
+    check_table_name(output)
     model, design, na, comma = _load_model(model_path)
     reading = reading._replace(na=[*na, *reading.na], comma_expected=comma)
     with open_table(reading, [feature.name for feature in design.features]) as table:

@@ -169,3 +169,15 @@ def test_na_can_be_kept_as_a_label(command, small_blocks, form, memory):
     assert "for labels" in command.refusal(data, "--keep-na", "x")
     result = command.ok("predict", "model.json", command.file("x,g\n1,NA\n1,\nNA,EU\n"))
     assert predictions(result.stdout) == [7, None, None]
+
+
+@pytest.mark.parametrize("name", ["o.json.gz", "o.parquet.gz", "o.csv.zip", "o.xlsx", "o.feather"])
+def test_a_format_that_cannot_be_written_is_refused_before_any_reading(command, name):
+    assert "cannot write" in command.error("predict", "no.json", "no.csv", "--output", name)
+    assert "cannot write" in command.refusal(Path("no.csv"), "--output", name)
+
+
+@pytest.mark.parametrize("name", ["out", "out.txt", "in.tsv.csv", "OUT.CSV.GZ"])
+def test_other_names_for_text_get_csv(predict, name):
+    predict("x,g\n1,a\n", "--output", name)
+    assert list(pd.read_csv(name)) == ["x", "g", "prediction"]
