@@ -193,6 +193,8 @@ def fit(
         check_settings(settings)
         check_outputs([output, save], [file])
         check_table_name(output)
+        if date_format is not None and time is None:
+            raise ValueError("--date-format is for the column in --time; give that too")
         if by is None and window is None:
             from fastreg.cli._fit import run_fit
 
@@ -270,7 +272,7 @@ def compare(
             compare_on_table(reading, roles, ordered, seed, report, json)
         elif file is not None:
             raise ValueError("name the column to predict with --target")
-        elif any([target, features, exclude, categorical, ordered, na, keep_na]):
+        elif any([target, features, exclude, categorical, ordered, na, keep_na, sheet]):
             raise ValueError("those options are for a table; give its FILE too")
         else:
             compare_on_scenarios(seed, report, json)

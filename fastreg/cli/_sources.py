@@ -52,6 +52,8 @@ def open_table(reading: Reading, expected: Collection[str]) -> Iterator[Table]:
         stream = stack.enter_context(open(source, "rb", closefd=not piped))
         regular = not piped and reading.file.is_file()
         start = stream.peek()
+        if reading.sheet is not None and not start.startswith((_ZIP, _OLD_EXCEL)):
+            raise ValueError(f"--sheet is for a workbook, and {reading.file} is not one")
         try:
             table: Table
             if start.startswith(_PARQUET):

@@ -331,3 +331,9 @@ def test_a_workbooks_true_numbers_have_no_decimal_mark(command, options):
 def test_a_workbooks_true_numbers_settle_no_mark_in_its_text(command):
     data = workbook([["x", "y"], [2.5, 1], ["1,200", 2], [3.5, 3]])
     assert "'1,200' is ambiguous" in command.refusal(data)
+
+
+def test_an_option_that_would_be_ignored_is_refused(command):
+    for form in ("clean", "parquet"):
+        assert "--sheet is for a workbook" in command.refusal(SAVED[form], "--sheet", "Sales")
+    assert "--time" in command.refusal(CLEAN, "--date-format", "%Y")
