@@ -17,6 +17,10 @@ _CHECKED_COLUMNS = 20
 _ROUNDING = 2e-3
 # A small average may be printed with this many decimals, or fewer, and so be further off.
 _MOST_DECIMALS = 4
+# Subtotals show themselves in the first rows so labelled. Each further try is a chance to err.
+_SUBTOTAL_TRIES = 3
+# A whole number below this, such as a rating, is often the sum of its neighbours by chance.
+_SMALL_COUNT = 20
 # The words of totals may be part of a label, as the numbers must bear them out.
 _TOTAL = r"(?i)\b((sub|grand)?total(s|e)?|totaal|sum|summe|gesamt\w*)\b|^\W*(all|overall)\W*$"
 _MEAN = r"(?i)^\W*(\w+ )?(averages?|avg|mean|mittelwert|durchschnitt|moyenne|promedio)( \w+)?\W*$"
@@ -59,10 +63,11 @@ class Footer:
     def data(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Yield the rows of data."""
         tally, last = np.zeros((3, len(self._keys))), None
+        tried: list[_Floats] = []
         for raw in self._above_footer(chunks, tally):
             frame = self._clean(raw)
-            columns = map(frame.get_column, self._keys)
-            tally += np.transpose([(c.sum(), c.count(), (c != 0).sum()) for c in columns])
+            self._refuse_subtotals(raw, frame, tally, tried)
+            tally += self._tally(frame)
             if (end := frame.tail(FOOTER_ROWS).drop_nulls(self._keys[0])).height:
                 last = end[ROW][-1], end[self._keys[0]][-1]
             yield frame
@@ -70,6 +75,31 @@ class Footer:
         total, _, nonzero = tally[:, 0]
         if last and nonzero > 3 and _close(last[1], total - last[1]):
             self._tell(f"kept row {last[0]}, whose target is the sum of those above. {_ADVICE}")
+
+    def _tally(self, frame: pl.DataFrame) -> _Floats:
+        columns = map(frame.get_column, self._keys)
+        return np.array([(c.sum(), c.count(), (c != 0).sum()) for c in columns], float).T
+
+    def _refuse_subtotals(
+        self, raw: pl.DataFrame, frame: pl.DataFrame, tally: _Floats, tried: list[_Floats]
+    ) -> None:
+        """Refuse a total of the rows since the last one. `tried` gains the tally through each."""
+        text = [c for c in raw if c.dtype == pl.String and c.name not in self._keys]
+        if not text or len(tried) == _SUBTOTAL_TRIES:
+            return
+        labelled = pl.DataFrame(text).select(pl.any_horizontal(pl.all().str.contains(_TOTAL)))
+        found = labelled.to_series() & frame[self._keys[0]].is_not_null()
+        for i in found.arg_true().head(_SUBTOTAL_TRIES - len(tried)):
+            sums, _, nonzero = tally + self._tally(frame.head(i)) - (tried[-1] if tried else 0)
+            tried.append(tally + self._tally(frame.head(i + 1)))
+            values = np.array([frame[key][i] for key in self._keys], float)
+            agreeing = (_close(values, sums) & (nonzero > 1))[~np.isnan(values)]
+            small = values[0] % 1 == 0 and abs(values[0]) < _SMALL_COUNT
+            if agreeing[0] and (not small or (len(agreeing) > 1 and agreeing.all())):
+                raise ValueError(
+                    f"row {frame[ROW][i]} is labelled as a total, and sums the rows just above it. "
+                    "Remove the subtotals, or rename this row if it is data"
+                )
 
     def _above_footer(
         self, chunks: Iterable[pl.DataFrame], tally: _Floats

@@ -60,7 +60,6 @@ def test_a_label_may_stand_among_dates(command):
         ("Average,6,16\n", 6),
         ("Average,3,16\nGood,6,23\n", 7),
         ("Average,3,16\nAverage,3,16\n", 7),
-        ("Total,15,80\nh0,1,9\nh1,2,3\nTotal,3,12\n", 9),
     ],
 )
 def test_rows_that_only_look_like_a_footer_are_data(command, rows, kept):
@@ -108,7 +107,6 @@ def test_chance_makes_no_total_among_zeros_and_ones(command, small_blocks, rows,
         (HOUSES + ",15,80\n", 7, 6),
         (HOUSES + "\nWorld,15,80\nSource: ONS,,\n", 8, 6),
         (HOUSES + "Min,1,12\nMax,5,20\n", 8, 7),
-        (HOUSES + "Subtotal,15,80\nh5,6,23\nh6,7,25\nSubtotal,13,48\n", 7, 9),
         (HOUSES.replace("h0", "Total,15,80\nh0"), 2, 6),
         ("name,x,y\n" + "h,1,2\nh,2,3\n" * 200 + ",600,1000\n", 402, 401),
     ],
@@ -126,3 +124,19 @@ def test_a_kept_row_that_may_sum_up_others_is_named(
 def test_plain_data_gets_no_notice(command, y):
     text = "x,y\n" + "".join(f"{k},{value}\n" for k, value in enumerate(y))
     assert "row" not in command.fit(text)["notices"]
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        (HOUSES + "Total,15,80\nh0,1,9\nh1,2,3\nTotal,3,12\n", 7),
+        (HOUSES + "Subtotal,15,80\nh5,6,23\nh6,7,25\nSubtotal,13,48\n", 7),
+        ("name,x,y\n" + "a,1,2\nb,2,5\nSubtotal,3,7\n" * 200, 4),
+        ("name,x,y\na,1,30\nSubtotal,1,30\n" + ("b,2,5\n" * 400 + "B total,,2000\n") * 3, 404),
+    ],
+    ids=["totals", "subtotals", "small", "far apart"],
+)
+@pytest.mark.parametrize("memory", [0, 1000])
+def test_subtotals_without_a_grand_total_are_refused(command, small_blocks, text, row, memory):
+    message = command.refusal(text, "--features", "x", "--memory", memory)
+    assert f"row {row} is labelled as a total" in message
