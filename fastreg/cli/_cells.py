@@ -1,88 +1,27 @@
 """Turning the cells of a column into numbers, labels or times. A missing cell becomes null."""
 
 import math
-import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
 
-from fastreg.cli._dates import DATE
+from fastreg.cli._notation import (
+    AMBIGUOUS,
+    OTHER_MARK,
+    bare_numbers,
+    in_percent,
+    looks_numeric,
+    mark_votes,
+    parse_numbers,
+)
 from fastreg.cli._options import Reading
 from fastreg.cli._table import ROW, Table, count_by_column, end_to_end, refuse_any
 from fastreg.cli._terminal import quoted
 
 MISSING = ("NA", "NaN", "nan", "#N/A", "?")
-_CURRENCY = r"[$€£¥₹]"
-# A dash without a currency sign is as often a missing value.
-_ACCOUNTING_ZERO = rf"^({_CURRENCY}\s*[-–—]|[-–—]\s*{_CURRENCY})$"
-_ACCOUNTING_NEGATIVE = rf"^({_CURRENCY})?\s*\(\s*(.*?)\s*\)\s*({_CURRENCY}|%)?$"
-_OTHER_MARK = {".": ",", ",": "."}
-# A point or a comma before exactly three digits may group thousands.
-_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_PLAIN_POINT = r"^-?[0-9]+\.([0-9]{1,2}|[0-9]{4,}([eE][+-]?[0-9]+)?)$"
 _TRUTHS = {"false": "0", "true": "1"}
 _TRUTH = "(?i)^(true|false)$"
-
-
-def _number_pattern(mark: str) -> str:
-    point, group = re.escape(mark), f"[{_OTHER_MARK[mark]} '’]"
-    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+"
-    return rf"^[+-]?(({whole})({point}[0-9]*)?|{point}[0-9]+)([eE][+-]?[0-9]+)?$"
-
-
-def _bare(text: pl.Series) -> pl.Series:
-    """Remove what a spreadsheet's number formats add: currency, percent and accountants' signs."""
-    return (
-        # Normalising would make a digit of a footnote's mark or a power, as in 12¹ or 10³.
-        text.str.replace_all(r"\p{No}", "^")
-        .str.normalize("NFKC")
-        .str.replace("−", "-", literal=True)
-        .str.replace(_ACCOUNTING_ZERO, "0")
-        .str.replace(_ACCOUNTING_NEGATIVE, "-$1$2$3")
-        .str.replace(rf"^([+-]?)\s*{_CURRENCY}\s*|\s*({_CURRENCY}|%)$", "$1")
-    )
-
-
-def _in_percent(text: pl.Series) -> pl.Series:
-    return text.str.contains("[%％﹪]").fill_null(False)
-
-
-def _parsed(text: pl.Series, mark: str) -> pl.Series:
-    """Return numbers with that decimal mark, and null for the cells that are not."""
-    bare = _bare(text)
-    digits = bare.str.replace_all(f"[{_OTHER_MARK[mark]} '’]", "").str.replace(",", ".")
-    values = digits.cast(pl.Float64, strict=False)
-    values = (values / 100).zip_with(_in_percent(text), values)
-    return values.set(~bare.str.contains(_number_pattern(mark)).fill_null(False), None)
-
-
-def _votes(text: pl.Series) -> dict[str, float]:
-    """Count the cells that are a number under one decimal mark only."""
-    plain = text.str.contains(_PLAIN_POINT)
-    votes = {".": float(plain.sum()), ",": 0.0}
-    if len(others := text.filter(~plain)):
-        bare = _bare(others)
-        point, comma = (bare.str.contains(_number_pattern(mark)) for mark in ".,")
-        votes["."] += float((point & ~comma).sum())
-        votes[","] += float((comma & ~point).sum())
-    return {mark: count for mark, count in votes.items() if count}
-
-
-def _half_of(text: pl.Series, pattern: str) -> bool:
-    """Tell whether half of the cells match, or half of the distinct ones."""
-    cells = text.drop_nulls()
-    return len(cells) > 0 and any(
-        2 * _bare(part).str.contains(pattern).sum() >= len(part) for part in (cells, cells.unique())
-    )
-
-
-def looks_numeric(text: pl.Series) -> bool:
-    return _half_of(text, f"{_number_pattern('.')}|{_number_pattern(',')}")
-
-
-def looks_like_dates(text: pl.Series) -> bool:
-    return _half_of(text, DATE)
 
 
 class Cells:
@@ -119,7 +58,7 @@ class Cells:
         }
         """The columns that hold numbers, going by the first rows."""
         written = [key in self.numeric and dtype == pl.String for key, dtype in head.schema.items()]
-        self._file_marks = set(_votes(cells.filter(np.repeat(written, head.height))))
+        self._file_marks = set(mark_votes(cells.filter(np.repeat(written, head.height))))
 
         usual = "" if table.separator == ";" or reading.comma_expected else "."
         self.mark = reading.decimal or "".join(self._file_marks) or usual
@@ -161,9 +100,7 @@ class Cells:
         if others := _not_floats(frame, keys):
             frame = frame.with_columns(self._simple_numbers(frame, others))
             others = _not_floats(frame, others)
-            signs = {
-                key: _in_percent(frame[key]) for key in others if frame[key].dtype == pl.String
-            }
+            signs = {key: in_percent(frame[key]) for key in others if frame[key].dtype == pl.String}
             frame = frame.with_columns(
                 self._from_text(frame[key], rows)
                 if frame[key].dtype == pl.String
@@ -186,8 +123,8 @@ class Cells:
         """Return floats, with null for any other cell. This refuses and settles nothing."""
         if column.dtype == pl.String:
             text = self.text(self.truths_as_digits(column))
-            votes = _votes(text) or {self.mark if self.mark in _OTHER_MARK else ".": 1}
-            column = _parsed(text, self._reading.decimal or max(votes, key=votes.__getitem__))
+            votes = mark_votes(text) or {self.mark if self.mark in OTHER_MARK else ".": 1}
+            column = parse_numbers(text, self._reading.decimal or max(votes, key=votes.__getitem__))
         values = self._without_missing(column.cast(pl.Float64))
         return values.set(~values.is_finite().fill_null(True), None)
 
@@ -212,17 +149,17 @@ class Cells:
             for key in keys
             if schema[key] == pl.String and self._marks.get(key, self.mark) == self.mark
         ]
-        if not keys or self.mark not in _OTHER_MARK:
+        if not keys or self.mark not in OTHER_MARK:
             return []
         text = frame.select(_trimmed(pl.col(keys), self._missing))
-        simple = ~pl.all().str.contains(_OTHER_MARK[self.mark], literal=True)
+        simple = ~pl.all().str.contains(OTHER_MARK[self.mark], literal=True)
         values = text.select(pl.when(simple).then(_floats(pl.all())))
         return [new for new, old in zip(values, text, strict=True) if new.count() == old.count()]
 
     def _from_text(self, column: pl.Series, rows: pl.Series) -> pl.Series:
         text = self.text(column)
         mark = self._reading.decimal or self._marks.get(text.name) or self._choose_mark(text, rows)
-        values = _parsed(text, mark)
+        values = parse_numbers(text, mark)
         stray = values.is_null() & text.is_not_null()
         self._refuse(
             text,
@@ -246,7 +183,7 @@ class Cells:
     def _choose_mark(self, text: pl.Series, rows: pl.Series) -> str:
         if self.mark == "." and not text.str.contains(",", literal=True).any():
             return "."
-        if votes := _votes(text):
+        if votes := mark_votes(text):
             self._marks[text.name] = max(votes, key=votes.__getitem__)
             return self._marks[text.name]
         if len(self._file_marks) == 1:
@@ -254,7 +191,7 @@ class Cells:
         self._refuse(
             text,
             rows,
-            _bare(text).str.contains(_AMBIGUOUS),
+            bare_numbers(text).str.contains(AMBIGUOUS),
             "is ambiguous, as its mark may set off decimals or thousands. Name the decimal mark "
             "with --decimal , or --decimal .",
         )

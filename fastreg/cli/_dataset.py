@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fastreg.cli._cells import Cells, looks_like_dates, looks_numeric
+from fastreg.cli._cells import Cells
 from fastreg.cli._dates import read_times
 from fastreg.cli._design import (
     Design,
@@ -21,6 +21,7 @@ from fastreg.cli._design import (
 )
 from fastreg.cli._footer import Footer
 from fastreg.cli._growing import GrowingFrame
+from fastreg.cli._notation import looks_like_dates, looks_numeric
 from fastreg.cli._options import Reading, Roles
 from fastreg.cli._parts import Parts
 from fastreg.cli._table import ROW, Hints, Table, refuse_any

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fastreg.cli._cells import looks_like_dates
+from fastreg.cli._notation import looks_like_dates
 from fastreg.cli._table import MAX_COLUMNS
 from fastreg.cli._terminal import listed, notice, quoted
 
