@@ -19,6 +19,8 @@ from fastreg._reduction import (
     reduce_products,
 )
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
+from fastreg_kernels.least_squares.basis import Basis
+from fastreg_kernels.least_squares.rank import express, rank_space, reveal_rank
 from fastreg_kernels.moments import (
     FACTOR,
     FORM,
@@ -28,7 +30,7 @@ from fastreg_kernels.moments import (
     SQUARES,
     WEIGHT,
 )
-from fastreg_kernels.scratch import Floats
+from fastreg_kernels.scratch import Floats, new_scratch
 
 # The ordinary SVD's error is relative to the longest column; Jacobi's is relative to each one.
 _MOST_GRADING = 1e3
@@ -81,25 +83,63 @@ def frame_of(moments: Floats, d: int) -> Frame:
     return Frame(moments, units, norms * units, floors * units, longest)
 
 
-def graded_svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
-    """Return V, s, U with A = V diag(s) Uᵀ, for Xᵀ or the like, (d, m ≤ d). Rounding has s = 0."""
+def _signal_axes(A: Floats, frame: Frame) -> Floats:
+    """Return orthonormal axes, (d, rank), for the slopes that least squares allows.
+
+    They span [I Tᵀ]ᵀ; see `least_squares.basis`. Each is made orthogonal only to those of longer
+    columns, so X times them is still graded, and columns that no relation ties stay apart.
+    """
+    (d, m), moments = A.shape, frame.moments
+    units = frame.units[:, None]
+    working = np.divide(A, units, out=np.zeros((d, m)), where=units > 0.0)
+    B, order, scratch = np.empty((d, m)), np.empty(d, np.int64), new_scratch(rank_space(m, d, 0))
+    rank = reveal_rank(moments, working, B, order, scratch)
+    T, spanning = np.empty((d - rank, rank)), np.empty((d, rank))
+    express(moments, B, Basis(B, order, T, B), scratch)  # It uses neither factor.
+    spanning[order] = np.r_[np.eye(rank), T]
+    spanning = spanning[:, np.argsort(-frame.norms[order[:rank]])]
+    return spanning @ np.linalg.inv(np.linalg.cholesky(spanning.T @ spanning, upper=True))
+
+
+def _svd(A: Floats, graded: bool) -> tuple[Floats, Floats, Floats]:
+    """Return V, s, U with A = V diag(s) Uᵀ, by Jacobi's method if A's rows are `graded`."""
     from scipy.linalg import lapack, svd
 
-    if not frame.is_graded:
+    if not (graded and A.size):
         V, s, Ut = svd(A, full_matrices=False, check_finite=False)
-        U, least = Ut.T, SVD_ROUNDING * s[0]
-    else:
-        # It does best when X's columns are its columns, but takes no matrix that is wide.
-        square = A.shape[0] == A.shape[1]
-        s, left, right, work, _, failed = lapack.dgejsv(
-            A.T if square else A, joba=_PIVOT_ROWS_AND_COLUMNS, jobr=0, jobp=0
-        )
-        V, U = (right, left) if square else (left, right)
-        if failed:
-            raise np.linalg.LinAlgError("the singular value decomposition did not converge")
-        s, least = s * (work[0] / work[1]), 0.0
-    rounding = np.maximum(np.linalg.norm(V * frame.floors[:, None], axis=0), least)
-    return V, np.where((s > rounding) & (np.arange(len(s)) < np.sum(frame.norms > 0)), s, 0.0), U
+        return V, np.where(s > SVD_ROUNDING * s[:1], s, 0.0), Ut.T
+    # It does best when X's columns are its columns, but takes no matrix that is wide.
+    turned = A.shape[0] <= A.shape[1]
+    s, left, right, work, _, failed = lapack.dgejsv(
+        A.T if turned else A, joba=_PIVOT_ROWS_AND_COLUMNS, jobr=0, jobp=0
+    )
+    if failed:
+        raise np.linalg.LinAlgError("the singular value decomposition did not converge")
+    V, U = (right, left) if turned else (left, right)
+    return V, s * (work[0] / work[1]), U
+
+
+def _completed(Q: Floats, count: int) -> Floats:
+    """Add to Q's orthonormal columns until there are `count`."""
+    whole = np.linalg.qr(np.pad(Q, ((0, 0), (0, count - Q.shape[1])))).Q
+    whole[:, : Q.shape[1]] = Q
+    return whole
+
+
+def graded_svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
+    """Return V, s, U with A = V diag(s) Uᵀ, for Xᵀ or the like, (d, m ≤ d). Rounding has s = 0.
+
+    A singular value above every column's floor is signal, and one below them all is rounding. In
+    between, it may mix a long column's rounding with a short one's signal. The rank is then found
+    in the units of each column's own floor, and only what that leaves is decomposed.
+    """
+    (V, s, U), floors, m = _svd(A, frame.is_graded), frame.floors, A.shape[1]
+    signal = s > floors.max()
+    if (signal | (s < np.min(floors, where=frame.norms > 0.0, initial=np.inf))).all():
+        return V, s * signal, U
+    axes = _signal_axes(A, frame)
+    V, s, U = _svd(axes.T @ A, frame.is_graded)
+    return _completed(axes @ V, m), np.pad(s, (0, m - len(s))), _completed(U, m)
 
 
 class Primal(NamedTuple):

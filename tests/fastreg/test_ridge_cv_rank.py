@@ -1,0 +1,52 @@
+"""Ridge's errors where a long column's rounding is as large as a short column's signal."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import model_selection as ms
+
+import fastreg as fr
+from tests.fastreg.test_cross_validation import refits, ridge
+from tests.fastreg.test_ridge_cv_routes import errors_to_fifty_digits
+
+FOLDS = pytest.mark.parametrize(("cv", "splitter"), [(None, ms.LeaveOneOut()), (5, ms.KFold(5))])
+
+
+def times(rng, n):
+    """Return starts, in seconds since 1970, and durations."""
+    return 1.7e9 + np.cumsum(rng.uniform(1, 100, n)), rng.uniform(1, 50, n)
+
+
+def amounts(rng, n):
+    return 1e6 * rng.lognormal(size=n), 0.1 * rng.lognormal(size=n)
+
+
+@FOLDS
+@pytest.mark.parametrize("parts", [times, amounts])
+def test_a_float32_total_hides_no_signal_of_its_small_part(rng, cv, splitter, parts):
+    large, small = parts(rng, 200)
+    X = np.c_[large, small, large + small].astype(np.float32)
+    y = small / small.std() + 0.1 * rng.standard_normal(200)
+    expected = refits(ridge, [1e-4], splitter, X[:, :2].astype(float), y)
+    assert_allclose(fr.RidgeCV([1e-4], cv=cv).fit(X, y).cv_errors_, expected, rtol=0.01)
+    assert fr.RidgeCV(cv=cv).fit(X, y).score(X, y) > 0.98
+
+
+@FOLDS
+def test_an_exact_total_of_times_hides_no_dummy(rng, cv, splitter):
+    start, duration = np.floor(times(rng, 25))
+    X = np.c_[np.eye(3)[np.arange(25) % 3], start, duration, start + duration]
+    y = (start - start.mean()) / start.std() + duration / 14 + X[:, 0]
+    y += 1e-3 * rng.standard_normal(25)
+    found = fr.RidgeCV([1e-16], fit_intercept=False, cv=cv).fit(X, y).cv_errors_
+    assert_allclose(found, errors_to_fifty_digits(X, y, 1e-16, splitter), rtol=1e-3)
+
+
+@FOLDS
+def test_wide_float32_totals_hide_no_signal_of_small_columns(rng, cv, splitter):
+    large, small = amounts(rng, 30)
+    X = np.c_[np.outer(large, rng.uniform(1, 2, 40)), small].astype(np.float32)
+    y = small / small.std() + 0.1 * rng.standard_normal(30)
+    expected = refits(ridge, [1e-6], splitter, np.c_[large, small], y)
+    assert_allclose(fr.RidgeCV([1e-6], cv=cv).fit(X, y).cv_errors_, expected, rtol=1e-4)
+    assert fr.RidgeCV(cv=cv).fit(X, y).score(X, y) > 0.98
