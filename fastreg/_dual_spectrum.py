@@ -102,7 +102,8 @@ def _reduce(
     upper = wide.K[:n, :n] * unit * unit
     products = np.where(np.tri(n, dtype=bool), upper.T, upper)
     with suppress(CoarseProducts):
-        return *reduce_products(centring.shorten(centring.shorten(products).T), penalty), None
+        centred = centring.shorten(centring.shorten(products).T)
+        return *reduce_products(centred, penalty, frame.floors.max()), None
     A = centring.shorten(wide.A[: len(frame.units), :n])
     worthwhile = centring.m >= LEAST_TRIDIAGONAL and not slopes
     if worthwhile and (found := frame.reduce(_factor_of(A) * unit, penalty)):

@@ -86,8 +86,8 @@ def drowns(penalty: float, rounding: float) -> bool:
     return MOST_GROWTH * rounding < math.sqrt(penalty)
 
 
-def _check_condition(values: Floats, penalty: float) -> None:
-    if not values[-1] < MOST_GROWTH * (values[0] + penalty):
+def _check_condition(values: Floats, penalty: float, floor: float) -> None:
+    if not max(values[-1] / MOST_GROWTH, floor * floor) < values[0] + penalty:
         raise CoarseProducts
 
 
@@ -108,16 +108,21 @@ def _orthogonal(reflectors: Floats, tau: Floats) -> Floats:
     return V
 
 
-def reduce_products(upper: Floats, penalty: float, diagonal: bool = False) -> tuple[Middle, Floats]:
-    """Return M and V, if the products are sound with that penalty. M may have to be `diagonal`."""
+def reduce_products(
+    upper: Floats, penalty: float, floor: float, diagonal: bool = False
+) -> tuple[Middle, Floats]:
+    """Return M and V, if with that penalty the products are sound and above the data's `floor`.
+
+    M may have to be `diagonal`.
+    """
     from scipy.linalg import lapack
 
     if diagonal or (m := len(upper)) < LEAST_TRIDIAGONAL:
         values, V = np.linalg.eigh(upper, UPLO="U")
-        _check_condition(values, penalty)
+        _check_condition(values, penalty, floor)
         return Middle.of_values(np.maximum(values, 0.0)), V
     reflectors, middle, beside, tau, _ = lapack.dsytrd(upper.T, lower=1, lwork=_WORKSPACE * m)
-    _check_condition(values := _eigenvalues(middle, beside, 1, m), penalty)
+    _check_condition(values := _eigenvalues(middle, beside, 1, m), penalty, floor)
     return Middle(middle, beside, values), _orthogonal(reflectors, tau)
 
 

@@ -77,7 +77,8 @@ def frame_of(moments: Floats, d: int) -> Frame:
     head = moments[:HEAD, :d]
     uncentred = head[SQUARES] + moments[WEIGHT] * (head[ORIGIN] + head[OFFSET]) ** 2
     norms, floors = np.sqrt(head[SQUARES]), head[ROUNDING] * np.sqrt(uncentred)
-    varies = norms > floors
+    # Columns that are each below their floor can together make a direction that is above it.
+    varies = norms * math.sqrt(d) > floors
     longest = float(np.max(varies * norms / head[SCALE])) or 1.0
     units = varies / head[SCALE] / longest
     return Frame(moments, units, norms * units, floors * units, longest)
@@ -167,7 +168,7 @@ def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Prima
     penalty = float(frame.penalties(np.array(least_alpha)))
     if moments[FORM] != FACTOR:
         units = frame.units[:, None]
-        middle, V = reduce_products(upper * units, penalty, diagonal)
+        middle, V = reduce_products(upper * units, penalty, frame.floors.max(), diagonal)
         return Primal(frame, middle, V, V.T @ (targets * units))
     worthwhile = not diagonal and d >= LEAST_TRIDIAGONAL
     if worthwhile and (found := frame.reduce(upper, penalty)):

@@ -50,3 +50,25 @@ def test_wide_float32_totals_hide_no_signal_of_small_columns(rng, cv, splitter):
     expected = refits(ridge, [1e-6], splitter, np.c_[large, small], y)
     assert_allclose(fr.RidgeCV([1e-6], cv=cv).fit(X, y).cv_errors_, expected, rtol=1e-4)
     assert fr.RidgeCV(cv=cv).fit(X, y).score(X, y) > 0.98
+
+
+@FOLDS
+@pytest.mark.parametrize(("n", "d"), [(40, 4), (15, 25)])
+@pytest.mark.parametrize("copies", [False, True])
+def test_columns_below_their_rounding_count_only_together(rng, cv, splitter, n, d, copies):
+    """Each column varies by 0.7 of its rounding: d copies exceed that, and one column does not."""
+    signs = (-1.0) ** np.arange(n)
+    X = np.full((n, d), 1e9)
+    X[:, : d if copies else 1] += 0.7 * 1.2e-7 * np.sqrt(d) * 1e9 * signs[:, None]
+    y = signs + 0.1 * rng.standard_normal(n)
+    expected = refits(ridge, [1e-9], splitter, copies * signs[:, None], y)
+    found = fr.RidgeCV([1e-9], cv=cv).fit(X.astype(np.float32), y).cv_errors_
+    assert_allclose(found, expected, rtol=1e-6)
+
+
+@FOLDS
+def test_a_well_conditioned_direction_below_the_rounding_is_not_fitted(rng, cv, splitter):
+    start, duration = 1.7e9 + rng.uniform(0, 1e4, 50), rng.uniform(0, 500, 50)
+    X, y = np.c_[start, start + duration].astype(np.float32), duration / 100
+    expected = refits(ridge, [1.0], splitter, X.astype(float).mean(1, keepdims=True), y)
+    assert_allclose(fr.RidgeCV([1.0], cv=cv).fit(X, y).cv_errors_, expected, rtol=1e-3)
