@@ -22,6 +22,8 @@ from fastreg_kernels.simd import LANES, Vector, first_lanes, fma, lane, load, se
 _STEP_ROUNDING = 4 * EPSILON
 # The level of rounding for so many float32 columns is seven deviations of one of them.
 _FLOAT32_COLUMNS = 4.0
+# This many times a float64 column's own noise still lies eight digits below its values.
+_MAGNIFIED = 1e10
 
 
 @inline
@@ -61,6 +63,19 @@ def estimated_noise(state: Floats, d: int, j: int) -> Vector:
             some = fma(u * lane(passed, k), u, some)
         noise += some
     return noise
+
+
+@inline
+def hidden_noise(state: Floats, d: int, j: int, own: Vector) -> Vector:
+    """Return what that estimate may miss, as when a large total comes before its parts.
+
+    For columns in one unit, it is all the noise so far. For others, it is a multiple of their own.
+    """
+    passed = splat(0.0)
+    for first in range(0, j + 1, LANES):
+        passed += _passed_on(state, d, first)
+    coarse = load(state, vector_at(ROUNDING, d) + j) > FLOAT64_ROUNDING**2
+    return select(coarse, 0.0, _MAGNIFIED * own) + total(passed)
 
 
 @subroutine

@@ -22,7 +22,7 @@ from fastreg_kernels.rls.baton import (
     Span,
     Z,
 )
-from fastreg_kernels.rls.noise import drift, estimated_noise, exact_noise
+from fastreg_kernels.rls.noise import drift, estimated_noise, exact_noise, hidden_noise
 from fastreg_kernels.rls.state import (
     DIAGONAL,
     FADE,
@@ -149,10 +149,10 @@ def _rotations(resistance: float, z: Vector, D: Vector, bar: Vector) -> Any:
 
 
 @inline
-def _close_calls(resistance: float, z: Vector, D: Vector, own: Vector, level: Vector) -> Any:
-    """Return the lanes whose wₖzₖ² is above their `own` rounding, and not safely above `level`."""
+def _close_calls(resistance: float, z: Vector, D: Vector, level: Vector, band: tuple) -> Any:
+    """Return the lanes whose wₖzₖ² lies within a band. A D up to its `level` is only rounding."""
     before = resistance + sums_before(select(level < D, z * z / D, 0.0))
-    return (z * z > own * before) & (z * z <= _SAFE * level * before)
+    return (z * z > band[0] * before) & (z * z <= band[1] * before)
 
 
 @inline
@@ -179,7 +179,8 @@ def plan(
         own, level = level, level + estimated_noise(state, d, j)
         barred = (fade < _FADED) | (level >= D)
         if bits(barred):
-            undecided = bits(barred & _close_calls(resistance, z, D, own, level))
+            safe = _SAFE * (level + hidden_noise(state, d, j, own))
+            undecided = bits(barred & _close_calls(resistance, z, D, level, (own, safe)))
         for k in range(LANES if undecided and not hasty else 0):
             if undecided >> k & 1:
                 exact = own + exact_noise(state, j + k)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from fastreg import LinearRegression
 from fastreg import RecursiveLeastSquares as RLS
 from tests.designs import NIST, nist, nist_digits
 from tests.fastreg.rls.checks import coefficients
@@ -127,3 +128,14 @@ def test_matches_certified_values_about_as_well_as_qr(reference_data, name):
 def test_units_do_not_matter(data, scale):
     X, y = data
     assert_allclose(RLS().fit(X * scale, y * scale).coef_, discounted_fit(X, y)[1:])
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-6])
+def test_the_rounding_of_a_total_that_comes_first_identifies_no_part(rng, unit):
+    sizes = np.array([1e5, 1e3, 10])
+    parts = (rng.lognormal(size=(1000, 3)) * sizes).round(2)
+    X = np.c_[parts.sum(axis=1).round(2), parts] * [unit, unit, 1, 1]
+    y = parts @ (1 / sizes) + rng.standard_normal(1000)
+    model = RLS().fit(X, y)
+    assert not model.ready_
+    assert_allclose(model.coef_, [*LinearRegression().fit(X[:, :3], y).coef_, 0], rtol=1e-8)
