@@ -96,7 +96,7 @@ def _signal_axes(A: Floats, frame: Frame) -> Floats:
     B, order, scratch = np.empty((d, m)), np.empty(d, np.int64), new_scratch(rank_space(m, d, 0))
     rank = reveal_rank(moments, working, B, order, scratch)
     T, spanning = np.empty((d - rank, rank)), np.empty((d, rank))
-    express(moments, B, Basis(B, order, T, B), scratch)  # It uses neither factor.
+    express(moments, 0.0, working, B, Basis(B, order, T, B), scratch)  # It uses neither factor.
     spanning[order] = np.r_[np.eye(rank), T]
     spanning = spanning[:, np.argsort(-frame.norms[order[:rank]])]
     return spanning @ np.linalg.inv(np.linalg.cholesky(spanning.T @ spanning, upper=True))

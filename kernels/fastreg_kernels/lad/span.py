@@ -69,7 +69,7 @@ def find_span(rows: Rows, intercept: bool, moments: Floats, scratch: Floats) -> 
     H, scratch = carve(scratch, factor_shape(rank, 0))
     basis = Basis(R, order, T, H)
     if rank < d:
-        express(moments, B, basis, scratch)
+        express(moments, 0.0, A, B, basis, scratch)
     for j in range(d if rank == d else 0):
         order[j] = j
     return Span(A, basis, order[:rank]), scratch

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
 from fastreg_kernels.jit import inline, jitable, kernel
-from fastreg_kernels.moments import FLOAT64_ROUNDING, SQUARES, floor, penalty
+from fastreg_kernels.moments import SQUARES, floor, penalty
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, padded, space
 from fastreg_kernels.simd import LANES, fma, load, splat, store
 from fastreg_kernels.triangular import solve_lower, solve_upper
@@ -77,21 +77,28 @@ def solve_in_basis(
         _lift(moments, basis, c, B)
 
 
+@inline
+def working_share(moments: Floats, basis: Basis, other: int, i: int) -> float:
+    """Return T[other, i] in working units."""
+    _, order, T, _ = basis
+    return T[other, i] * moments[SCALE, order[T.shape[1] + other]] / moments[SCALE, order[i]]
+
+
+@jitable
+def squared_rounding(moments: Floats, basis: Basis, other: int) -> float:
+    """Return that of another column or of its basic ones' terms, or 0 if it has no terms."""
+    order, rank, terms = basis.order, basis.T.shape[1], 0.0
+    for i in range(rank):
+        terms += (working_share(moments, basis, other, i) * floor(moments, order[i])) ** 2
+    return max(floor(moments, order[rank + other]) ** 2, terms) if terms else 0.0
+
+
 @jitable
 def _rounding_share(moments: Floats, alpha: float, basis: Basis, other: int) -> float:
-    """Return another column's rounding over the root of its penalty, or 0 if it has nothing else.
-
-    The rounding is its own, or that of the terms in its combination of basic columns.
-    """
-    (_, order, T, _), terms = basis, 0.0
-    j = order[T.shape[1] + other]
-    for i in range(T.shape[1]):
-        share = T[other, i] * moments[SCALE, j] / moments[SCALE, order[i]]
-        terms += share * moments[SQUARES, order[i]] * share
-    squares = max(floor(moments, j) ** 2, FLOAT64_ROUNDING**2 * terms)
-    if not squares < moments[SQUARES, j]:
-        return 0.0
-    return math.sqrt(squares) / math.sqrt(penalty(moments, alpha, j))
+    """Return another column's rounding over the root of its penalty."""
+    j = basis.order[basis.T.shape[1] + other]
+    squares = min(squared_rounding(moments, basis, other), moments[SQUARES, j])
+    return math.sqrt(squares) / math.sqrt(penalty(moments, alpha, j)) if squares else 0.0
 
 
 @jitable

@@ -15,7 +15,8 @@ from fastreg_kernels.jit import driver, jitable, kernel, sizing
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
 from fastreg_kernels.least_squares.direct import direct_space, solve_with_factor
 from fastreg_kernels.least_squares.problem import PROMISE, set_coefficients
-from fastreg_kernels.least_squares.rank import LARGEST_SHARE, factor_metric
+from fastreg_kernels.least_squares.rank import factor_metric
+from fastreg_kernels.least_squares.relations import LARGEST_SHARE
 from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.moments import (
     EPSILON,

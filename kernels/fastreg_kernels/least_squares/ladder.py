@@ -102,7 +102,7 @@ def _fit_on_basis(
     T, scratch = carve(scratch, (d - rank, rank))
     H, scratch = carve(scratch, factor_shape(rank, 0))
     basis = Basis(R, order, T, H)
-    contraction = express(moments, B, basis, scratch)
+    contraction = express(moments, problem.alpha, A, B, basis, scratch)
     solve_on_basis(moments, problem.alpha, A, basis, coef, scratch)
     if rows.X.n:
         contraction = max(contraction, penalty_contraction(moments, problem.alpha, basis))

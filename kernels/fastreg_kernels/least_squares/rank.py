@@ -11,6 +11,7 @@ from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.lapack import dgesvd, dtrsm, dtrtri, lapack_kernel
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
 from fastreg_kernels.least_squares.problem import set_coefficients
+from fastreg_kernels.least_squares.relations import cut_harmful, exchange
 from fastreg_kernels.moments import COUNT, FLOAT64_ROUNDING, HEAD, ROUNDING, floor, sum_noise
 from fastreg_kernels.pivoting import pivot, pivot_space
 from fastreg_kernels.reading import BLOCK
@@ -25,12 +26,9 @@ from fastreg_kernels.scratch import (
     padded,
     space,
 )
-from fastreg_kernels.simd import LANES, fma, load, select, splat, store, total
 from fastreg_kernels.triangular import add_products, cholesky, dot, solve_lower
 from fastreg_kernels.vectors import inner
 
-# Entries of T up to this keep H well conditioned, and seldom call for an exchange.
-LARGEST_SHARE = 16.0
 # Leaving out squares this small moves no singular value near 1 by more than a part in a million.
 _NO_DIRECTION = 1e-6
 # Refitting shares may cost this many times the pivoted QR, which leaves out only long relations.
@@ -127,47 +125,10 @@ def _clear_rounding(B: Floats, j: int, errors: Floats, shares: Floats, scratch: 
         _refit(B, B[j], kept[:count], shares, scratch)
 
 
-@jitable
-def _eliminate(row: Floats, share: float, pivot_row: Floats) -> float:
-    """row −= share · pivot_row, clearing what cancels to rounding. Return its sum of squares."""
-    squares = splat(0.0)
-    for i in range(0, len(row), LANES):
-        old = load(row, i, len(row) - i)
-        new = fma(-share, load(pivot_row, i, len(row) - i), old)
-        new = select(abs(new) > FLOAT64_ROUNDING * abs(old), new, 0.0)
-        store(row, i, new, len(row) - i)
-        squares = fma(new, new, squares)
-    return total(squares)
-
-
-@jitable
-def _exchange(T: Floats, order: Integers, sizes: Floats) -> None:
-    """Swap columns into the basis until no row of T is long: the basis then has the big ones."""
-    rank = T.shape[1]
-    for j in range(len(T)):
-        sizes[j] = _eliminate(T[j], 0.0, T[j])
-    while len(T):
-        enters = leaves = 0
-        for j in range(len(T)):
-            enters = j if sizes[j] > sizes[enters] else enters
-        pivot_row = T[enters]
-        for i in range(rank):
-            leaves = i if abs(pivot_row[i]) > abs(pivot_row[leaves]) else leaves
-        if not (rank and LARGEST_SHARE < abs(pivot_row[leaves]) < math.inf):
-            return
-        head, pivot_row[leaves] = pivot_row[leaves], -1.0
-        for j in range(len(T)):
-            if j != enters and T[j, leaves] != 0.0:
-                share, T[j, leaves] = T[j, leaves] / head, 0.0
-                sizes[j] = _eliminate(T[j], share, pivot_row)
-        for i in range(rank):
-            pivot_row[i] /= -head
-        sizes[enters] = _eliminate(pivot_row, 0.0, pivot_row)
-        order[leaves], order[rank + enters] = order[rank + enters], order[leaves]
-
-
 @lapack_kernel
-def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
+def express(
+    moments: Floats, alpha: float, A: Floats, B: Floats, basis: Basis, scratch: Floats
+) -> float:
     """Fill the basis's T from the pivoted QR, and return the contraction of refinement on it."""
     order, T, m, rank = basis.order, basis.T, B.shape[1], basis.T.shape[1]
     inverse, scratch = carve(scratch, (rank, rank))
@@ -187,10 +148,12 @@ def express(moments: Floats, B: Floats, basis: Basis, scratch: Floats) -> float:
         errors[i] = math.sqrt(squares)
         condition += squares / moments[ROUNDING, order[i]] ** 2
     for j in range(len(T)):
-        _clear_rounding(B, rank + j, errors, T[j], scratch)
+        # A basis that spans the rows gives a column exactly, even below a coarse dtype's rounding.
+        if rank + 1 < moments[COUNT] or moments[ROUNDING, order[rank + j]] <= FLOAT64_ROUNDING:
+            _clear_rounding(B, rank + j, errors, T[j], scratch)
         for i in range(rank):
             T[j, i] = T[j, i] * units[rank + j] / units[i]
-    _exchange(T, order, carve(scratch, (len(T),))[0])
+    exchange(moments, alpha, A, basis, scratch)
     return sum_noise(moments[COUNT]) * math.sqrt(condition)
 
 
@@ -205,11 +168,10 @@ def factor_metric(T: Floats, H: Floats) -> None:
     cholesky(H, rank)
 
 
-@kernel
-def solve_on_basis(
+@jitable
+def _solve(
     moments: Floats, alpha: float, A: Floats, basis: Basis, coef: Floats, scratch: Floats
 ) -> None:
-    """Fill the basis's factors H and R, and then coef in working units."""
     (R, order, T, H), t = basis, len(coef)
     d, rank = len(order), T.shape[1]
     slopes, scratch = carve(scratch, (d, padded(t)))
@@ -244,6 +206,17 @@ def solve_on_basis(
 
 
 @kernel
+def solve_on_basis(
+    moments: Floats, alpha: float, A: Floats, basis: Basis, coef: Floats, scratch: Floats
+) -> None:
+    """Fill the basis's factors H and R, and then coef in working units. It may cut relations."""
+    while True:
+        _solve(moments, alpha, A, basis, coef, scratch)
+        if not cut_harmful(moments, A, basis, coef, scratch):
+            return
+
+
+@kernel
 def transpose_factor(moments: Floats, A: Floats) -> None:
     """Fill A, (d + t, d), from moments that hold a `FACTOR`."""
     for j in range(len(A)):
@@ -257,5 +230,5 @@ def rank_space(m: int, d: int, t: int) -> int:
     least = padded(min(d, m))
     revealing = pivot_space(d, m) + space(least) + _work_length(d, m) + space(d * least)
     solving = 2 * solve_in_basis_space(d, t) + (least + t) * BLOCK + space(least * least)
-    expressing = 3 * space(least * (least + 1)) + 3 * space(least) + space(d)
+    expressing = 3 * space(least * (least + 1)) + 3 * space(least) + 2 * space(d) + space(m)
     return max(revealing + space(least * least), expressing, solving)

@@ -52,6 +52,8 @@ from fastreg_kernels.simd import LANES
 # Three digits past the promise, since the contraction is only an estimate.
 _GOAL = 1e-13
 _MOST_STEPS = 12
+# A step this large beside its result may be one of a divergence, so later ones must bear it out.
+_WILD_STEP = 0.1
 # Keeps a ratio finite where the answer is zero.
 _TINY = 1e-300
 
@@ -183,9 +185,10 @@ def refine(
         # The second step may exceed the first, which removes error mainly from the fitted values.
         if not step < (previous if count > 1 else math.inf):
             break
-        copy(coef, precise[0])
         previous, error = step, step if count else max(step, hidden)
-        reached = error * min(estimate.contraction, 1.0) <= _GOAL
+        if step < _WILD_STEP:
+            copy(coef, precise[0])
+            reached = error * min(estimate.contraction, 1.0) <= _GOAL
         if reached:
             break
     return Refined(reached, *first)
