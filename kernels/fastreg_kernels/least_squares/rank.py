@@ -7,11 +7,11 @@ The input A is (d + t, m): column by column, any m rows with the cross-products 
 import math
 
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import inline, jitable, kernel, sizing
+from fastreg_kernels.jit import inline, jitable, kernel, sizing, subroutine
 from fastreg_kernels.lapack import dgesvd, dtrsm, dtrtri, lapack_kernel
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
 from fastreg_kernels.least_squares.problem import set_coefficients
-from fastreg_kernels.least_squares.relations import cut_harmful, exchange
+from fastreg_kernels.least_squares.relations import cut_loose, exchange, relative_loss
 from fastreg_kernels.moments import COUNT, FLOAT64_ROUNDING, HEAD, ROUNDING, floor, sum_noise
 from fastreg_kernels.pivoting import pivot, pivot_space
 from fastreg_kernels.reading import BLOCK
@@ -168,7 +168,7 @@ def factor_metric(T: Floats, H: Floats) -> None:
     cholesky(H, rank)
 
 
-@jitable
+@subroutine
 def _solve(
     moments: Floats, alpha: float, A: Floats, basis: Basis, coef: Floats, scratch: Floats
 ) -> None:
@@ -209,11 +209,22 @@ def _solve(
 def solve_on_basis(
     moments: Floats, alpha: float, A: Floats, basis: Basis, coef: Floats, scratch: Floats
 ) -> None:
-    """Fill the basis's factors H and R, and then coef in working units. It may cut relations."""
-    while True:
-        _solve(moments, alpha, A, basis, coef, scratch)
-        if not cut_harmful(moments, A, basis, coef, scratch):
-            return
+    """Fill the basis's factors H and R, and then coef in working units.
+
+    Loose relations are cut if that gives a better fit. They can also help, by averaging rounding.
+    """
+    _solve(moments, alpha, A, basis, coef, scratch)
+    uncut, rest = carve(scratch, basis.T.shape)
+    copy(uncut, basis.T)
+    if not cut_loose(moments, A, basis, coef, rest):
+        return
+    loss, again = relative_loss(moments, alpha, A, coef, rest), True
+    while again:
+        _solve(moments, alpha, A, basis, coef, rest)
+        again = cut_loose(moments, A, basis, coef, rest)
+    if loss <= relative_loss(moments, alpha, A, coef, rest):
+        copy(basis.T, uncut)
+        _solve(moments, alpha, A, basis, coef, rest)
 
 
 @kernel
@@ -230,5 +241,6 @@ def rank_space(m: int, d: int, t: int) -> int:
     least = padded(min(d, m))
     revealing = pivot_space(d, m) + space(least) + _work_length(d, m) + space(d * least)
     solving = 2 * solve_in_basis_space(d, t) + (least + t) * BLOCK + space(least * least)
+    solving += space(d * least) + space(m)
     expressing = 3 * space(least * (least + 1)) + 3 * space(least) + 2 * space(d) + space(m)
     return max(revealing + space(least * least), expressing, solving)

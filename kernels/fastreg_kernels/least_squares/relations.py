@@ -27,8 +27,8 @@ _MARGIN = 10.0
 def _cut_if_loose(
     moments: Floats, A: Floats, basis: Basis, other: int, size: float, scratch: Floats
 ) -> bool:
-    """Cut another column's relation if what it leaves is not bearable beside a norm of `size`."""
-    order, T, rank, allowed = basis.order, basis.T, basis.T.shape[1], _BEARABLE * size
+    """Cut a relation if it leaves too much of its column, beside a norm of `size`."""
+    order, rank, allowed = basis.order, basis.T.shape[1], _BEARABLE * size
     if not _MARGIN * math.sqrt(squared_rounding(moments, basis, other)) > allowed:
         return False
     left, _ = carve(scratch, (A.shape[1],))
@@ -37,12 +37,12 @@ def _cut_if_loose(
         add_multiple(left, -working_share(moments, basis, other, i), A[order[i]])
     loose = math.sqrt(inner(left, left)) > allowed
     if loose:
-        fill(T[other], 0.0)
+        fill(basis.T[other], 0.0)
     return loose
 
 
 @jitable
-def cut_harmful(moments: Floats, A: Floats, basis: Basis, coef: Floats, scratch: Floats) -> bool:
+def cut_loose(moments: Floats, A: Floats, basis: Basis, coef: Floats, scratch: Floats) -> bool:
     """Cut the relations whose slopes in coef move a fit too far. Tell whether there were any."""
     d, cut = len(basis.order), False
     for other, j in enumerate(basis.order[basis.T.shape[1] :]):
@@ -52,6 +52,22 @@ def cut_harmful(moments: Floats, A: Floats, basis: Basis, coef: Floats, scratch:
                 size = min(size, math.sqrt(moments[SQUARES, d + k]) / abs(coef[k, 1 + j]))
         cut |= _cut_if_loose(moments, A, basis, other, size, scratch)
     return cut
+
+
+@jitable
+def relative_loss(moments: Floats, alpha: float, A: Floats, coef: Floats, scratch: Floats) -> float:
+    """Return the objective, up to a constant, with each target's share over its own squares."""
+    d, loss = coef.shape[1] - 1, 0.0
+    residuals, _ = carve(scratch, (A.shape[1],))
+    for k in range(len(coef)):
+        copy(residuals, A[d + k])
+        squares = 0.0
+        for j in range(d):
+            add_multiple(residuals, -coef[k, 1 + j], A[j])
+            squares += penalty(moments, alpha, j) * coef[k, 1 + j] ** 2
+        if moments[SQUARES, d + k]:
+            loss += (squares + inner(residuals, residuals)) / moments[SQUARES, d + k]
+    return loss
 
 
 @jitable
