@@ -54,9 +54,10 @@ def _given(folds: Folds, ordered: bool) -> Splits:
         return np.sort(rows) if ordered else rows
 
     for k, test in enumerate(tests):
-        if np.isin(test, train(k)).any():
+        rows = train(k)
+        if np.isin(test, rows).any():
             raise ValueError("a fold of cv tests on rows that it trains on")
-        if ordered and train(k).max() > test.min():
+        if ordered and rows.max() > test.min():
             raise ValueError("a fold of cv trains on the future, which ordered=True forbids")
     return Splits([np.sort(test) for test in tests] if ordered else tests, train)
 
