@@ -58,9 +58,13 @@ def _contiguous_slopes(coef: Floats) -> Floats:
     return packed
 
 
+def _as_saved(names: Sequence[Any]) -> list[Any]:
+    return ["nan" if isinstance(name, float) and name != name else name for name in names]
+
+
 def _same_names(names: Sequence[Any], known: Sequence[Any]) -> bool:
     """A label of NaN equals no other, and is saved as text."""
-    return list(names) == list(known) or list(map(str, names)) == list(map(str, known))
+    return list(names) == list(known) or _as_saved(names) == _as_saved(known)
 
 
 def check_same_columns(owner: str, expected: int, known: Names, count: int, names: Names) -> None:

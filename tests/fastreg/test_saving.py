@@ -82,6 +82,8 @@ def test_labels_that_are_not_text_survive(rng, path, labels):
     X = pd.DataFrame(rng.standard_normal((9, 2)), columns=labels)
     fr.Ridge(np.float32(2)).fit(X, np.arange(9)).save(path)
     assert fr.load(path).predict(X).shape == (9,)
+    with pytest.raises(ValueError, match="other columns"):
+        fr.load(path).predict(X.rename(columns=str))
 
 
 def test_extra_data_comes_back_and_indenting_is_harmless(rng, path):
