@@ -37,7 +37,7 @@ _HEAD_ROWS = 10_000
 _SHEET_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?$"
 _GZIP, _PARQUET, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # bzip2, xz and Zstandard
-_OTHER_COMPRESSION = b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"
+_OTHER_COMPRESSION = *(b"BZh%d1AY" % k for k in range(1, 10)), b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"
 
 
 @contextmanager

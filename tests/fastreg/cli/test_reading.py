@@ -337,3 +337,7 @@ def test_an_option_that_would_be_ignored_is_refused(command):
     for form in ("clean", "parquet"):
         assert "--sheet is for a workbook" in command.refusal(SAVED[form], "--sheet", "Sales")
     assert "--time" in command.refusal(CLEAN, "--date-format", "%Y")
+
+
+def test_a_header_that_starts_like_bzip2_is_text(command):
+    assert command.fit("BZh,y\n1,3\n2,5\n4,9\n")["coef"]["BZh"] == pytest.approx(2)
