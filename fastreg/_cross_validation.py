@@ -15,11 +15,11 @@ from fastreg._folds import Folds, make_folds
 from fastreg._frames import Columns, check_same_order
 from fastreg._inputs import FLOAT64, Table, check_finite, check_training, refuse_values, rows_of
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, gram_nanoseconds
+from fastreg_kernels.least_squares.dependence import factor_any_rank
 from fastreg_kernels.matrix import Rows, matrix, rows_between, take_rows
 from fastreg_kernels.measuring import measure
 from fastreg_kernels.merging import merge_moments, merge_space
 from fastreg_kernels.moments import COUNT, HEAD
-from fastreg_kernels.qr import factor_rows
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, Integers, check_memory, new_scratch
 from fastreg_kernels.status import Status
 from fastreg_kernels.strips import lies_by_rows
@@ -200,7 +200,7 @@ class _Merger(NamedTuple):
         rows = self.validation.select(self.folds.order[start:stop])
         moments = self.validation.measure(rows, self.candidates.intercept)
         if self.factored:
-            factor_rows(rows, moments, NO_SCRATCH)
+            factor_any_rank(rows, moments, NO_SCRATCH)
         return moments
 
     def _squares(self, first: int, stop: int, outside: Floats) -> Floats:

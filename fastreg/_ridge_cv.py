@@ -16,12 +16,12 @@ from fastreg._settings import check_flag
 from fastreg._spectrum import Primal, primal
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import WEIGHT_SCALE
+from fastreg_kernels.least_squares.dependence import factor_any_rank
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solving_shape
 from fastreg_kernels.least_squares.dual import solve_dual
 from fastreg_kernels.least_squares.problem import Problem, to_user_units
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import FORM, PRODUCTS
-from fastreg_kernels.qr import factor_rows
 from fastreg_kernels.scratch import NO_SCRATCH, Floats, carve, check_memory, new_scratch
 from fastreg_kernels.threads import one_blas_thread
 from fastreg_kernels.triangular import factor_space
@@ -75,7 +75,7 @@ def _decompose_columns(
     try:
         return primal(moments, alpha, diagonal)
     except CoarseProducts:
-        factor_rows(rows, moments, NO_SCRATCH)
+        factor_any_rank(rows, moments, NO_SCRATCH)
         return primal(moments, alpha, diagonal)
 
 

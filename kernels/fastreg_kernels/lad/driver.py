@@ -6,9 +6,9 @@ full rank and a plane to start from. Every function fills coef, (t, 1 + d), inte
 
 from collections.abc import Callable
 
-from fastreg_kernels.gram import SCALE
+from fastreg_kernels.gram import SCALE, pitch
 from fastreg_kernels.jit import driver, inline, jitable, made_for, sizing
-from fastreg_kernels.lad.levels import solve, solve_space
+from fastreg_kernels.lad.levels import is_large, most_modest_rows, solve, solve_space
 from fastreg_kernels.lad.problem import (
     EXCHANGES,
     FRAME_HEIGHT,
@@ -24,9 +24,10 @@ from fastreg_kernels.lad.problem import (
 )
 from fastreg_kernels.lad.span import find_span, lift, pick_columns, span_space
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
-from fastreg_kernels.matrix import Rows, columns_between
+from fastreg_kernels.matrix import Matrix, Rows, columns_between, matrix
 from fastreg_kernels.measuring import measure, measure_products, measure_space, use_plain_units
 from fastreg_kernels.moments import HEAD, moments_shape
+from fastreg_kernels.reading import read_block
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
@@ -110,6 +111,16 @@ def start_ordinary(
     return is_measured and start_by_cholesky(moments, coef, scratch)
 
 
+@jitable
+def _copy_if_picked(X: Matrix, rows: Rows, scratch: Floats) -> tuple[Rows, Floats]:
+    """Give the rows X, as a copy if memory allows: some of their columns may be slow to read."""
+    if X.d < rows.X.d and not is_large(X.n, rows.X.d):
+        columns, scratch = carve(reserve(scratch, space(X.d * pitch(X.n))), (X.d, pitch(X.n)))
+        read_block(X, 0, X.n, columns)
+        return Rows(matrix(columns.T[: X.n]), rows.y, rows.w), scratch
+    return Rows(X, rows.y, rows.w), scratch
+
+
 @driver
 def fit(rows: Rows, problem: Problem, coef: Floats, record: Integers, scratch: Floats) -> Status:
     """Fit one or more rows, exactly unless the status is `NOT_CONVERGED`.
@@ -127,9 +138,9 @@ def fit(rows: Rows, problem: Problem, coef: Floats, record: Integers, scratch: F
         return solve_targets(rows, problem, moments, record[0, :0], coef, record, scratch)
     span, scratch = find_span(rows, problem.intercept, moments, scratch)
     table, scratch = carve_integers(reserve(scratch, space(3 * d)), (d, 3))
-    basic = Rows(pick_columns(rows.X, span.basic, table), rows.y, rows.w)
+    basic, rest = _copy_if_picked(pick_columns(rows.X, span.basic, table), rows, scratch)
     fill(coef, 0.0)
-    status = solve_targets(basic, problem, moments, span.basic, coef, record, scratch)
+    status = solve_targets(basic, problem, moments, span.basic, coef, record, rest)
     if basic.X.d == d or status == Status.NON_FINITE:
         return status
     if not lift(moments, span, coef, scratch):
@@ -149,4 +160,5 @@ def starting_space(n: int, d: int, t: int) -> int:
 def fit_space(n: int, d: int, t: int) -> int:
     """Return scratch that is enough for a compiled `fit` of n rows or fewer."""
     solving = targets_space(d) + solve_space(n, min(n, d))
+    solving += space(d * pitch(min(n, most_modest_rows(d))))
     return starting_space(n, d, t) + span_space(n, d, t) + space(3 * d) + solving

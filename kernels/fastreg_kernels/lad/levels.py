@@ -62,8 +62,13 @@ def _irls_share(n: int, d: int) -> float:
 
 
 @inline
+def most_modest_rows(d: int) -> int:
+    return _LARGE_VALUES // (3 + d)
+
+
+@inline
 def is_large(n: int, d: int) -> bool:
-    return n * (3 + d) > _LARGE_VALUES
+    return n > most_modest_rows(d)
 
 
 @inline

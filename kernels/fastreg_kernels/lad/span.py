@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import jitable, kernel, sizing
 from fastreg_kernels.least_squares.basis import Basis
+from fastreg_kernels.least_squares.dependence import any_rank_space, factor_any_rank
 from fastreg_kernels.least_squares.dual import read_wide
 from fastreg_kernels.least_squares.problem import to_user_units
 from fastreg_kernels.least_squares.rank import (
@@ -16,7 +17,6 @@ from fastreg_kernels.least_squares.rank import (
 )
 from fastreg_kernels.matrix import COLUMNS, Matrix, Rows
 from fastreg_kernels.moments import COUNT, HEAD, OFFSET, mean
-from fastreg_kernels.qr import factor_rows, factor_rows_space
 from fastreg_kernels.reading import column
 from fastreg_kernels.scratch import (
     Floats,
@@ -55,7 +55,7 @@ def find_span(rows: Rows, intercept: bool, moments: Floats, scratch: Floats) -> 
     d, wide = rows.X.d, len(moments) == HEAD
     t, m = moments.shape[1] - d, padded(rows.X.n) if wide else d
     if not wide:
-        factor_rows(rows, moments, scratch)
+        factor_any_rank(rows, moments, scratch)
     A, scratch = carve(reserve(scratch, _own_space(m, d, t) + rank_space(m, d, t)), (d + t, m))
     B, scratch = carve(scratch, (d, m))
     order, scratch = carve_integers(scratch, (d,))
@@ -143,5 +143,5 @@ def lift(moments: Floats, span: Span, coef: Floats, scratch: Floats) -> bool:
 @sizing
 def span_space(n: int, d: int, t: int) -> int:
     m = padded(min(n, d))
-    factoring = factor_rows_space(n, d, t) if n >= d else 0
+    factoring = any_rank_space(n, d, t) if n >= d else 0
     return _own_space(m, d, t) + rank_space(m, d, t) + factoring

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastreg_kernels.compensated import add_product
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, read_root_weights
-from fastreg_kernels.jit import driver, jitable, kernel, sizing
+from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
 from fastreg_kernels.least_squares.direct import direct_space, solve_with_factor
 from fastreg_kernels.least_squares.problem import PROMISE, set_coefficients
@@ -19,8 +19,11 @@ from fastreg_kernels.least_squares.rank import factor_metric
 from fastreg_kernels.least_squares.relations import LARGEST_SHARE
 from fastreg_kernels.matrix import Rows, columns_between
 from fastreg_kernels.moments import (
+    COUNT,
     EPSILON,
+    FACTOR,
     FLOAT64_ROUNDING,
+    FORM,
     HEAD,
     OFFSET,
     ROUNDING,
@@ -29,6 +32,7 @@ from fastreg_kernels.moments import (
     keep_factor,
 )
 from fastreg_kernels.passes import add, row_pass
+from fastreg_kernels.qr import factor_rows, factor_rows_space
 from fastreg_kernels.reading import BLOCK, read_block
 from fastreg_kernels.scratch import (
     Floats,
@@ -235,3 +239,31 @@ def fit_dependent(
 def dependent_space(n: int, d: int, t: int) -> int:
     shares = 2 * space(padded(d) ** 2)
     return 2 * space(d) + 2 * space(1) + _basis_space(d, d, t) + shares + _left_over_space(n, d, t)
+
+
+@inline
+def has_many_rows(moments: Floats) -> bool:
+    """Tell whether QR of the rows would cost more than working from their products."""
+    return moments[COUNT] > max(len(moments) - HEAD, BLOCK)
+
+
+@sizing
+def solution_space(d: int, t: int) -> int:
+    """Return the scratch for a factor and coefficients."""
+    return factor_space(d, t) + space(t * (1 + d))
+
+
+@driver
+def factor_any_rank(rows: Rows, moments: Floats, scratch: Floats) -> None:
+    """Like `factor_rows`, but exactly dependent columns do not call for QR."""
+    d, t = rows.X.d, rows.y.d
+    if moments[FORM] != FACTOR and has_many_rows(moments):
+        R, rest = carve(reserve(scratch, solution_space(d, t)), factor_shape(d, t))
+        coef, rest = carve(rest, (t, 1 + d))
+        fit_dependent(rows, False, moments, R, coef, rest)
+    factor_rows(rows, moments, scratch)
+
+
+@sizing
+def any_rank_space(n: int, d: int, t: int) -> int:
+    return max(solution_space(d, t) + dependent_space(n, d, t), factor_rows_space(n, d, t))

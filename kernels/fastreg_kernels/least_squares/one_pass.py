@@ -12,18 +12,15 @@ from numba.core import types
 
 from fastreg_kernels.crew import borrowed
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, gram_nanoseconds, gram_parts, gram_space
-from fastreg_kernels.jit import driver, entry, inline, kernel, shortcut, sizing
+from fastreg_kernels.jit import entry, inline, kernel, shortcut
 from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
-from fastreg_kernels.least_squares.dependence import fit_dependent
+from fastreg_kernels.least_squares.dependence import factor_any_rank, has_many_rows, solution_space
 from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
 from fastreg_kernels.least_squares.problem import Problem, set_intercepts, to_user_units
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.measuring import measure, measure_in_units, measure_space, use_plain_units
 from fastreg_kernels.moments import (
-    COUNT,
-    FACTOR,
-    FORM,
     HEAD,
     SQUARES,
     keep_factor,
@@ -31,12 +28,10 @@ from fastreg_kernels.moments import (
     uncentred_squares,
 )
 from fastreg_kernels.passes import crew_space
-from fastreg_kernels.qr import factor_rows
-from fastreg_kernels.reading import BLOCK
-from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, carve, misalignment, reserve, space
+from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, carve, misalignment
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import LONGEST_PART_NS
-from fastreg_kernels.triangular import factor_shape, factor_space
+from fastreg_kernels.triangular import factor_shape
 from fastreg_kernels.unboxing import ANY_ROWS
 
 # Once the root of a penalty is this power of two above its column's norm, the column moves no
@@ -49,20 +44,9 @@ _BRIEF_WORK = 3_000_000
 _TABLE, _FLAT = types.float64[:, ::1], types.float64[::1]
 
 
-@sizing
-def _own_space(d: int, t: int) -> int:
-    return factor_space(d, t) + space(t * (1 + d))
-
-
 @functools.lru_cache(maxsize=64)
 def _solving_space(d: int, t: int) -> int:
-    return LINE + _own_space(d, t) + direct_space(d, t)
-
-
-@inline
-def _has_many_rows(moments: Floats) -> bool:
-    """Tell whether QR of the rows would cost more than working from their products."""
-    return moments[COUNT] > max(len(moments) - HEAD, BLOCK)
+    return LINE + solution_space(d, t) + direct_space(d, t)
 
 
 @kernel
@@ -71,7 +55,7 @@ def _try_cholesky(moments: Floats, scratch: Floats) -> None:
     d, columns = len(moments) - HEAD, moments.shape[1]
     R, scratch = carve(scratch[misalignment(scratch) :], factor_shape(d, columns - d))
     coef, scratch = carve(scratch, (columns - d, 1 + d))
-    if _has_many_rows(moments) and solve_by_cholesky(moments, 0.0, R, coef, scratch).accurate:
+    if has_many_rows(moments) and solve_by_cholesky(moments, 0.0, R, coef, scratch).accurate:
         keep_factor(R, moments)
 
 
@@ -115,20 +99,9 @@ def measure_briefly(given: tuple[object, ...], n: int, intercept: bool, moments:
         return run(given, intercept, moments, np.empty(length + crew_space(threads, each)))
 
 
-@driver
-def _factor(rows: Rows, moments: Floats, scratch: Floats) -> None:
-    """Give a `FACTOR` to moments that plain Cholesky did not serve."""
-    d, t = rows.X.d, rows.y.d
-    if moments[FORM] != FACTOR and _has_many_rows(moments):
-        R, rest = carve(reserve(scratch, _own_space(d, t)), factor_shape(d, t))
-        coef, rest = carve(rest, (t, 1 + d))
-        fit_dependent(rows, False, moments, R, coef, rest)
-    factor_rows(rows, moments, scratch)
-
-
 @kernel
 def _factor_given(given: Rows, moments: Floats, scratch: Floats) -> None:
-    _factor(Rows(*given), moments, scratch[misalignment(scratch) :])
+    factor_any_rank(Rows(*given), moments, scratch[misalignment(scratch) :])
 
 
 _factoring = shortcut(_factor_given, ANY_ROWS, _TABLE, _FLAT)
@@ -156,7 +129,7 @@ def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> S
         if (status := measure(rows, intercept, 0.0, moments, NO_SCRATCH)) != Status.OK:
             return status
         try_cholesky(moments)
-    _factor(rows, moments, NO_SCRATCH)
+    factor_any_rank(rows, moments, NO_SCRATCH)
     return Status.OK
 
 
