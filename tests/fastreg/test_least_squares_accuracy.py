@@ -332,3 +332,44 @@ def test_a_penalty_below_the_rounding_of_wide_timestamps_does_not_steer_ridge(rn
         X[:, :2] = 1.7e9 + np.cumsum(rng.integers(1, 100, (8, 2)), axis=0)
         model = fr.Ridge(alpha, fit_intercept=False).fit(X, y)
         assert scaled_error(model, solve_wide_exactly(X, y, np.ones(8), alpha, False), X) < 1e-6
+
+
+def _repeated_rows(rng, U, y):
+    """Return many rows, and the counts that give their exact fit from the distinct ones."""
+    counts = rng.integers(50, 1000, len(U))
+    rows = rng.permutation(np.repeat(np.arange(len(U)), counts))
+    return U[rows], y[rows], counts.astype(float), rows
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("unit", [1.0, 2.0**-400])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_ridge_on_full_sets_of_indicators(rng, monkeypatch, intercept, unit, weighted):
+    if unit == 1.0:  # Ordinary units must do without the dearer steps.
+        monkeypatch.setattr("fastreg._least_squares._SMALL_CLIMB", 0)
+        for step in "refine", "fit_precisely":
+            monkeypatch.setattr(f"fastreg_kernels.least_squares.ladder.{step}", None)
+    z, k = rng.standard_normal(40), np.arange(40)
+    U = np.c_[np.eye(3)[k % 3], z, np.eye(4)[k % 4] * [1, 2, 4, 8], z] * unit
+    u, weights = z + k % 3 + rng.standard_normal(40), rng.integers(1, 9, 40) / 8 if weighted else 1
+    X, y, counts, rows = _repeated_rows(rng, U, u)
+    w, alpha = weights[rows] if weighted else None, 1e-5 * unit**2
+    model = fr.Ridge(alpha, fit_intercept=intercept).fit(X, y, w)
+    truth = solve_exactly(U, u, counts * weights, alpha, intercept)
+    assert scaled_error(model, truth, X, w) < 1e-12
+    model.partial_fit(X, y, w)
+    truth = solve_exactly(U, u, 2 * counts * weights, alpha, intercept)
+    assert scaled_error(model, truth, X, w) < 1e-10
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_ridge_fits_the_rounding_of_a_total(rng, late):
+    a, b = rng.standard_normal((2, 40))
+    a[:20], b[:20] = np.round(a[:20]), np.round(b[:20])
+    U = np.c_[a, b, a + b]
+    lost = (exactly(a) + exactly(b) - exactly(U[:, 2])).astype(float)
+    u = a + np.sign(lost)
+    X, y, counts, rows = _repeated_rows(rng, U, u)
+    order = np.argsort(rows) if late else slice(None)
+    model = fr.Ridge(1e-5).fit(X[order], y[order])
+    assert scaled_error(model, solve_exactly(U, u, counts, 1e-5), X) < 1e-10

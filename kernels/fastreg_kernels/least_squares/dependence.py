@@ -9,11 +9,16 @@ import math
 
 import numpy as np
 
-from fastreg_kernels.compensated import add_product
-from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, read_root_weights
+from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing
 from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
-from fastreg_kernels.least_squares.direct import direct_space, solve_with_factor
+from fastreg_kernels.least_squares.direct import (
+    direct_space,
+    solve_by_cholesky,
+    solve_with_factor,
+    solving_shape,
+)
+from fastreg_kernels.least_squares.left_over import MOST_LEFT_OVER, left_over_space, relations_hold
 from fastreg_kernels.least_squares.problem import PROMISE, set_coefficients
 from fastreg_kernels.least_squares.rank import factor_metric
 from fastreg_kernels.least_squares.relations import LARGEST_SHARE
@@ -22,7 +27,6 @@ from fastreg_kernels.moments import (
     COUNT,
     EPSILON,
     FACTOR,
-    FLOAT64_ROUNDING,
     FORM,
     HEAD,
     OFFSET,
@@ -30,10 +34,10 @@ from fastreg_kernels.moments import (
     SQUARES,
     copy_triangle,
     keep_factor,
+    penalty,
 )
-from fastreg_kernels.passes import add, row_pass
 from fastreg_kernels.qr import factor_rows, factor_rows_space
-from fastreg_kernels.reading import BLOCK, read_block
+from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scratch import (
     Floats,
     Integers,
@@ -46,14 +50,12 @@ from fastreg_kernels.scratch import (
     reserve,
     space,
 )
-from fastreg_kernels.simd import LANES, fma, load, splat, store, total
 from fastreg_kernels.triangular import cholesky_above, factor_shape, factor_space, solve_upper
+from fastreg_kernels.vectors import add_multiple, set_multiple
 
 # A pivot below this share of its column's squares is noise, or too small for rung 1 in any case.
 _SUSPECT = 1e-9
-# What is left of the dependent columns, relative to their norms: well below the level of lost rank.
-_LEFT_OVER = FLOAT64_ROUNDING / 4
-# A penalty may let even less steer the slopes, so a factor for ridge drops only what QR would.
+# A penalty may let tiny left-overs steer the slopes, so a factor for ridge drops only what QR would.
 _LEFT_BY_QR = 8 * EPSILON
 
 
@@ -116,58 +118,6 @@ def _find_shares(moments: Floats, R: Floats, basis: Basis, scratch: Floats) -> t
     return first, stop
 
 
-@jitable
-def _add_column(
-    moments: Floats, j: int, share: float, values: Floats, sums: Floats, count: int
-) -> None:
-    for i in range(0, count, LANES):
-        shifted = fma(load(values, i), moments[SCALE, j], -moments[ORIGIN, j])
-        store(sums, i, fma(share, shifted, load(sums, i)))
-
-
-@kernel
-def _left_over_part(
-    rows: Rows, setting: tuple[Floats, Basis, int], out: Floats, scratch: Floats
-) -> None:
-    """out[0] = Σⱼ ‖X₂ⱼ − X₁Tⱼ‖² / ‖X₂ⱼ‖², centred and weighted. X starts at column `first`."""
-    (X, _, w), (moments, (_, order, T, _), first) = rows, setting
-    block, scratch = carve(scratch, (X.d, min(padded(X.n), BLOCK)))
-    roots, scratch = carve(scratch, (BLOCK,))
-    sums, scratch = carve(scratch, (BLOCK,))
-    rank, out[0] = T.shape[1], 0.0
-    for start in range(0, X.n, BLOCK):
-        count = min(BLOCK, X.n - start)
-        read_root_weights(w, start, count, moments[WEIGHT_SCALE], roots)
-        read_block(X, start, count, block)
-        for other, column in enumerate(order[rank:]):
-            if not moments[SQUARES, column]:
-                continue
-            fill(sums, 0.0)
-            high, low, squares = 0.0, 0.0, splat(0.0)
-            for i in range(rank + 1):
-                j, share = (order[i], T[other, i]) if i < rank else (column, -1.0)
-                if share:
-                    _add_column(moments, j, share, block[j - first], sums, count)
-                    high, low = add_product(high, low, share, moments[OFFSET, j], 0.0)
-            for i in range(0, count, LANES):
-                residual = (load(sums, i) - (high + low)) * load(roots, i)
-                squares = fma(residual, residual, squares)
-            out[0] += total(squares) / moments[SQUARES, column]
-
-
-@sizing
-def _left_over_space(n: int, d: int, t: int) -> int:
-    return space(d * min(padded(n), BLOCK)) + 2 * BLOCK
-
-
-@jitable
-def _nanoseconds(d: int, t: int) -> float:
-    return 1.0 + 0.4 * d
-
-
-_left_over = row_pass(_left_over_part, add, _nanoseconds, _left_over_space)
-
-
 @kernel
 def _adopt(moments: Floats, R: Floats, basis: Basis) -> bool:
     """Make R the moments' `FACTOR`, and turn T to the user's units. Tell whether T is moderate."""
@@ -196,39 +146,83 @@ def _solve(moments: Floats, basis: Basis, coef: Floats, scratch: Floats) -> None
     set_coefficients(moments, slopes, 0, coef)
 
 
+@kernel
+def _stiffen(moments: Floats, alpha: float, basis: Basis, scratch: Floats) -> None:
+    """Add a multiple of u uᵀ to the products, where u is the penalty times a v with X v = 0.
+
+    Ridge's slopes have uᵀb = 0, so they stay, but rounding no longer moves them along v. Together,
+    the terms at most double the diagonal. T is in working units.
+    """
+    order, T, rank = basis.order, basis.T, basis.T.shape[1]
+    u, _ = carve(scratch, (len(order),))
+    for other, column in enumerate(order[rank:]):
+        fill(u, 0.0)
+        largest = 0.0
+        for i in range(rank + 1):
+            j, share = (order[i], T[other, i]) if i < rank else (column, -1.0)
+            own = penalty(moments, alpha, j)
+            u[j] = share * own
+            largest = max(largest, abs(u[j]) / math.sqrt(moments[SQUARES, j] + own))
+        set_multiple(u, 1.0 / (largest * math.sqrt(len(T))), u)
+        for j in range(len(u)):
+            if u[j]:
+                add_multiple(moments[HEAD + j][j : len(u)], u[j], u[j:])
+
+
 @sizing
 def _basis_space(d: int, rank: int, t: int) -> int:
     steps = space(HEAD * (d + t)) + space(t * (1 + d)) + direct_space(d, t)
-    steps += 2 * solve_in_basis_space(d, t) + space(rank * padded(d - rank))
+    steps += 2 * solve_in_basis_space(d, t) + space(rank * padded(d - rank)) + space(1)
     return factor_space(rank, t) + space((d - rank) * rank) + steps
+
+
+@jitable
+def _holds(
+    rows: Rows, limit: float, moments: Floats, R: Floats, basis: Basis, scratch: Floats
+) -> bool:
+    """Fill T, and tell whether it leaves no more than that share of the dependent columns."""
+    first, stop = _find_shares(moments, R, basis, scratch)
+    involved = Rows(columns_between(rows.X, first, stop), rows.y, rows.w)
+    return first >= stop or relations_hold(involved, limit, (moments, basis, first), scratch)
 
 
 @driver
 def fit_dependent(
-    rows: Rows, solves: bool, moments: Floats, R: Floats, coef: Floats, scratch: Floats
+    rows: Rows,
+    alpha: float,
+    solves: bool,
+    moments: Floats,
+    R: Floats,
+    coef: Floats,
+    scratch: Floats,
 ) -> int:
     """Fill coef in working units and return the rank, or return −1 to leave that to later rungs.
 
     If the dependence is exact and the other columns suit rung 1, the moments become a `FACTOR`,
-    even so. Unless it `solves`, that is all. R, of `factor_shape`, is overwritten.
+    even so. Unless it `solves`, that is all. Ridge, with `alpha`, is solved only if the dependence
+    has no rounding at all, and its rank is d. R, of `factor_shape`, is overwritten.
     """
     t, d = len(coef), coef.shape[1] - 1
-    order, scratch = carve_integers(reserve(scratch, 2 * space(d) + space(1)), (d,))
-    left_over, scratch = carve(scratch, (1,))
+    order, scratch = carve_integers(reserve(scratch, 2 * space(d)), (d,))
     rank = _propose(moments, R, order, scratch)
     if rank == 0 or rank == d:
         return -1
     basic, scratch = carve(reserve(scratch, _basis_space(d, rank, t)), factor_shape(rank, t))
     T, scratch = carve(scratch, (d - rank, rank))
     basis = Basis(basic, order, T, carve(flat(R), factor_shape(rank, 0))[0])
-    if not _keep_basic(moments, R, basis, scratch):
+    limit = _LEFT_BY_QR if not solves else 0.0 if alpha else MOST_LEFT_OVER
+    if not (
+        _keep_basic(moments, R, basis, scratch) and _holds(rows, limit, moments, R, basis, scratch)
+    ):
         return -1
-    first, stop = _find_shares(moments, R, basis, scratch)
-    if first < stop:
-        involved = Rows(columns_between(rows.X, first, stop), rows.y, rows.w)
-        _left_over(involved, (moments, basis, first), left_over, scratch)
-        if not left_over[0] <= (_LEFT_OVER if solves else _LEFT_BY_QR) ** 2:
-            return -1
+    if solves and alpha:
+        _stiffen(moments, alpha, basis, scratch)
+        stiff, rest = carve(
+            reserve(scratch, factor_space(d, t) + direct_space(d, t)), solving_shape(d, t)
+        )
+        accurate = solve_by_cholesky(moments, alpha, stiff, coef, rest).accurate
+        _adopt(moments, R, basis)
+        return d if accurate else -1
     if not (_adopt(moments, R, basis) and solves):
         return -1
     _solve(moments, basis, coef, scratch)
@@ -237,8 +231,8 @@ def fit_dependent(
 
 @sizing
 def dependent_space(n: int, d: int, t: int) -> int:
-    shares = 2 * space(padded(d) ** 2)
-    return 2 * space(d) + 2 * space(1) + _basis_space(d, d, t) + shares + _left_over_space(n, d, t)
+    shares = 2 * space(padded(d) ** 2) + factor_space(d, t)
+    return 2 * space(d) + space(1) + _basis_space(d, d, t) + shares + left_over_space(n, d, t)
 
 
 @inline
@@ -260,7 +254,7 @@ def factor_any_rank(rows: Rows, moments: Floats, scratch: Floats) -> None:
     if moments[FORM] != FACTOR and has_many_rows(moments):
         R, rest = carve(reserve(scratch, solution_space(d, t)), factor_shape(d, t))
         coef, rest = carve(rest, (t, 1 + d))
-        fit_dependent(rows, False, moments, R, coef, rest)
+        fit_dependent(rows, 0.0, False, moments, R, coef, rest)
     factor_rows(rows, moments, scratch)
 
 

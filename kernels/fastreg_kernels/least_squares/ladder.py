@@ -56,6 +56,8 @@ from fastreg_kernels.triangular import factor_shape, factor_space
 _USEFUL_CONTRACTION, _STRONG_CONTRACTION = 1e-2, 1e-6
 # Further rows give other slopes, on which the products' noise may act this much more strongly.
 _LATER_MARGIN = 8.0
+# With so many rows for each column, looking for dependent ones costs ridge next to nothing.
+_ROWS_A_COLUMN = 32
 
 
 NEEDS_BASIS = -1
@@ -162,9 +164,13 @@ def _fit_tall(
     if estimate.accurate:
         return d, True
     if not estimate.full_rank:
-        rank = fit_dependent(rows, problem.alpha == 0.0, moments, whole, coef, rest)
+        rank = fit_dependent(rows, 0.0, problem.alpha == 0.0, moments, whole, coef, rest)
         if rank >= 0:
             return rank, True
+    elif problem.alpha and rows.X.n > _ROWS_A_COLUMN * d:
+        spare, room = carve(reserve(rest, factor_space(d, t)), factor_shape(d, t))
+        if fit_dependent(rows, problem.alpha, True, moments, spare, coef, room) >= 0:
+            return d, True
     worthwhile, reached = _STRONG_CONTRACTION if resumes else _USEFUL_CONTRACTION, False
     needs_qr = resumes or estimate.contraction >= _STRONG_CONTRACTION  # Or more steps.
     if suits_precision(moments, problem.alpha, estimate, needs_qr, coef):
@@ -178,7 +184,7 @@ def _fit_tall(
             return d, suffice
     if moments[FORM] != FACTOR:
         if problem.alpha and estimate.full_rank:  # X itself may lack rank.
-            fit_dependent(rows, False, moments, whole, coef, rest)
+            fit_dependent(rows, 0.0, False, moments, whole, coef, rest)
         allowed = bearable_growth(moments, coef) / _LATER_MARGIN if estimate.full_rank else 0.0
         factor_rows_within(rows, allowed, moments, scratch)
     return d if reached else _fit_by_factor(rows, problem, moments, coef, scratch), True
@@ -248,7 +254,7 @@ def fit_space(n: int, d: int, t: int) -> int:
     side = d if n >= d else 0
     tall = factor_space(side, t) + direct_space(side, t)
     tall += factor_rows_space(n, side, t) + measure_space(n, d, t, side)
-    tall += dependent_space(n, d, t) if n >= d else 0
+    tall += factor_space(d, t) + dependent_space(n, d, t) if n >= d else 0
     tall = max(tall, precise_space(n, side, t))
     m = max(m, side)
     wide = max(_wide_space(m, d, t) + dual_space(m, d, t), _basis_space(m, d, t))
