@@ -27,6 +27,9 @@ MOST_AMPLIFICATION = 1e5
 """Cross-products lose the digits of Σ rⱼ²‖xⱼ‖² / tᵀt. Beyond this ratio a component is *weak*."""
 # Beyond this ratio, what cross-products say of a direction is mostly their rounding.
 _HOPELESS_AMPLIFICATION = 1e13
+# A column's rounding counts as at most this share of its norm. Components come in order of size, so
+# stopping at larger rounding, as of float32 timestamps, would hide the signal of other columns.
+_COARSEST = 1e-3
 # A covariance whose square is below this would soon underflow.
 _LEAST_SQUARES = 1e-280
 # What deflation leaves of a target that is fitted exactly, as a share of its norm.
@@ -58,7 +61,7 @@ class Work(NamedTuple):
     norms: Floats
     """(d + t,): the columns' norms."""
     floors: Floats
-    """(d,): the norms of the columns' rounding."""
+    """(d,): the norms of the columns' rounding, up to `_COARSEST` of their own."""
     r: Floats
     """(d,): the rotation, for X in working units."""
     v: Floats
@@ -105,7 +108,7 @@ def standardise(moments: Floats, scale: bool, units: Floats, work: Work) -> None
         for j in range(first, stop):
             norm, rounding = math.sqrt(moments[SQUARES, j]), floor(moments, j)
             if j < d:
-                work.floors[j] = rounding
+                work.floors[j] = min(rounding, _COARSEST * norm)
             else:  # A target is not a mixture of d columns, and so has no more than its own.
                 rounding /= math.sqrt(d)
             norms[j] = norm if norm > rounding else 0.0

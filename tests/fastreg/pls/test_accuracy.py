@@ -1,5 +1,6 @@
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -150,3 +151,14 @@ def test_outliers_in_both_x_and_y_cost_the_first_weights_no_digits(rng):
         exact = np.array(list(mpmath.matrix(X.T.tolist()) * centred), float)
     weights = fr.PLSRegression(1, scale=False).fit(X, y).x_weights_[:, 0]
     assert_close(weights, exact / np.linalg.norm(exact), 2e-15)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("gap", [1e-2, 1e-5])
+def test_the_rounding_of_a_coarse_column_hides_no_weaker_signal(rng, method, gap):
+    seconds, (z, signal, noise) = np.cumsum(rng.uniform(1, 100, 100)), rng.standard_normal((3, 100))
+    precise = np.c_[1.7e9 + seconds, z, z + gap * signal]
+    X = pd.DataFrame(precise).assign(days=np.float32(precise[:, 0] / 86400)).rename(columns=str)
+    y = seconds / 1000 + signal + 1e-3 * noise
+    model = getattr(fr.PLSRegression(4), method)(X, y)
+    assert_allclose(model.predict(X), least_squares(precise, y), atol=1e-3)
