@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg as fr
 from fastreg_kernels.least_squares import one_pass
 from tests.designs import NIST, conditioned, nist, nist_digits
-from tests.naive.normal_equations import scaled_error, solve_exactly
+from tests.naive.normal_equations import exactly, scaled_error, solve_exactly
 
 QR_DIGITS = {"Filip": 6, "Wampler1": 8.5, "Wampler3": 8.5, "Wampler4": 7, "Wampler5": 5}
 
@@ -191,3 +191,13 @@ def test_the_first_chunks_give_the_bits_of_later_ones(rng, monkeypatch, n, gap, 
         monkeypatch.setattr(one_pass, shortcut, lambda: None)
     fits.append(fr.Ridge(alpha).partial_fit(X, y).coef_)
     assert_array_equal(*fits)
+
+
+def test_wide_chunks_with_timestamps_are_fitted_to_the_rounding_of_their_terms(rng):
+    for _ in range(20):
+        start, duration = 1.7e9 + np.cumsum(rng.uniform(1, 100, 30)), rng.uniform(1, 50, 30)
+        X = np.c_[start, duration, start + duration, rng.standard_normal((30, 40))]
+        y = (X - X.mean(0)) / X.std(0) @ rng.standard_normal(43)
+        slopes = in_chunks(fr.LinearRegression(fit_intercept=False), 6, X, y).coef_
+        errors = exactly(X) @ exactly(slopes) - exactly(y)
+        assert abs(errors).max() < 1e-14 * (abs(X) @ abs(slopes)).max()

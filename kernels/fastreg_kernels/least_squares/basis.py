@@ -42,19 +42,27 @@ def whole_basis(R: Floats) -> Basis:
 
 @jitable
 def _lift(moments: Floats, basis: Basis, c: Floats, slopes: Floats) -> None:
-    """Fill the slopes of smallest norm for c, which is overwritten; both in working units."""
+    """Fill the slopes of smallest norm for c, which is overwritten; both in working units.
+
+    b₁ is taken as c − T b₂. H⁻¹c is the same, but its error would reach the fitted values.
+    """
     order, T, rank = basis.order, basis.T, len(c)
     for k in range(0, c.shape[1], LANES):
         for i in range(rank):
             store(c, (i, k), load(c, (i, k)) * moments[SCALE, order[i]])
+            store(slopes, (order[i], k), load(c, (i, k)))
     solve_lower(basis.H, c)
     solve_upper(basis.H, c)
     for k in range(0, c.shape[1], LANES):
-        for place, j in enumerate(order):
-            slope = load(c, (place, k)) if place < rank else splat(0.0)
-            for i in range(0 if place < rank else rank):
-                slope = fma(T[place - rank, i], load(c, (i, k)), slope)
-            store(slopes, (j, k), slope / moments[SCALE, j])
+        for other, j in enumerate(order[rank:]):
+            slope = splat(0.0)
+            for i in range(rank):
+                slope = fma(T[other, i], load(c, (i, k)), slope)
+            store(slopes, (j, k), slope)
+            for i in range(rank):
+                store(slopes, (order[i], k), fma(-T[other, i], slope, load(slopes, (order[i], k))))
+        for j in range(len(order)):
+            store(slopes, (j, k), load(slopes, (j, k)) / moments[SCALE, j])
 
 
 @jitable
