@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import jitable, kernel, sizing
-from fastreg_kernels.least_squares.basis import Basis
+from fastreg_kernels.least_squares.basis import Basis, basis_space, carve_basis
 from fastreg_kernels.least_squares.dependence import any_rank_space, factor_any_rank
 from fastreg_kernels.least_squares.dual import read_wide
 from fastreg_kernels.least_squares.problem import to_user_units
@@ -29,7 +29,7 @@ from fastreg_kernels.scratch import (
     space,
 )
 from fastreg_kernels.simd import address
-from fastreg_kernels.triangular import factor_shape, factor_space, solve_lower, solve_upper
+from fastreg_kernels.triangular import solve_lower, solve_upper
 from fastreg_kernels.vectors import add_multiple
 
 
@@ -44,8 +44,7 @@ class Span(NamedTuple):
 
 @sizing
 def _own_space(m: int, d: int, t: int) -> int:
-    least = min(m, d)
-    basis = factor_space(least, t) + factor_space(least, 0) + space(d) + space(d * least)
+    basis = space(d) + basis_space(m, d, t)
     return space((d + t) * m) + space(d * m) + space(m) + basis
 
 
@@ -64,10 +63,7 @@ def find_span(rows: Rows, intercept: bool, moments: Floats, scratch: Floats) -> 
     else:
         transpose_factor(moments, A)
     rank = min(reveal_rank(moments, A, B, order, scratch), int(moments[COUNT]) - intercept)
-    R, scratch = carve(scratch, factor_shape(rank, t))
-    T, scratch = carve(scratch, (d - rank, rank))
-    H, scratch = carve(scratch, factor_shape(rank, 0))
-    basis = Basis(R, order, T, H)
+    basis, scratch = carve_basis(order, rank, t, scratch)
     if rank < d:
         express(moments, 0.0, A, B, basis, scratch)
     for j in range(d if rank == d else 0):

@@ -12,11 +12,11 @@ import math
 from typing import NamedTuple
 
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import inline, jitable, kernel
+from fastreg_kernels.jit import inline, jitable, kernel, sizing
 from fastreg_kernels.moments import SQUARES, floor, penalty
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, padded, space
 from fastreg_kernels.simd import LANES, fma, load, splat, store
-from fastreg_kernels.triangular import solve_lower, solve_upper
+from fastreg_kernels.triangular import factor_shape, factor_space, solve_lower, solve_upper
 
 # A penalty must be this many times a column's rounding times the largest, as a step moves all the
 # other columns. Otherwise that rounding would steer it.
@@ -38,6 +38,20 @@ class Basis(NamedTuple):
 def whole_basis(R: Floats) -> Basis:
     """Return the basis of a design of full rank."""
     return Basis(R, carve_integers(R[0], (0,))[0], R[:0], R[:0])
+
+
+@jitable
+def carve_basis(order: Integers, rank: int, t: int, scratch: Floats) -> tuple[Basis, Floats]:
+    R, scratch = carve(scratch, factor_shape(rank, t))
+    T, scratch = carve(scratch, (len(order) - rank, rank))
+    H, scratch = carve(scratch, factor_shape(rank, 0))
+    return Basis(R, order, T, H), scratch
+
+
+@sizing
+def basis_space(m: int, d: int, t: int) -> int:
+    least = min(m, d)
+    return factor_space(least, t) + space(d * least) + factor_space(least, 0)
 
 
 @jitable

@@ -15,7 +15,12 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import sums_shape
 from fastreg_kernels.jit import driver, inline, jitable, sizing
-from fastreg_kernels.least_squares.basis import Basis, penalty_contraction, whole_basis
+from fastreg_kernels.least_squares.basis import (
+    basis_space,
+    carve_basis,
+    penalty_contraction,
+    whole_basis,
+)
 from fastreg_kernels.least_squares.dependence import dependent_space, fit_dependent
 from fastreg_kernels.least_squares.direct import (
     UNKNOWN_ERROR,
@@ -78,9 +83,8 @@ def spanning_rows(n: int, problem: Problem) -> int:
 
 
 @sizing
-def _basis_space(m: int, d: int, t: int) -> int:
-    least = min(m, d)
-    basis = factor_space(least, t) + factor_space(least, 0) + space(d) + space(d * least)
+def _last_rung_space(m: int, d: int, t: int) -> int:
+    basis = space(d) + basis_space(m, d, t)
     return space((d + t) * m) + space(d * m) + basis + rank_space(m, d, t)
 
 
@@ -91,7 +95,7 @@ def _fit_on_basis(
     """Rung 4, from a `FACTOR` or from wide rows. Return the rank. It refines if there are rows."""
     t, d, wide = len(coef), coef.shape[1] - 1, len(moments) == HEAD
     m = padded(rows.X.n) if wide else d
-    A, scratch = carve(reserve(scratch, _basis_space(m, d, t)), (d + t, m))
+    A, scratch = carve(reserve(scratch, _last_rung_space(m, d, t)), (d + t, m))
     if wide:
         read_wide(rows, moments, carve(scratch, (m,))[0], A)
     else:
@@ -100,10 +104,7 @@ def _fit_on_basis(
     order, scratch = carve_integers(scratch, (d,))
     rank = reveal_rank(moments, A, B, order, scratch)
     rank = min(rank, int(moments[COUNT]) - problem.intercept)
-    R, scratch = carve(scratch, factor_shape(rank, t))
-    T, scratch = carve(scratch, (d - rank, rank))
-    H, scratch = carve(scratch, factor_shape(rank, 0))
-    basis = Basis(R, order, T, H)
+    basis, scratch = carve_basis(order, rank, t, scratch)
     contraction = express(moments, problem.alpha, A, B, basis, scratch)
     solve_on_basis(moments, problem.alpha, A, basis, coef, scratch)
     if rows.X.n:
@@ -257,5 +258,5 @@ def fit_space(n: int, d: int, t: int) -> int:
     tall += factor_space(d, t) + dependent_space(n, d, t) if n >= d else 0
     tall = max(tall, precise_space(n, side, t))
     m = max(m, side)
-    wide = max(_wide_space(m, d, t) + dual_space(m, d, t), _basis_space(m, d, t))
+    wide = max(_wide_space(m, d, t) + dual_space(m, d, t), _last_rung_space(m, d, t))
     return space((HEAD + side) * (d + t)) + max(tall, wide) + refine_space(n, d, t)
