@@ -95,10 +95,10 @@ def _factor_of(A: Floats) -> Floats:
 
 
 def _reduce(
-    wide: Wide, unit: float, frame: Frame, centring: _Centring, penalty: float, slopes: bool
+    wide: Wide, unit: float, frame: Frame, centring: _Centring, least_alpha: float, slopes: bool
 ) -> tuple[Middle, Floats, tuple[Floats, Floats] | None]:
     """Return M and U on the m axes, by the quickest route, and any better factors of XᵀU."""
-    n = len(wide.roots)
+    n, penalty = len(wide.roots), float(frame.penalties(np.array(least_alpha)))
     upper = wide.K[:n, :n] * unit * unit
     products = np.where(np.tri(n, dtype=bool), upper.T, upper)
     with suppress(CoarseProducts):
@@ -108,8 +108,9 @@ def _reduce(
     worthwhile = centring.m >= LEAST_TRIDIAGONAL and not slopes
     if worthwhile and (found := frame.reduce(_factor_of(A) * unit, penalty)):
         return found.middle, found.V, None
-    V, s, U = graded_svd(A * unit, frame)
-    return Middle.of_values(s * s), U, (V, np.diag(s))
+    Y = centring.shorten(wide.A[len(A) :, :n])
+    V, s, U, cut = graded_svd(A * unit, Y, frame, least_alpha)
+    return Middle.of_values(s * s, cut), U, (V, np.diag(s))
 
 
 def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float, slopes: bool) -> Dual:
@@ -120,8 +121,7 @@ def dual(rows: Rows, moments: Floats, intercept: bool, least_alpha: float, slope
     n, d = rows.X[:2]
     wide, unit, plain = _multiply(rows, frame := frame_of(moments, d))
     centring = _Centring(wide.roots, intercept)
-    penalty = float(frame.penalties(np.array(least_alpha)))
-    middle, U, factors = _reduce(wide, unit, frame, centring, penalty, slopes)
+    middle, U, factors = _reduce(wide, unit, frame, centring, least_alpha, slopes)
     U = centring.restore(U)
     factors = factors or (wide.A[:d, :n], U * unit)
     return Dual(frame, middle, U, U.T @ wide.A[d:, :n].T, factors, wide if plain else None)

@@ -34,10 +34,12 @@ class Middle(NamedTuple):
     values: Floats
     """M's eigenvalues, or at least the smallest and the largest."""
     squared: bool = False
+    cut: frozenset[int] = frozenset()
+    """The columns that vary, but are left out. A greater penalty may give them a slope."""
 
     @classmethod
-    def of_values(cls, values: Floats) -> Middle:
-        return cls(values, NO_SCRATCH, values)
+    def of_values(cls, values: Floats, cut: frozenset[int] = frozenset()) -> Middle:
+        return cls(values, NO_SCRATCH, values, cut=cut)
 
 
 class Shifted:

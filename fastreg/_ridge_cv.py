@@ -1,6 +1,9 @@
 """Ridge regression with the penalty chosen by cross-validation."""
 
+import bisect
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -79,6 +82,39 @@ def _decompose_columns(
         return primal(moments, alpha, diagonal)
 
 
+def _by_cuts(
+    evaluate: Callable[[Primal | Dual, Floats], Floats],
+    decompose: Callable[[float], Primal | Dual],
+    spectrum: Primal | Dual,
+    alphas: Floats,
+) -> Floats:
+    """Return a result for each penalty, from a decomposition that cuts the columns that it does.
+
+    `spectrum` is that of the least penalty. Greater ones cut fewer, so mostly it serves them all.
+    """
+    results = evaluate(spectrum, alphas)
+    if cut := spectrum.middle.cut:
+        rising = np.sort(alphas).tolist()
+        count = bisect.bisect(rising, False, key=lambda alpha: decompose(alpha).middle.cut != cut)
+        if count < len(alphas):
+            later = alphas >= rising[count]
+            results[later] = _by_cuts(evaluate, decompose, decompose(rising[count]), alphas[later])
+    return results
+
+
+def _candidates(
+    validation: Validation, intercept: bool, least: float, alphas: Floats
+) -> Candidates:
+    def path(decompose: Callable[[float], Primal | Dual]) -> Floats:
+        return _by_cuts(lambda found, some: found.path(some), decompose, decompose(least), alphas)
+
+    return Candidates(
+        intercept,
+        lambda moments: path(partial(primal, moments)),
+        lambda train: path(partial(_decompose, validation, train, intercept)),
+    )
+
+
 def _doubtful_squares(
     validation: Validation, doubtful: Array, candidates: Candidates, alphas: Floats
 ) -> Floats:
@@ -103,27 +139,28 @@ def _errors(
     least = 0.0 if alphas is None else float(alphas.min())
     rows = validation.select(folds.order)
     tried = _LEAST_CANDIDATES if alphas is None else len(alphas)
-    spectrum = _decompose(validation, rows, intercept, least, tried) if leave_one_out else None
+    decompose = partial(_decompose, validation, rows, intercept, leverages=tried)
+    spectrum = decompose(least) if leave_one_out else None
     if (grid := alphas) is None:
         spectrum = spectrum or _decompose(validation, rows, intercept, least)
         grid = _default_alphas(spectrum)
     check_memory(4 * len(grid) * rows.y.d * (1 + rows.X.d))
-    candidates = Candidates(
-        intercept,
-        lambda moments: primal(moments, least).path(grid),
-        lambda train: _decompose(validation, train, intercept, least).path(grid),
-    )
+    candidates = partial(_candidates, validation, intercept, least)
     if not (leave_one_out and spectrum):
-        return grid, validation.mean_squares(validation.squares(folds, candidates)), spectrum
-    if isinstance(spectrum, Primal):
-        squares, doubtful = primal_squares(*condense(validation, rows, spectrum), intercept, grid)
-    else:
-        squares, doubtful = dual_squares(spectrum, grid)
+        return grid, validation.mean_squares(validation.squares(folds, candidates(grid))), spectrum
+
+    def left_out(found: Primal | Dual, some: Floats) -> Floats:
+        if isinstance(found, Primal):
+            squares, doubtful = primal_squares(*condense(validation, rows, found), intercept, some)
+        else:
+            squares, doubtful = dual_squares(found, some)
+        squares *= validation.weight_scale / found.frame.moments[WEIGHT_SCALE]
+        if doubtful.any():
+            squares += _doubtful_squares(validation, doubtful, candidates(some), some)
+        return squares
+
     validation.merged = spectrum.frame.moments
-    squares *= validation.weight_scale / spectrum.frame.moments[WEIGHT_SCALE]
-    if doubtful.any():
-        squares += _doubtful_squares(validation, doubtful, candidates, grid)
-    return grid, validation.mean_squares(squares), spectrum
+    return grid, validation.mean_squares(_by_cuts(left_out, decompose, spectrum, grid)), spectrum
 
 
 def _fit_all_rows(

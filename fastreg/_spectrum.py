@@ -19,8 +19,8 @@ from fastreg._reduction import (
     reduce_products,
 )
 from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE
-from fastreg_kernels.least_squares.basis import Basis
-from fastreg_kernels.least_squares.rank import express, rank_space, reveal_rank
+from fastreg_kernels.least_squares.basis import basis_space, carve_basis
+from fastreg_kernels.least_squares.rank import express, rank_space, reveal_rank, solve_on_basis
 from fastreg_kernels.moments import (
     FACTOR,
     FORM,
@@ -84,20 +84,32 @@ def frame_of(moments: Floats, d: int) -> Frame:
     return Frame(moments, units, norms * units, floors * units, longest)
 
 
-def _signal_axes(A: Floats, frame: Frame) -> Floats:
-    """Return orthonormal axes, (d, rank), for the slopes that least squares allows.
+class Singular(NamedTuple):
+    """A = V diag(s) Uᵀ, but for the rows that are `cut`; see `Middle`."""
+
+    V: Floats
+    s: Floats
+    U: Floats
+    cut: frozenset[int]
+
+
+def _signal_axes(A: Floats, Y: Floats, frame: Frame, alpha: float) -> Floats:
+    """Return orthonormal axes, (d, rank), for the slopes that ridge allows with that penalty.
 
     They span [I Tᵀ]ᵀ; see `least_squares.basis`. Each is made orthogonal only to those of longer
     columns, so X times them is still graded, and columns that no relation ties stay apart.
     """
-    (d, m), moments = A.shape, frame.moments
-    units = frame.units[:, None]
-    working = np.divide(A, units, out=np.zeros((d, m)), where=units > 0.0)
-    B, order, scratch = np.empty((d, m)), np.empty(d, np.int64), new_scratch(rank_space(m, d, 0))
+    (d, m), t, moments = A.shape, len(Y), frame.moments
+    units, working = frame.units[:, None], np.zeros((d + t, m))
+    np.divide(A, units, out=working[:d], where=units > 0.0)
+    working[d:] = Y
+    B, order, scratch = np.empty((d, m)), np.empty(d, np.int64), new_scratch(rank_space(m, d, t))
     rank = reveal_rank(moments, working, B, order, scratch)
-    T, spanning = np.empty((d - rank, rank)), np.empty((d, rank))
-    express(moments, 0.0, working, B, Basis(B, order, T, B), scratch)  # It uses neither factor.
-    spanning[order] = np.r_[np.eye(rank), T]
+    basis, _ = carve_basis(order, rank, t, new_scratch(basis_space(m, d, t)))
+    express(moments, alpha, working, B, basis, scratch)
+    solve_on_basis(moments, alpha, working, basis, np.empty((t, 1 + d)), scratch)
+    spanning = np.empty((d, rank))
+    spanning[order] = np.r_[np.eye(rank), basis.T]
     spanning = spanning[:, np.argsort(-frame.norms[order[:rank]])]
     return spanning @ np.linalg.inv(np.linalg.cholesky(spanning.T @ spanning, upper=True))
 
@@ -127,20 +139,22 @@ def _completed(Q: Floats, count: int) -> Floats:
     return whole
 
 
-def graded_svd(A: Floats, frame: Frame) -> tuple[Floats, Floats, Floats]:
-    """Return V, s, U with A = V diag(s) Uᵀ, for Xᵀ or the like, (d, m ≤ d). Rounding has s = 0.
+def graded_svd(A: Floats, Y: Floats, frame: Frame, alpha: float) -> Singular:
+    """Decompose A, which is Xᵀ or the like, (d, m ≤ d). Rounding has s = 0.
 
     A singular value above every column's floor is signal, and one below them all is rounding. In
     between, it may mix a long column's rounding with a short one's signal. The rank is then found
-    in the units of each column's own floor, and only what that leaves is decomposed.
+    in the units of each column's own floor, and only what that leaves is decomposed. The targets Y,
+    (t, m) in working units, and the least `alpha` decide which loose relations are cut.
     """
     (V, s, U), floors, m = _svd(A, frame.is_graded), frame.floors, A.shape[1]
     signal = s > floors.max()
     if (signal | (s < np.min(floors, where=frame.norms > 0.0, initial=np.inf))).all():
-        return V, s * signal, U
-    axes = _signal_axes(A, frame)
+        return Singular(V, s * signal, U, frozenset())
+    axes = _signal_axes(A, Y, frame, alpha)
     V, s, U = _svd(axes.T @ A, frame.is_graded)
-    return _completed(axes @ V, m), np.pad(s, (0, m - len(s))), _completed(U, m)
+    cut = frozenset(np.flatnonzero((frame.norms > 0.0) & ~axes.any(axis=1)).tolist())
+    return Singular(_completed(axes @ V, m), np.pad(s, (0, m - len(s))), _completed(U, m), cut)
 
 
 class Primal(NamedTuple):
@@ -173,5 +187,5 @@ def primal(moments: Floats, least_alpha: float, diagonal: bool = False) -> Prima
     worthwhile = not diagonal and d >= LEAST_TRIDIAGONAL
     if worthwhile and (found := frame.reduce(upper, penalty)):
         return Primal(frame, found.middle, found.V, found.turn(targets))
-    V, s, U = graded_svd(upper.T, frame)
-    return Primal(frame, Middle.of_values(s * s), V, s[:, None] * (U.T @ targets))
+    V, s, U, cut = graded_svd(upper.T, targets.T, frame, least_alpha)
+    return Primal(frame, Middle.of_values(s * s, cut), V, s[:, None] * (U.T @ targets))

@@ -72,3 +72,26 @@ def test_a_well_conditioned_direction_below_the_rounding_is_not_fitted(rng, cv, 
     X, y = np.c_[start, start + duration].astype(np.float32), duration / 100
     expected = refits(ridge, [1.0], splitter, X.astype(float).mean(1, keepdims=True), y)
     assert_allclose(fr.RidgeCV([1.0], cv=cv).fit(X, y).cv_errors_, expected, rtol=1e-3)
+
+
+@FOLDS
+@pytest.mark.parametrize("zeros", [0, 50])
+def test_sharing_a_slope_with_a_float32_total_adds_no_error(rng, cv, splitter, zeros):
+    """The total's rounding is a few percent of its small part, which alone explains y."""
+    large, small = rng.integers(1e6, 4e6, 40), rng.uniform(0, 10, 40)
+    X = np.c_[large, small, large + small, np.zeros((40, zeros))].astype(np.float32)
+    y = small + 1e-3 * rng.standard_normal(40)
+    expected = refits(ridge, [1e-8], splitter, X[:, :2].astype(float), y)
+    assert_allclose(fr.RidgeCV([1e-8], cv=cv).fit(X, y).cv_errors_, expected, rtol=0.01)
+
+
+@FOLDS
+@pytest.mark.parametrize("zeros", [0, 50])
+def test_a_coarse_column_stands_in_only_for_the_penalties_that_need_it(rng, cv, splitter, zeros):
+    """Days are precise but small, so a penalty shrinks their slope and not that of the seconds."""
+    seconds = 1.7e9 + rng.uniform(0, 2e4, 40)
+    X = np.c_[seconds, (seconds - 1.7e9) / 86400, np.zeros((40, zeros))].astype(np.float32)
+    y = (seconds - 1.7e9) / 1e3 + 1e-3 * rng.standard_normal(40)
+    kept = [(1.0, X[:, :1].astype(float)), (1e-12, X[:, 1:2].astype(float))]
+    expected = [refits(ridge, [alpha], splitter, column, y)[0] for alpha, column in kept]
+    assert_allclose(fr.RidgeCV([1.0, 1e-12], cv=cv).fit(X, y).cv_errors_, expected, rtol=0.01)
