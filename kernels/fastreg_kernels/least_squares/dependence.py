@@ -55,7 +55,7 @@ from fastreg_kernels.vectors import add_multiple, set_multiple
 
 # A pivot below this share of its column's squares is noise, or too small for rung 1 in any case.
 _SUSPECT = 1e-9
-# A penalty may let tiny left-overs steer the slopes, so a factor for ridge drops only what QR would.
+# A penalty may let a tiny left-over steer the slopes, so a mere factor drops only what QR would.
 _LEFT_BY_QR = 8 * EPSILON
 
 
@@ -211,15 +211,14 @@ def fit_dependent(
     T, scratch = carve(scratch, (d - rank, rank))
     basis = Basis(basic, order, T, carve(flat(R), factor_shape(rank, 0))[0])
     limit = _LEFT_BY_QR if not solves else 0.0 if alpha else MOST_LEFT_OVER
-    if not (
-        _keep_basic(moments, R, basis, scratch) and _holds(rows, limit, moments, R, basis, scratch)
-    ):
+    if not _keep_basic(moments, R, basis, scratch):
+        return -1
+    if not _holds(rows, limit, moments, R, basis, scratch):
         return -1
     if solves and alpha:
         _stiffen(moments, alpha, basis, scratch)
-        stiff, rest = carve(
-            reserve(scratch, factor_space(d, t) + direct_space(d, t)), solving_shape(d, t)
-        )
+        scratch = reserve(scratch, factor_space(d, t) + direct_space(d, t))
+        stiff, rest = carve(scratch, solving_shape(d, t))
         accurate = solve_by_cholesky(moments, alpha, stiff, coef, rest).accurate
         _adopt(moments, R, basis)
         return d if accurate else -1
