@@ -130,8 +130,8 @@ def _count_weighted(rows: Rows, room: Floats) -> float:
 
 
 @jitable
-def _measure_into(rows: Rows, m: int, block: Floats, sums: Floats, scratch: Floats) -> None:
-    """Put the rows' moments in lane m of the sums. If they are out of range, it has NaN."""
+def _measure_into(rows: Rows, m: int, block: Floats, sums: Floats, scratch: Floats) -> bool:
+    """Put the rows' moments in lane m of the sums, or NaN. Tell whether they are in range."""
     n, d, columns = rows.X.n, rows.X.d, rows.X.d + rows.y.d
     moments, scratch = carve(scratch, (measured.HEAD + d, columns))
     use_plain_units(moments)
@@ -149,6 +149,7 @@ def _measure_into(rows: Rows, m: int, block: Floats, sums: Floats, scratch: Floa
             sums[HEAD + i, j * LANES + m] = moments[measured.HEAD + i, j] + linear * offsets[j]
         if i < d:
             sums[HEAD + i, columns * LANES + m] = linear
+    return in_range
 
 
 @inline
@@ -169,7 +170,7 @@ def sum_alone(
 
     If the rows have an order, `owns` holds what `sum_scattered` found for them.
     """
-    d, t, left = source.rows.X.d, source.rows.y.d, -1
+    d, t, left, sound = source.rows.X.d, source.rows.y.d, -1, 0
     for attempt in range(2):
         for m in range(len(members)):
             rows = member_rows(source, members[m, START], members[m, STOP], members[m, SLOT])
@@ -181,10 +182,10 @@ def sum_alone(
                 for start in range(0, max(rows.X.n, 1), block_rows(block)):
                     add_across(rows, start, True, block, own)
             elif not rows.X.order:
-                _measure_into(rows, m, block, sums, scratch)
+                sound |= _measure_into(rows, m, block, sums, scratch) << m
                 continue
             _gather_lanes(own, d, t, m, sums)
-        left = odd_lanes(sums, d, t)
+        left = odd_lanes(sums, d, t) & ~sound
 
 
 def alone_space(d: int, t: int) -> int:
