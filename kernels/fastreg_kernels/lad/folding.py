@@ -36,6 +36,7 @@ _SCATTERED = 0.5
 # Strays that overflow the room are thinned to this share of what is left of it, as long as each
 # time leaves half as many. Where the loss is level up to a wall of ties, a few of them suffice.
 _SPARE_ROOM = 0.5
+_FOUND = -1
 
 
 class Band(NamedTuple):
@@ -110,26 +111,31 @@ def fold_and_verify(
         frame: Floats,
         problem: Problem,
         band: Band,
-        share: float,
+        shares: tuple[float, float],
         progress: Progress,
         scratch: Floats,
-    ) -> bool:
-        """Try a band with that share of the rows. If it fails, put the plane back."""
-        (plane, vertex, _), d, room = progress, len(progress.plane) - 1, _room(band.n, share)
+    ) -> int:
+        """Try a band with those shares of the surveyed rows and of all rows.
+
+        Return `_FOUND`, or put the plane back and return how many rows the band itself holds.
+        """
+        (plane, vertex, _), (share, held) = progress, shares
+        d, room, count = len(plane) - 1, _room(band.n, held), 0
         planes, rest = carve(reserve(scratch, _trial_space(room, d)), (MOST_PLANES, 1 + d))
         chances, rest = carve(rest, (MOST_PLANES,))
         picks, rest = carve_integers(rest, (room,))
         table, rest = carve(rest, table_shape(room + 2, d))
         plain, rest = plain_frame(frame, rest)
-        near = share if share == band.share else (1.0 - _SCATTERED) * share
+        near = share if share <= band.share else (1.0 - _SCATTERED) * share
         width, missing, thinned = _width(band.distances, near), 0, band.n + 1.0
         for tried in range(MOST_PLANES):
             copy(planes[tried], plane)
             chances[tried] = 1.0 if tried else (share - near) / (1 + d)
             sieve = Sieve(frame, planes[: tried + 1], chances, width, band.jitter, band.first)
             kept, strays = reduce(rows, sieve, picks, table, rest)
+            count = count if tried else kept
             if tried and not strays:
-                return True
+                return _FOUND
             if tried + 1 == MOST_PLANES or missing > MOST_PLANES // 2:
                 break
             if kept > room and 0 < strays < thinned:
@@ -143,22 +149,28 @@ def fold_and_verify(
             if status != Status.OK:
                 break
             if distance_between(frame, plane, planes[0]) + band.jitter < _SURE * width:
-                return True
+                return _FOUND
         copy(plane, planes[0])
-        return False
+        return count
 
     @jitable
     @made_for(solve)
     def run(
         rows: Any, frame: Floats, problem: Problem, band: Band, progress: Progress, scratch: Floats
     ) -> Status:
-        share = band.share
-        while share <= band.widest:
-            if try_band(rows, frame, problem, band, share, progress, scratch):
+        whole = share = held = band.share
+        while whole <= band.widest:
+            count = try_band(rows, frame, problem, band, (share, held), progress, scratch)
+            if count == _FOUND:
                 return Status.OK
             if iterations_left(problem, progress) <= 0:
                 return Status.NOT_CONVERGED
-            share *= _WIDENING
+            if held == band.share < band.widest and count > _room(band.n, held):
+                # A sample by weight lacks light rows, which may reach much further.
+                held = min(count / band.n, band.widest)
+                share *= held / (count / band.n)
+            else:
+                whole = share = held = whole * _WIDENING
         return Status.TOO_FEW_ROWS
 
     return run

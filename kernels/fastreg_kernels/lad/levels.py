@@ -172,6 +172,24 @@ def _effective_size(weights: Floats) -> float:
     return weight * weight / squares if squares else 0.0
 
 
+@kernel
+def _merge_repeats(table: Floats, m: int) -> int:
+    """Give each run of equal rows' weight to its first, and return the number of runs.
+
+    A heavy row is drawn many times. Its copies would pass for ties, and crowd others from the band.
+    """
+    first, runs = 0, 1
+    for i in range(1, m):
+        j = len(table) - 2
+        while j >= 0 and table[j, i] == table[j, first]:
+            j -= 1
+        if j < 0:
+            table[-1, first], table[-1, i] = table[-1, first] + table[-1, i], 0.0
+        else:
+            first, runs = i, runs + 1
+    return runs
+
+
 @jitable
 def band_of_sample(
     table: Floats,
@@ -188,14 +206,14 @@ def band_of_sample(
     """
     sample, d = rows_of_table(table, m), len(table) - 2
     plain, scratch = plain_frame(frame, reserve(scratch, frame_space(d) + block_space(d)))
-    jitter = 0.0
+    effective, jitter = max(_effective_size(table[d + 1][:m]), 1.0), 0.0
+    tied_share = 2.0 * (2 + d) / min(effective, _merge_repeats(table, m))
     forget(progress.vertex)
     while True:
         solve_by_irls(sample, plain, problem, progress, scratch)
         forget(progress.vertex)
         take_survey(sample, plain, progress.plane, 0.0, survey, scratch)
-        effective = max(_effective_size(table[d + 1][:m]), 1.0)
-        ties = jitter_for_ties(survey, frame, progress.plane, 2.0 * (2 + d) / effective)[0]
+        ties = jitter_for_ties(survey, frame, progress.plane, tied_share)[0]
         if jitter or not ties:
             return _STANDARD_ERRORS * math.sqrt((1 + d) / effective), jitter
         jitter = ties
