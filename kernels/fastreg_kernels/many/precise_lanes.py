@@ -79,9 +79,22 @@ def _set_up(A: Floats, notes: Floats, last: int, problem: Problem) -> None:
 
 
 @inline
+def _faint_pivot(A: Floats, notes: Floats, c: int) -> Vector:
+    """Return the pivot up to which column c is taken for spare.
+
+    It may be the difference of far larger columns. The factor's shares stand in for its slopes.
+    """
+    terms = splat(0.0)
+    for k in range(c):
+        share = get(A, k, c) * get(A, k, k)
+        terms = fma(share * get(notes, SHIFTED, k), share, terms)
+    return fma(_FAINT_PIVOT, get(notes, SHIFTED, c), _SURELY_ROUNDING * terms)
+
+
+@inline
 def _factor(A: Floats, notes: Floats, last: int, alpha: float) -> None:
     """Turn [XᵀX Xᵀy; · yᵀy] into [R Qᵀy; · Σ r²]. A spare column's row is zero."""
-    faint = math.nan if alpha else _FAINT_PIVOT
+    judged = math.nan if alpha else 1.0
     for i in range(last + 1):
         for j in range(i, last + 1):
             rest = get_pair(A, i, j)
@@ -89,7 +102,7 @@ def _factor(A: Floats, notes: Floats, last: int, alpha: float) -> None:
                 rest = less_product(rest, get_pair(A, k, i), get_pair(A, k, j))
             rest = two_sum(*rest)
             if i == j < last:
-                spare, root = rest[0] <= faint * get(notes, SHIFTED, i), inverse_root(rest)
+                spare, root = rest[0] <= _faint_pivot(A, notes, i) * judged, inverse_root(rest)
                 put(notes, _LEFT_OVER, i, select(spare, abs(rest[0]), -1.0))
                 rest = select(spare, 0.0, root[0]), select(spare, 0.0, root[1])
             put_pair(A, i, j, times(rest, get_pair(A, i, i)) if i < j else rest)
@@ -180,9 +193,13 @@ def _share_out(A: Floats, notes: Floats, last: int) -> Pair:
 
 @inline
 def _judge(A: Floats, notes: Floats, last: int, problem: Problem, noise: Vector) -> Pair:
-    """Return where the fits on the factor's columns are accurate, and the error of their Σ w r²."""
+    """Return where the fits on the factor's columns are accurate, and the error of their Σ w r².
+
+    The sums' noise goes with the uncentred columns, and moves each coefficient by a `push` times
+    the root of its variance.
+    """
     squares, zero = get(notes, SHIFTED, last), splat(0.0)
-    safe, trace, rounding, terms, size = squares < LARGEST, zero, zero, squares, zero
+    safe, trace, rounding, terms, size, spread = squares < LARGEST, zero, zero, squares, zero, zero
     for j in range(1 - problem.intercept, last):
         uncentred, variance, b = get(notes, SHIFTED, j), get(notes, VARIANCE, j), get(A, j, last)
         diagonal = uncentred + (problem.alpha if j else 0.0)
@@ -190,10 +207,15 @@ def _judge(A: Floats, notes: Floats, last: int, problem: Problem, noise: Vector)
         trace, terms = fma(diagonal, variance, trace), fma(diagonal * b, b, terms)
         if j:
             rounding = fma(get(notes, ROUNDING, j - 1) * uncentred, variance, rounding)
-        # A large intercept must not excuse the slopes, unless they are next to nothing.
-        size = fma((get(notes, DIAGONAL, j) if j else PROMISE**2 * uncentred) * b, b, size)
+            size = fma(get(notes, DIAGONAL, j) * b, b, size)
+            spread = fma(abs(get(notes, DIAGONAL, j)), variance, spread)
     full_rank = safe & (squares > SMALLEST) & (estimate.SURE_SIGNAL * rounding < 1.0)
-    return full_rank & (noise * trace * sqrt(terms) <= PROMISE * sqrt(size)), noise * terms * last
+    weight = get(notes, SHIFTED, 0) if problem.intercept else zero
+    push, level = noise * sqrt(trace) * sqrt(terms), weight * get(A, 0, last) * get(A, 0, last)
+    # A large intercept must not excuse the slopes, unless they are next to nothing.
+    slopes = push * sqrt(spread) <= PROMISE * sqrt(fma(PROMISE**2, level, size))
+    intercept = push * sqrt(weight * get(notes, VARIANCE, 0)) <= PROMISE * sqrt(level + size)
+    return full_rank & slopes & intercept & (noise * trace < PROMISE), noise * terms * last
 
 
 @inline
