@@ -33,7 +33,7 @@ class _Process:
         self.helpers = 0
         self.blas_lock = threading.Lock()
         self.blas_users: set[object] = set()
-        self.blas_before: Any = None
+        self.blas_before: dict[Any, int] = {}
 
 
 _process = _Process()
@@ -43,8 +43,7 @@ _this_thread = threading.local()
 
 def _after_fork() -> None:
     global _process
-    if _process.blas_before:
-        _process.blas_before.restore_original_limits()
+    _restore(_process.blas_before)
     _process = _Process()
 
 
@@ -154,7 +153,8 @@ def run_parts(task: Callable[[int], object], count: int, threads: int = 0) -> No
     def assist(turn: threading.Lock) -> None:
         if turn.acquire(blocking=False):  # Otherwise the caller has finished.
             try:
-                work()
+                with one_blas_thread() if _process.blas_users else nullcontext():
+                    work()
             except BaseException as failure:
                 failures.append(failure)
             finally:
@@ -182,27 +182,47 @@ def _take(parts: deque[int]) -> int | None:
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> list[Any]:
     import scipy.linalg  # noqa: F401  (The controller sees only libraries that are loaded.)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _limits_each_thread(library: Any) -> bool:
+    """Tell whether a limit holds only for the thread that set it, and not for the process."""
+    kind = library.internal_api
+    return bool(kind == "mkl" or (kind == "openblas" and library.threading_layer == "openmp"))
+
+
+def _limit(library: Any, count: int) -> None:
+    """threadpoolctl's public setter gives OpenBLAS to the first thread, and then ignores others."""
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
+def _restore(counts: dict[Any, int]) -> None:
+    for library, count in counts.items():
+        _limit(library, count)
+    counts.clear()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Hold BLAS to one thread, on whose count its rounding depends, until the last user leaves."""
     process, user = _process, object()
+    own: dict[Any, int] = {}
     try:  # The old limits are noted before they change, since Ctrl-C may come at any step.
         with process.blas_lock:
-            process.blas_before = process.blas_before or _blas().limit(limits=None)
-            if not process.blas_users:
-                _blas().limit(limits=1)
+            for library in _blas():
+                if (count := library.num_threads) != 1:
+                    before = own if _limits_each_thread(library) else process.blas_before
+                    before.setdefault(library, count)
+                    _limit(library, 1)
             process.blas_users.add(user)
         yield
     finally:
         with process.blas_lock:
             process.blas_users.discard(user)
-            if process.blas_before and not process.blas_users:
-                process.blas_before.restore_original_limits()
-                process.blas_before = None
+            _restore(own)
+            if not process.blas_users:
+                _restore(process.blas_before)

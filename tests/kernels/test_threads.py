@@ -2,8 +2,11 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from fastreg_kernels import threads
 
@@ -31,21 +34,77 @@ def test_a_thread_can_keep_its_work_to_itself():
     assert seen == {threading.get_ident()}
 
 
+def blas_threads():
+    return {library.num_threads for library in threads._blas()}
+
+
+@pytest.fixture
+def two_blas_threads():
+    threads._blas()
+    with threadpool_limits(2):
+        yield
+
+
+@pytest.mark.usefixtures("two_blas_threads")
 def test_ctrl_c_just_after_blas_is_limited_gives_its_threads_back(monkeypatch):
-    blas = threads._blas()
-    limit = blas.limit
+    limit = threads._limit
 
-    def interrupted(limits):
-        limiter = limit(limits=limits)
-        if limits == 1:
+    def interrupted(library, count):
+        limit(library, count)
+        if count == 1:
             raise KeyboardInterrupt
-        return limiter
 
-    with limit(limits=2):
-        monkeypatch.setattr(blas, "limit", interrupted)
-        with pytest.raises(KeyboardInterrupt), threads.one_blas_thread():
+    monkeypatch.setattr(threads, "_limit", interrupted)
+    with pytest.raises(KeyboardInterrupt), threads.one_blas_thread():
+        pass
+    assert blas_threads() == {2}
+
+
+class LimitOfEachThread(threading.local):
+    """A library like MKL."""
+
+    internal_api, num_threads = "mkl", 2
+
+    def set_num_threads(self, count):
+        self.num_threads = count
+
+
+@pytest.fixture(params=["installed", "like MKL"])
+def any_blas(request, monkeypatch, two_blas_threads):
+    if request.param == "like MKL":
+        libraries = [LimitOfEachThread()]
+        monkeypatch.setattr(threads, "_blas", lambda: libraries)
+
+
+@pytest.mark.usefixtures("any_blas")
+def test_blas_is_held_on_each_thread_and_given_back_whichever_leaves_last():
+    with ThreadPoolExecutor(1) as other, ExitStack() as held:
+        with threads.one_blas_thread():
+            other.submit(held.enter_context, threads.one_blas_thread()).result()
+            assert blas_threads() == {1}
+        assert other.submit(blas_threads).result() == {1}
+        other.submit(held.close).result()
+        assert blas_threads() == other.submit(blas_threads).result() == {2}
+
+
+@pytest.mark.usefixtures("any_blas")
+def test_blas_is_held_on_the_pool_too():
+    barrier, seen = threading.Barrier(2), set()
+    with threads.one_blas_thread():
+        threads.run_parts(lambda _: (barrier.wait(20), seen.update(blas_threads())), 2, threads=2)
+    assert seen == {1}
+
+
+def test_the_host_can_still_limit_blas_after_another_thread_held_it():
+    def hold():
+        with threads.one_blas_thread():
             pass
-        assert {library["num_threads"] for library in blas.info()} == {2}
+
+    with ThreadPoolExecutor(1) as other:
+        other.submit(hold).result()
+        for count in (1, 2):
+            with threadpool_limits(count):
+                assert blas_threads() == {count}
 
 
 INTERRUPT_EVERYWHERE = """
