@@ -121,10 +121,10 @@ class Latent(Components):
     @remembered
     def _limits(self, level: float) -> tuple[float, float]:
         """Return the limit of T², from F, and of Q in standard units, from Box's scaled χ²."""
-        from scipy.special import chdtri, fdtri
+        from fastreg._special import special
 
         n, k, d = self._head[COUNT], self.n_components_, self.n_features_in_
-        t2 = float(k * (n * n - 1) / (n * (n - k)) * fdtri(k, n - k, level)) if k else 0.0
+        t2 = float(k * (n * n - 1) / (n * (n - k)) * special.fdtri(k, n - k, level)) if k else 0.0
         freedom = n - k - 1
         if freedom < 1:
             return t2, math.inf
@@ -134,7 +134,7 @@ class Latent(Components):
         variation = self._variation if self._moments is None else self._normal_variation(freedom)
         # The error of the loadings adds to Q in step with a sample's leverage, which varies too.
         degrees = 2.0 / (max(variation, 2.0 / d) + 2.0 * k / n**2)
-        return t2, expected * chdtri(degrees, 1.0 - level) / degrees
+        return t2, expected * special.chdtri(degrees, 1.0 - level) / degrees
 
     def _normal_variation(self, freedom: float) -> float:
         """Return the variance of Q over its squared mean, 2 tr Σ² / (tr Σ)², for normal rows."""

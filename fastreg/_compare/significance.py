@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import fft, special
+import scipy
 
+from fastreg._special import special
 from fastreg_kernels.scratch import Floats, Integers
 
 # Fewer cosines than this would leave a short series no power at all.
@@ -66,7 +67,7 @@ def diebold_mariano(gaps: Floats, times: Integers) -> float:
     if n < 2:
         return math.nan
     most = max(_LEAST_COSINES, round(math.sqrt(n) / 2))
-    power = fft.dct(series, norm="ortho")[1:] ** 2
+    power = scipy.fft.dct(series, norm="ortho")[1:] ** 2
     hidden = _persistence(power[: _REACH * most], n, _MOST_HIDDEN)
     persistence = max(hidden, _persistence(power[: _WIDE_REACH * most], n, 1.0))
     # The power has halved by this cosine.

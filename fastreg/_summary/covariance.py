@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy  # Its linalg loads on first use, which most summaries never make.
-from scipy import special
+import scipy.linalg
 
+from fastreg._special import special
 from fastreg._summary.design import Design
 from fastreg._summary.sample import Sample, coefficients, norms
 from fastreg_kernels.sandwich import meat_side

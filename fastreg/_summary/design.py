@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache
 
 import numpy as np
-import scipy  # Its linalg loads on first use, which most summaries never make.
+import scipy.linalg
 
 from fastreg._inputs import Array, Table, rows_of
 from fastreg._least_squares import LinearRegression

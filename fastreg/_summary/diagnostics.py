@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from fastreg._document import Document, Printable, number, p_value, plain
 from fastreg._least_squares import LinearRegression
+from fastreg._special import special
 from fastreg._summary.design import Design
 from fastreg._summary.sample import Sample, norms
 from fastreg.metrics import r2

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from fastreg._differences import Means, unexplained
 from fastreg._document import Document, Printable, plain
@@ -12,6 +11,7 @@ from fastreg._frames import check_same_order
 from fastreg._inputs import Names, check_features, check_finite, check_weights
 from fastreg._model import linear_map
 from fastreg._settings import check_number
+from fastreg._special import special
 from fastreg._summary.covariance import Covariance
 from fastreg._summary.design import Design
 from fastreg._summary.diagnostics import diagnose

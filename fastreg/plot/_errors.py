@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import ndtri
 
 from fastreg._frames import check_same_order
+from fastreg._special import special
 from fastreg.plot._drawing import (
     BLUE,
     axes,
@@ -79,9 +79,9 @@ def qq(y: Any, prediction: Any, *, ax: Axes | None = None) -> Axes:
         tail = np.geomspace(1, n / 2, _TAIL_POINTS).astype(np.intp) - 1
         ranks = np.unique(np.r_[tail, n - 1 - tail])
     ax = axes(ax, "Normal quantile", "Residual")
-    ax.scatter(ndtri((ranks + 0.5) / n), ordered[ranks], 12, BLUE, linewidths=0)
+    ax.scatter(special.ndtri((ranks + 0.5) / n), ordered[ranks], 12, BLUE, linewidths=0)
     low, high = np.quantile(ordered, [0.25, 0.75])
-    guide(ax, (high - low) / (2 * ndtri(0.75)), (0.0, (low + high) / 2))
+    guide(ax, (high - low) / (2 * special.ndtri(0.75)), (0.0, (low + high) / 2))
     return ax
 
 

@@ -21,6 +21,9 @@ _HOMES = {"dgebrd": "lapack", "dgesvd": "lapack", "dtrtri": "lapack", "dtrsm": "
 
 @functools.cache
 def _link() -> None:
+    # Importing a submodule first would deadlock with another thread's import of the package.
+    import scipy.linalg  # noqa: F401
+
     for name, home in _HOMES.items():
         at = get_cython_function_address(f"scipy.linalg.cython_{home}", name)
         binding.add_symbol(f"fastreg_{name}", at)

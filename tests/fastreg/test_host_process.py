@@ -57,6 +57,31 @@ print(len(compilations.buffer), *sys.modules)
     assert (count, optional & set(loaded)) == ("0", set())
 
 
+LOCKED_MODULES = """
+import importlib._bootstrap as machinery
+import numpy as np, fastreg as fr
+
+X, load = np.random.default_rng(0).standard_normal((30, 4)), machinery._find_and_load
+machinery._find_and_load = lambda name, importer: print(name) or load(name, importer)
+"""
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "from fastreg_kernels import lapack; lapack._link()",
+        "fr.Ridge().fit(X, X[:, 0]).summary(X, X[:, 0])",
+        "fr.PLSRegression().fit(X, X[:, 0]).distances(X)",
+        "fr.compare",
+        "fr.plot",
+    ],
+)
+def test_lapack_is_imported_in_the_order_that_other_threads_use(call):
+    """A thread that locks a submodule before its package deadlocks with one that does not."""
+    names = run(LOCKED_MODULES + call).split()
+    assert next(name for name in names if name.startswith("scipy.linalg")) == "scipy.linalg"
+
+
 @pytest.mark.parametrize("threads", [1, 2, 7])
 def test_the_number_of_threads_changes_no_bit(data, expected, threads):
     fr.set_num_threads(threads)
