@@ -163,15 +163,18 @@ def run_parts(task: Callable[[int], object], count: int, threads: int = 0) -> No
     failures: list[BaseException] = []
     turns = [threading.Lock() for _ in range(_hire(min(count, threads) - 1))]
     try:
-        for turn in turns:
-            _process.jobs.put(functools.partial(assist, turn))
-        work()
+        try:
+            for turn in turns:
+                _process.jobs.put(functools.partial(assist, turn))
+            work()
+        finally:
+            parts.clear()
+            for turn in turns:
+                turn.acquire()
+        if failures:
+            raise failures[0]
     finally:
-        parts.clear()
-        for turn in turns:
-            turn.acquire()
-    if failures:
-        raise failures[0]
+        failures.clear()  # Their tracebacks refer to this list, and would keep the data alive.
 
 
 def _take(parts: deque[int]) -> int | None:

@@ -1,9 +1,11 @@
+import gc
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 from threadpoolctl import threadpool_limits
@@ -25,6 +27,24 @@ def test_a_failed_part_raises_and_leaves_nothing_running(failing):
     with pytest.raises(KeyError):
         threads.run_parts(task, 64)
     assert not running
+
+
+def test_a_failure_on_the_pool_leaves_no_cycle_to_keep_the_data():
+    barrier, references = threading.Barrier(2), []
+
+    def task(part):
+        data = set()
+        references.append(weakref.ref(data))
+        barrier.wait(20)
+        raise KeyError(part)
+
+    gc.disable()
+    try:
+        with suppress(KeyError):
+            threads.run_parts(task, 2, threads=2)
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_a_thread_can_keep_its_work_to_itself():
