@@ -142,42 +142,41 @@ def _as_number_or_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 class _SheetTable(Table):
     def __init__(self, data: bytes, reading: Reading, expected: Collection[str]) -> None:
         text, load = _read_sheet(data, reading.sheet)
-        floats = load("float")
         rows = text.head(TOP_ROWS).fill_null("").rows()
         index = find_header(rows, expected)
         super().__init__(rows[index])
+        text, floats = text[index + 1 :], load("float")[index + 1 :]
+        if in_doubt := _may_have_decimal_comma(text, reading):
+            # Text such as 1.234 is read as a float too, but only a true number as a boolean.
+            stored = load("boolean")[index + 1 :]
+            floats = pl.DataFrame(
+                numbers.set(truths.is_null() & (numbers % 1 > 0), None)
+                for numbers, truths in zip(floats, stored, strict=True)
+            )
         missing, kept = ["", *reading.na], self.keys(reading.keep_na)
         columns = {
-            key: _exact_cells(
-                words[index + 1 :],
-                numbers[index + 1 :],
-                missing if key in kept else [*missing, *MISSING],
-            )
+            key: _exact_cells(words, numbers, missing if key in kept else [*missing, *MISSING])
             for key, words, numbers in zip(self.names, text, floats, strict=True)
         }
         self._written, self._first_row = pl.DataFrame(columns), index + 2
-        mixed = {
-            key: j
-            for j, (key, cells) in enumerate(columns.items())
-            if cells.dtype == pl.String and (floats.to_series(j) % 1 > 0).any()
-        }
-        self.head = self._written
-        if mixed:
-            # Text such as 1.234 is read as a float too, but only a true number as a boolean.
-            stored = load("boolean")[index + 1 :]
-            self.head = self.head.with_columns(
-                _without_mark(floats.to_series(j)[index + 1 :])
-                .set(stored.to_series(j).is_null(), None)
-                .fill_null(columns[key])
-                .alias(key)
-                for key, j in mixed.items()
-            )
+        self.head = self._written.with_columns(
+            _without_mark(numbers).fill_null(cells).alias(key)
+            for (key, cells), numbers in zip(columns.items(), floats, strict=True)
+            if in_doubt and cells.dtype == pl.String
+        )
 
     def chunks(self, hints: Hints) -> Iterator[pl.DataFrame]:
         yield numbered(self._written, self._first_row)
 
     def unmarked(self, frame: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
         return frame.with_columns(self.head[key][frame[ROW] - self._first_row] for key in keys)
+
+
+def _may_have_decimal_comma(text: pl.DataFrame, reading: Reading) -> bool:
+    """If not, text and true numbers read alike, and the sheet need not be parsed again."""
+    if reading.decimal == "," or reading.comma_expected:
+        return True
+    return any(column.str.contains(r"\d,|,\d|\.\d{3}\.").any() for column in text)
 
 
 def _without_mark(numbers: pl.Series) -> pl.Series:

@@ -333,6 +333,24 @@ def test_a_workbooks_true_numbers_settle_no_mark_in_its_text(command):
     assert "'1,200' is ambiguous" in command.refusal(data)
 
 
+@pytest.mark.parametrize("x", [["1.234", "2.468", "3.702"], ["1.200", "2.400", "3.600"]])
+@pytest.mark.parametrize(
+    ("z", "options", "unit"),
+    [("2", [], 1), ("2", ["--decimal", ","], 1000), ("2,5", [], 1000), ("1.000.000", [], 1000)],
+)
+def test_a_workbooks_text_is_read_as_in_a_csv(command, x, z, options, unit):
+    frame = pd.DataFrame({"x": x, "z": z, "y": [1, 2, 3]})
+    for content in (frame.to_csv(index=False), workbook([frame.columns, *frame.values.tolist()])):
+        slope = command.fit(content, "--features", "x", *options)["coef"]["x"]
+        assert 1 / slope == pytest.approx(float(x[0]) * unit)
+
+
+def test_a_workbooks_text_is_ambiguous_after_a_fit_on_decimal_commas(command):
+    command.fit("x;y\n1,5;3\n2,5;5\n4;8\n", "--save", "m.json")
+    new = command.file(workbook([["x"], ["1.234"], ["2.468"]]))
+    assert "'1.234' is ambiguous" in command.error("predict", "m.json", new)
+
+
 def test_an_option_that_would_be_ignored_is_refused(command):
     for form in ("clean", "parquet"):
         assert "--sheet is for a workbook" in command.refusal(SAVED[form], "--sheet", "Sales")
