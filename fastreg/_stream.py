@@ -1,6 +1,7 @@
 """The owner of a stream's state: starting it, sharing it between threads, and changing it whole."""
 
 import math
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -29,6 +30,22 @@ from fastreg_kernels.scratch import Floats, check_memory, new_scratch
 # A single row is learnt under the GIL, which is all the lock that it needs, if there is one.
 _HAS_GIL = sys._is_gil_enabled()
 _RANGE = f"values must be below {LARGEST_VALUE:g}, and a column's first above {1 / LARGEST_VALUE:g}"
+
+# A fork waits while learnt rows are stored, so its child has all of a call or none.
+_storing = threading.RLock()
+_forks = 0
+
+
+def _after_fork() -> None:
+    global _forks
+    _forks += 1
+    _storing.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_storing.acquire, after_in_parent=_storing.release, after_in_child=_after_fork
+    )
 
 
 def new_state(d: int, forgetting: float, alpha: float, fit_intercept: bool) -> Floats:
@@ -59,7 +76,17 @@ class Stream(Model):
 
     def __init__(self) -> None:
         self._state = self._single = None
-        self._lock = threading.RLock()
+        self._lock, self._forks = threading.RLock(), _forks
+
+    def _own_lock(self) -> threading.RLock:
+        """Return the lock. After a fork, first free the stream from threads that are gone."""
+        if self._forks != _forks:
+            with _storing:
+                if self._forks != _forks:
+                    if self._single is not None:
+                        self._single[layout.BUSY] = 0.0
+                    self._lock, self._forks = threading.RLock(), _forks
+        return self._lock
 
     def _fresh_state(self, d: int) -> Floats:
         """Return the state before any row, under the model's settings."""
@@ -69,6 +96,7 @@ class Stream(Model):
     def state_(self) -> Floats:
         """The model's own array, on which `fastreg.embed` works: one row a target, if several."""
         self._check_fitted()
+        self._own_lock()
         assert self._state is not None
         return self._state
 
@@ -76,12 +104,12 @@ class Stream(Model):
         return self._state is not None
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
+        with self._own_lock():
             state = None if self._state is None else np.reshape(self._snapshot(), self._state.shape)
             return {**vars(self), "_state": state, "_single": None, "_lock": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, _lock=threading.RLock())
+        vars(self).update(attributes, _lock=threading.RLock(), _forks=_forks)
         if self._state is not None:  # The array may have come back read-only, or unaligned.
             self._adopt(list(np.atleast_2d(self._state)), self._state.ndim == 1)
 
@@ -90,7 +118,7 @@ class Stream(Model):
 
         This is no context manager, since Ctrl-C within one's own code would leave the state busy.
         """
-        with self._lock:
+        with self._own_lock():
             flag = np.zeros(1) if self._single is None else self._single[layout.BUSY :]
             before = flag[0]
             try:
@@ -104,7 +132,7 @@ class Stream(Model):
         return self._exclusively(lambda: list(map(packing.duplicate, np.atleast_2d(self.state_))))
 
     def _solve(self) -> Floats:
-        with self._lock:
+        with self._own_lock():
             states = self.state_
             coef = np.empty((*states.shape[:-1], 1 + self.n_features_in_))
             if states.ndim == 1:
@@ -157,14 +185,15 @@ class Stream(Model):
                 return
             if (learnt := run_targets(states, rows, record)) < n:
                 _refuse_row(X, y, w, names, learnt)
-            if restart or self._state is None:
-                self._names = None if names is None else list(names)
-                self._targets = target_names(y)
-                self._adopt(states, y.ndim == 1)
-            else:
-                for state, learnt_state in zip(np.atleast_2d(self._state), states, strict=True):
-                    learnt_state[layout.BUSY] = state[layout.BUSY]
-                    state[:] = learnt_state
+            with _storing:
+                if restart or self._state is None:
+                    self._names = None if names is None else list(names)
+                    self._targets = target_names(y)
+                    self._adopt(states, y.ndim == 1)
+                else:
+                    for state, learnt_state in zip(np.atleast_2d(self._state), states, strict=True):
+                        learnt_state[layout.BUSY] = state[layout.BUSY]
+                        state[:] = learnt_state
 
         self._exclusively(learn)
         return record

@@ -1,5 +1,6 @@
 """fastreg as a guest: imports, threads, forks, workers, Ctrl-C and process-wide settings."""
 
+import copy
 import multiprocessing
 import os
 import signal
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import fastreg as fr
+from fastreg import _stream
 
 MODELS = [fr.LinearRegression, fr.RecursiveLeastSquares, fr.PLSRegression, fr.LADRegression]
 
@@ -104,6 +106,37 @@ def test_a_child_process_gives_the_same_bits(data, expected, method):
     with multiprocessing.get_context(method).Pool(1) as pool:
         fits = [pool.apply_async(model().fit, data) for model in MODELS]
         assert [fit.get(timeout=300).coef_.tobytes() for fit in fits] == expected
+
+
+def learn_a_row(stream, X, y, expected):
+    assert stream.update(X[0], y[0]) == expected
+    assert fr.RecursiveLeastSquares.from_state(stream.state_).ready_
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_child_can_use_a_stream_that_another_thread_was_updating(data, monkeypatch, copied):
+    X, y = data[0][:50], data[1][:50, 0]
+    stream = fr.RecursiveLeastSquares().fit(X, y)
+    stream = copy.copy(stream) if copied else stream
+    expected, barrier = copy.copy(stream).update(X[0], y[0]), threading.Barrier(2)
+
+    def pause(states, rows, record):
+        monkeypatch.undo()
+        barrier.wait(), barrier.wait()
+        return len(X)
+
+    monkeypatch.setattr(_stream, "run_targets", pause)
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=learn_a_row, args=(stream, X, y, expected), daemon=True)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(stream.partial_fit, X, y)
+        barrier.wait()
+        child.start()
+        barrier.wait()
+    child.join(120)
+    assert child.exitcode == 0
 
 
 def test_joblib_workers_give_the_same_bits_from_memory_maps(data, expected):
