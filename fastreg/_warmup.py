@@ -102,7 +102,10 @@ def _streams() -> None:
 
 
 def _cross_validation() -> None:
-    _single(fr.RidgeCV([0.1, 1.0]), fr.RidgeCV([0.1, 1.0], cv=2), fr.PLSRegressionCV(5, cv=2))
+    _single(fr.RidgeCV([0.1, 1.0]), fr.RidgeCV([0.1, 1.0], cv=2))
+    with warnings.catch_warnings():  # Filters hold for every thread, so this one is narrow.
+        warnings.filterwarnings("ignore", module=__name__)
+        _single(fr.PLSRegressionCV(5, cv=2))
     X, y = _problem(60, 40)
     for A in X, X * np.geomspace(1, 1e-3, 40):  # From the products, and from their factor.
         fr.RidgeCV([1e-9]).fit(A, y)
@@ -148,5 +151,4 @@ def warmup() -> None:
     for number, (name, step) in enumerate(_STEPS.items(), 1):
         if sys.stderr and sys.stderr.isatty():
             print(f"fastreg: preparing {name} ({number} of {len(_STEPS)})", file=sys.stderr)
-        with warnings.catch_warnings(action="ignore"):  # They would be about made-up data.
-            step()
+        step()

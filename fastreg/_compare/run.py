@@ -1,7 +1,9 @@
 """Scoring models on held-out rows."""
 
 import itertools
+import os
 import statistics
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -27,6 +29,11 @@ Progress = Callable[[int, int], object] | None
 _PROBE_ROWS = 1000
 # Predictions closer than these shares of a typical error, of y's range and of y are one model's.
 _SAME_ERRORS, _SAME_RANGE, _SAME_VALUES = 1e-8, 1e-12, 1e-14
+
+# Recordings of warnings that overlap on two threads would silence the process's warnings for good.
+_recording = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_recording=threading.RLock()))
 
 
 class _Features:
@@ -163,7 +170,7 @@ def run_comparison(
 
     for name, entrant in entrants.items():
         try:
-            with warnings.catch_warnings(record=True) as caught:
+            with _recording, warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
                 trials[name] = _try(entrant, features, target, splits, probes, step)
             notes += dict.fromkeys(f"{name}: {warning.message}" for warning in caught)

@@ -1,6 +1,9 @@
 import json
 import re
+import threading
 import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ from sklearn import compose, linear_model, model_selection, pipeline, preprocess
 from statsmodels.stats.multitest import multipletests
 
 import fastreg as fr
+from fastreg._compare import run
 from fastreg._compare.significance import diebold_mariano, paired_test
 from fastreg._compare.splits import make_splits
 from fastreg._compare.study import DIALS, run_study
@@ -227,3 +231,42 @@ def test_leaving_one_out_does_not_hold_every_folds_training_rows(rng):
     tracemalloc.stop()
     assert peak < 1000 * len(y)
     assert_array_equal(np.sort(np.r_[splits.train(7), splits.tests[7]]), np.arange(len(y)))
+
+
+def test_comparisons_on_two_threads_leave_the_hosts_warnings_on(monkeypatch):
+    X, y, *_ = fr.scenarios.linear(40, 2)
+    second_arrived, first_left, lock = threading.Event(), threading.Event(), run._recording
+    seconds = []
+
+    class Announced:
+        def __enter__(self):
+            if not lock.acquire(blocking=False):
+                second_arrived.set()
+                lock.acquire()
+
+        def __exit__(self, *_):
+            lock.release()
+
+    class Second(Spy):
+        def fit(self, X, y):
+            second_arrived.set()
+            first_left.wait()
+            super().fit(X, y)
+
+    class First(Spy):
+        def fit(self, X_train, y_train):
+            if not seconds:
+                seconds.append(other.submit(fr.compare, X, y, [Second()]))
+                second_arrived.wait(60)
+            super().fit(X_train, y_train)
+
+    monkeypatch.setattr(run, "_recording", Announced())
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        with ThreadPoolExecutor(1) as other:
+            try:
+                fr.compare(X, y, [First()])
+            finally:
+                first_left.set()
+        seconds[0].result()
+        warnings.warn("the host's own", stacklevel=1)
+    assert [str(warning.message) for warning in heard] == ["the host's own"]

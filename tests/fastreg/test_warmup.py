@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 
 import fastreg as fr
+from fastreg import _warmup
 from fastreg_kernels.cache import KernelCache
 
 
@@ -99,6 +100,21 @@ def use_every_route_of_many_fits(rng):
 def test_nothing_compiles_after_warmup():
     late = subprocess.run([sys.executable, __file__], stdout=subprocess.PIPE, text=True, check=True)
     assert late.stdout.splitlines() == ["warm"]
+
+
+def test_warmup_hides_its_own_warnings_and_no_others(monkeypatch):
+    """A server may warm up on one thread while it works on others."""
+    monkeypatch.setattr(_warmup, "_STEPS", {"": _warmup._cross_validation})
+    problems = _warmup._problems
+
+    def interleaved():
+        warnings.warn("the host's own", stacklevel=1)
+        return problems()
+
+    monkeypatch.setattr(_warmup, "_problems", interleaved)
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        fr.warmup()
+    assert {str(warning.message) for warning in heard} == {"the host's own"}
 
 
 if __name__ == "__main__":
