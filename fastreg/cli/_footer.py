@@ -153,6 +153,7 @@ class Footer:
                 return int(rows[first])
             for i, label in totals.items():
                 name = f"row {rows[i]}, {quoted(label.text)},"
+                # Subtotals without a label show only here: they double the sum above the total.
                 if end == len(rows) and nonzero[0] > 2 and _close(2 * values[i, 0], sums[0]):
                     raise ValueError(f"{name} has subtotals above it. Remove them")
                 adds_up = nonzero[0] > 1 and _close(values[i, 0], sums[0])

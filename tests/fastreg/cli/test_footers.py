@@ -71,8 +71,9 @@ def test_numbers_below_a_total_are_not_guessed_at(command):
     assert all(part in message for part in ("row 7, 'Total'", "row 9"))
 
 
-def test_subtotals_are_refused(command):
-    text = HOUSES + "Subtotal,15,80\nh5,6,23\nh6,7,25\nSubtotal,13,48\nTotal,28,128\n"
+@pytest.mark.parametrize("label", ["Subtotal", "Region", ""])
+def test_subtotals_are_refused(command, label):
+    text = HOUSES + f"{label},15,80\nh5,6,23\nh6,7,25\n{label},13,48\nTotal,28,128\n"
     assert "subtotals" in command.refusal(text)
 
 
