@@ -23,6 +23,7 @@ from fastreg_kernels.rls.stream import (
     update_row,
 )
 from fastreg_kernels.scratch import Floats
+from fastreg_kernels.threads import one_blas_thread
 
 # With less, the weighted squares of the smallest values allowed would count as nothing.
 _LEAST_WEIGHT = 1e-30
@@ -217,7 +218,9 @@ class RecursiveLeastSquares(Stream):
     @property
     def covariance_(self) -> Floats:
         """The textbook P, without σ². The intercept, if there is one, is first."""
-        return packing.covariance(self._snapshot()[0])
+        state = self._snapshot()[0]
+        with one_blas_thread():
+            return packing.covariance(state)
 
     @property
     def _totals(self) -> tuple[int, float] | None:

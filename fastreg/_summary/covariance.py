@@ -34,21 +34,25 @@ class Covariance:
         """Return (targets, m): the standard errors of m combinations given as coordinates."""
         if self.shape is None:
             return self.scale[:, None] * norms(points)
-        return np.array([norms(points @ S, s) for S, s in zip(self.shape, self.scale, strict=True)])
+        with self.design.steady_blas(len(points)):
+            pairs = zip(self.shape, self.scale, strict=True)
+            return np.array([norms(points @ S, s) for S, s in pairs])
 
     @cached_property
     def f_statistic(self) -> Floats:
         """For each target, Wald's F for the hypothesis that every slope is zero."""
         design, rank = self.design, self.design.rank
-        fitted = design.factor @ design.sample.coef[:, 1:].T
-        effects = (design.factor @ design.root[1:, 1:]).T @ fitted
+        with design.steady_blas(len(self.scale)):
+            fitted = design.factor @ design.sample.coef[:, 1:].T
+            effects = (design.factor @ design.root[1:, 1:]).T @ fitted
         statistics = np.full(len(self.scale), np.nan)
         for k in np.flatnonzero(np.isfinite(self.scale) & (rank > 0)):
             effect, spanned = effects[:, k], rank
             if self.shape is not None:
-                effect, _, spanned, _ = scipy.linalg.lstsq(
-                    self.shape[k, 1:], effect, _ROUNDING**0.5
-                )
+                with design.steady_blas(rank):
+                    effect, _, spanned, _ = scipy.linalg.lstsq(
+                        self.shape[k, 1:], effect, _ROUNDING**0.5
+                    )
             if spanned == rank:
                 with np.errstate(all="ignore"):
                     statistics[k] = (np.hypot.reduce(effect) / self.scale[k]) ** 2 / rank
@@ -68,7 +72,8 @@ def _newey_west(design: Design, errors: Floats, lags: int) -> Floats:
         sums, recent = running[lags + 1 :] - running[: len(Z)], scores[len(Z) :]
         meat += sums.T @ sums
     last = recent[:0:-1].cumsum(axis=0)
-    return (meat + last.T @ last) / (lags + 1)
+    with design.steady_blas(lags):
+        return (meat + last.T @ last) / (lags + 1)
 
 
 def _roots(design: Design, meat: Floats) -> Floats:
@@ -145,9 +150,10 @@ def of_quantile(sample: Sample, model: Any) -> Covariance:
         for k, f in enumerate(densities[:, part]):
             np.minimum(f, typical[k] / roots[part], out=f, where=lonely)
             H[k] += Z.T @ (Z * f[:, None])
-    for k, block in enumerate(H[:, first:, first:]):
-        if design.df_resid > 0 and np.linalg.matrix_rank(block, rtol=1e-12) == len(block):
-            shape[k, first:, first:] = np.linalg.inv(block)
-        else:
-            scale[k] = np.nan
+    with design.steady_blas(width):
+        for k, block in enumerate(H[:, first:, first:]):
+            if design.df_resid > 0 and np.linalg.matrix_rank(block, rtol=1e-12) == len(block):
+                shape[k, first:, first:] = np.linalg.inv(block)
+            else:
+                scale[k] = np.nan
     return Covariance(design, "Hendricks–Koenker", scale * math.sqrt(q * (1 - q)), shape)

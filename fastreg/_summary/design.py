@@ -27,7 +27,9 @@ _MOST_INFLATION = 1e4
 _SPAN_MARGIN = 4.0
 # The unit of a column of zeros, so small that any other value lies outside the span.
 _TINY = 1e-150
-_BLOCK_VALUES, _UNTHREADED_COLUMNS = 1 << 15, 64
+_BLOCK_VALUES = 1 << 15
+# OpenBLAS keeps to one thread up to so many values of a matrix, and terms of a product of two.
+_UNTHREADED_VALUES, _UNTHREADED_TERMS = 1 << 13, 1 << 18
 
 
 @lru_cache(maxsize=64)
@@ -108,14 +110,19 @@ class Design:
 
     def coordinates(self, X: Table) -> Floats:
         """Return [1 X] · root, without the cancellation of large means."""
-        Z = self._centre(X) @ self.root[1:]
+        with self.steady_blas(X.shape[0]):
+            Z = self._centre(X) @ self.root[1:]
         Z[:, 0] = self.root[0, 0]
         return Z
 
-    def steady_blas(self) -> AbstractContextManager[None]:
-        """Hold BLAS to one thread, unless the sample is too small for it to use more."""
+    def steady_blas(self, rows: int | None = None) -> AbstractContextManager[None]:
+        """Hold BLAS to one thread, unless `rows`, or the sample's, are too few for it to use more.
+
+        Its threads change the last digits, and a fork during their work hangs.
+        """
         width = 1 + self.sample.X.shape[1]
-        small = self.sample.n * width <= _BLOCK_VALUES and width <= _UNTHREADED_COLUMNS
+        values = max(self.sample.n if rows is None else rows, width) * width
+        small = values <= _UNTHREADED_VALUES and values * width <= _UNTHREADED_TERMS
         return nullcontext() if small else one_blas_thread()
 
     def blocks(self, least: int = 1) -> Iterator[tuple[slice, Floats]]:
@@ -143,7 +150,8 @@ class Design:
         if self.rank == X.shape[1]:
             return np.ones(X.shape[0], bool)
         points = self._centre(X) * self._per_unit
-        gaps = np.abs(points[:, self._others] - points[:, self._basic] @ self._shares)
+        with self.steady_blas(len(points)):
+            gaps = np.abs(points[:, self._others] - points[:, self._basic] @ self._shares)
         return gaps.max(axis=1) <= _SPAN_MARGIN * np.hypot.reduce(self.coordinates(X), axis=1)
 
     @cached_property

@@ -225,7 +225,8 @@ def diagnose(design: Design, columns: list[str], least_squares: bool) -> list[Di
     errors = sample.errors
     if not least_squares:  # A quantile's residuals have a mean, which would pass for correlation.
         ones = sample.roots / sample.root_weight
-        errors = errors - np.outer(errors @ ones, ones)
+        with design.steady_blas():
+            errors = errors - np.outer(errors @ ones, ones)
     sizes = norms(errors)
     errors = errors / np.where(sizes > sample.rounding, sizes, np.inf)[:, None]
     explained, centred_rank = _explain_squares(sample, errors)

@@ -93,7 +93,8 @@ def _was_fitted_on(model: Any, twin: Any, sample: Sample) -> bool:
     errors = sample.weigh(sample.residuals_of(sample.y, coefficients(twin)))
     if hasattr(model, "quantile"):  # Its optimum need not be unique, but its loss is.
         ours, best = (
-            (e * (model.quantile - (e < 0))) @ sample.roots for e in (sample.errors, errors)
+            np.einsum("ij,j->i", e * (model.quantile - (e < 0)), sample.roots)
+            for e in (sample.errors, errors)
         )
         return bool((ours <= best * (1 + _SAME**1.5) + sample.rounding * sample.root_weight).all())
     slack = _FIT_ERROR * sample.rounding

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import fastreg as fr
 from fastreg import _stream
@@ -91,6 +92,30 @@ def test_the_number_of_threads_changes_no_bit(data, expected, threads):
         assert fingerprint(*data) == expected
     finally:
         fr.set_num_threads(None)
+
+
+@pytest.mark.parametrize("shape", [(15_000, 1), (400, 60), (700, 150)])
+@pytest.mark.parametrize("kind", ["classical", "HC3", "HAC", "LAD"])
+def test_the_threads_of_blas_change_no_bit_of_a_summary(rng, shape, kind):
+    X, y = rng.standard_normal(shape), rng.standard_normal(shape[0])
+    model = (fr.LADRegression() if kind == "LAD" else fr.LinearRegression()).fit(X, y)
+
+    def figures(threads):
+        with threadpool_limits(threads):
+            summary = model.summary(X, y, cov_type=kind.replace("LAD", "classical"))
+            checks = summary.diagnostics
+            tests = summary.f_statistic, checks.linearity.p, checks.autocorrelation.p
+            return np.r_[summary.std_err, summary.interval(X).ravel(), tests].tobytes()
+
+    assert figures(1) == figures(2)
+
+
+def test_the_threads_of_blas_change_no_bit_of_a_streams_covariance(rng):
+    stream = fr.RecursiveLeastSquares().fit(rng.standard_normal((400, 100)), np.arange(400))
+    with threadpool_limits(1):
+        alone = stream.covariance_
+    with threadpool_limits(2):
+        assert stream.covariance_.tobytes() == alone.tobytes()
 
 
 def test_many_python_threads_may_fit_at_once(data, expected):
