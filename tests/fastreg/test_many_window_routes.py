@@ -144,3 +144,18 @@ def test_a_nearly_equal_pair_does_not_magnify_a_rounded_total(rng, intercept, or
         rows = slice(i + 1 - window, i + 1)
         expected = model.fit(X[rows, :4], y[rows]).predict(X[i : i + 1, :4])[0]
         assert fitted[i] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 3, 1, 0)])
+@pytest.mark.parametrize(("window", "half_life"), [(None, None), (None, 50), (100, None)])
+def test_timestamps_and_their_difference_need_no_refit(rng, refitted, order, window, half_life):
+    start, duration = 1.7e9 + 60 * np.arange(3000), rng.integers(1, 600, 3000)
+    X = np.c_[start, start + duration, duration, rng.standard_normal(3000)]
+    y = duration / 100 + X[:, 3] + rng.standard_normal(3000)
+    fits = fr.fit_rolling(OLS, X[:, order], y, window, half_life=half_life, min_rows=20)
+    assert len(refitted) < 30
+    for at, rows, target, w in list(windows(X, y, window, half_life=half_life, every=997))[1:]:
+        _, a, b, c = solve_exactly(rows[:, [0, 2, 3]], target, w)
+        smallest = np.array([(2 * a - b) / 3, (a + b) / 3, (2 * b - a) / 3, c])
+        assert fits.status[at] == fr.Status.RANK_DEFICIENT
+        np.testing.assert_allclose(fits.coef[at], smallest[list(order)], rtol=1e-10)
