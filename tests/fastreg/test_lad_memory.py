@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fastreg import LADRegression as LAD
+from fastreg_kernels.lad import levels
 from tests.designs import conditioned
 from tests.lad_problems import heavy_tailed
 from tests.naive.irls import least_loss_near, pinball
@@ -85,6 +86,23 @@ def test_weights_of_any_size_keep_the_budget():
     (X, y), w = heavy_tailed(rng, 200_000, 3), np.exp(7 * rng.standard_normal(200_000))
     r = y - assert_within_budget(X, y, w).predict(X)
     assert pinball(r, 0.5, w) == pytest.approx(least_loss_near(X, y, r, 0.5, w), rel=1e-11)
+
+
+@pytest.mark.parametrize("kind", ["kernel", "narrow kernel", "a few heavy rows"])
+def test_uneven_weights_need_no_rounds_on_all_rows(rng, monkeypatch, kind):
+    (X, y), surveyed, carve_survey = heavy_tailed(rng, 200_000, 3), [], levels.carve_survey
+    w = np.exp(-(200 if kind == "narrow kernel" else 10) * (X[:, 0] - X[:, 0].mean()) ** 2)
+    w = np.exp(4 * rng.standard_normal(len(y))) if kind == "a few heavy rows" else w
+    r = y - assert_within_budget(X, y, w).predict(X)
+    assert pinball(r, 0.5, w) == pytest.approx(least_loss_near(X, y, r, 0.5, w), rel=1e-11)
+
+    def spy(n, scratch):
+        surveyed.append(n)
+        return carve_survey(n, scratch)
+
+    monkeypatch.setattr(levels, "carve_survey", spy)
+    LAD().fit(X, y, w)
+    assert max(surveyed) < len(y) / 3
 
 
 @pytest.mark.parametrize("condition", [1e7, 1e9, 1e11])

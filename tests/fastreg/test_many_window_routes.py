@@ -159,3 +159,12 @@ def test_timestamps_and_their_difference_need_no_refit(rng, refitted, order, win
         smallest = np.array([(2 * a - b) / 3, (a + b) / 3, (2 * b - a) / 3, c])
         assert fits.status[at] == fr.Status.RANK_DEFICIENT
         np.testing.assert_allclose(fits.coef[at], smallest[list(order)], rtol=1e-10)
+
+
+def test_statistics_of_exact_fits_need_no_refit(rng, refitted):
+    X = rng.standard_normal((3000, 3))
+    fits = fr.fit_rolling(OLS, X, X @ [0.1, 2, 3] + 1, None, min_rows=10, stats=True)
+    assert len(refitted) < 10
+    np.testing.assert_array_equal(fits.r2[9:], 1.0)
+    assert fits.rmse[9:].max() < 1e-14
+    assert fits.std_err[9:].max() < 1e-14

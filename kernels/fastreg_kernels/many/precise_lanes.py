@@ -263,9 +263,12 @@ def solve_precisely(
     estimate.write_output(notes, table, target, results.coef)
     if results.stats.shape[2]:
         kind = problem.intercept, results.stats.shape[2] > STD_ERR
-        _put_stats(notes, last, kind, left, select(deficient, 0.0, count))
-        accurate = accurate & (error < estimate.STATS_PROMISE * left)
-        accurate = accurate & (error < estimate.STATS_PROMISE * get(notes, DIAGONAL, last))
+        _put_stats(notes, last, kind, abs(left), select(deficient, 0.0, count))
+        squares = get(notes, DIAGONAL, last)
+        # The residuals of an exact fit are rounding, of which the rows could tell no more.
+        exact = (abs(left) <= error) & (error < FLOAT64_ROUNDING**2 * squares)
+        accurate = accurate & (exact | (error < estimate.STATS_PROMISE * left))
+        accurate = accurate & (error < estimate.STATS_PROMISE * squares)
         estimate.write_output(notes, table, target, results.stats)
     for m in range(len(table)):
         if bits(accurate & ~doubtful) >> m & 1:
