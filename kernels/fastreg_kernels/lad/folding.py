@@ -36,6 +36,7 @@ _SCATTERED = 0.5
 # Strays that overflow the room are thinned to this share of what is left of it, as long as each
 # time leaves half as many. Where the loss is level up to a wall of ties, a few of them suffice.
 _SPARE_ROOM = 0.5
+# Stands for the count of a band that held the optimum.
 _FOUND = -1
 
 
@@ -165,8 +166,9 @@ def fold_and_verify(
                 return Status.OK
             if iterations_left(problem, progress) <= 0:
                 return Status.NOT_CONVERGED
-            if held == band.share < band.widest and count > _room(band.n, held):
-                # A sample by weight lacks light rows, which may reach much further.
+            is_first = held == band.share < band.widest
+            if is_first and count > _room(band.n, held) and not band.jitter:
+                # Without ties, it was light rows: a sample lacks them, and they may reach far.
                 held = min(count / band.n, band.widest)
                 share *= held / (count / band.n)
             else:

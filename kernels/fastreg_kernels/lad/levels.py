@@ -29,7 +29,17 @@ from fastreg_kernels.lad.tables import block_space, gather, rows_of_table, table
 from fastreg_kernels.lad.walk import walk_space, walk_to_vertex
 from fastreg_kernels.matrix import Matrix, Rows
 from fastreg_kernels.reading import BLOCK, read_column
-from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, fill, reserve, space
+from fastreg_kernels.scratch import (
+    Floats,
+    Integers,
+    carve,
+    carve_integers,
+    copy,
+    fill,
+    padded,
+    reserve,
+    space,
+)
 from fastreg_kernels.status import Status
 
 # The band around a sample's plane, in standard errors of a fitted value.
@@ -230,15 +240,19 @@ def _sample_space(m: int, d: int) -> int:
 
 @jitable
 def _survey_sample(
-    rows: Rows, frame: Floats, problem: Problem, survey: Floats, progress: Progress, scratch: Floats
+    rows: Rows, frame: Floats, problem: Problem, keys: Floats, progress: Progress, scratch: Floats
 ) -> tuple[float, float]:
+    """Like `band_of_sample`, for a sample of the rows. Only the keys of its survey are kept."""
     d, m = rows.X.d, sample_size(rows.X.n, rows.X.d)
-    picks, scratch = carve_integers(reserve(scratch, _sample_space(m, d)), (m,))
+    survey, scratch = carve_survey(m, reserve(scratch, survey_space(m, d) + _sample_space(m, d)))
+    picks, scratch = carve_integers(scratch, (m,))
     table, scratch = carve(scratch, table_shape(m, d))
     weight = draw_sample(rows.w, frame[SCALE, d + 1], picks, scratch)
     gather(rows, frame, picks, table)
     fill(table[d + 1], weight)
-    return band_of_sample(table, m, frame, problem, survey, progress, scratch)
+    found = band_of_sample(table, m, frame, problem, survey, progress, scratch)
+    copy(keys, survey[KEY])
+    return found
 
 
 @jitable
@@ -246,10 +260,10 @@ def _solve_by_sample(
     rows: Rows, frame: Floats, problem: Problem, progress: Progress, scratch: Floats
 ) -> Status:
     n, d, m = rows.X.n, rows.X.d, sample_size(rows.X.n, rows.X.d)
-    survey, scratch = carve_survey(m, reserve(scratch, survey_space(m, d)))
-    share, jitter = _survey_sample(rows, frame, problem, survey, progress, scratch)
+    keys, scratch = carve(reserve(scratch, space(m)), (padded(m),))
+    share, jitter = _survey_sample(rows, frame, problem, keys, progress, scratch)
     widest = _widest(share, _affordable(n, d, 0, _COPIES_FOR_IRLS))
-    band = Band(n, rows.X.first, share, widest, jitter, survey[KEY])
+    band = Band(n, rows.X.first, share, widest, jitter, keys)
     return _fold_for_irls(rows, frame, problem, band, progress, scratch)
 
 

@@ -9,21 +9,10 @@ from fastreg_kernels.gram import ORIGIN, SCALE, WEIGHT_SCALE, read_root_weights
 from fastreg_kernels.jit import jitable, kernel, sizing
 from fastreg_kernels.least_squares.basis import Basis
 from fastreg_kernels.matrix import Rows, rows_between
-from fastreg_kernels.moments import (
-    FLOAT64_ROUNDING,
-    OFFSET,
-    SQUARES,
-    WEIGHT,
-)
+from fastreg_kernels.moments import FLOAT64_ROUNDING, OFFSET, SQUARES, WEIGHT
 from fastreg_kernels.passes import add, row_pass
 from fastreg_kernels.reading import BLOCK, read_block
-from fastreg_kernels.scratch import (
-    Floats,
-    carve,
-    fill,
-    padded,
-    space,
-)
+from fastreg_kernels.scratch import Floats, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, fma, load, splat, total
 
 MOST_LEFT_OVER = FLOAT64_ROUNDING / 4

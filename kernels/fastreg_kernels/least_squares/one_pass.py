@@ -20,13 +20,7 @@ from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky
 from fastreg_kernels.least_squares.problem import Problem, set_intercepts, to_user_units
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.measuring import measure, measure_in_units, measure_space, use_plain_units
-from fastreg_kernels.moments import (
-    HEAD,
-    SQUARES,
-    keep_factor,
-    penalty,
-    uncentred_squares,
-)
+from fastreg_kernels.moments import HEAD, SQUARES, keep_factor, penalty, uncentred_squares
 from fastreg_kernels.passes import crew_space
 from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, carve, misalignment
 from fastreg_kernels.status import Status
