@@ -4,30 +4,20 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import ORIGIN, SCALE
 from fastreg_kernels.jit import jitable, kernel, sizing
-from fastreg_kernels.least_squares.basis import Basis, basis_space, carve_basis
+from fastreg_kernels.least_squares.basis import Basis
 from fastreg_kernels.least_squares.dependence import any_rank_space, factor_any_rank
-from fastreg_kernels.least_squares.dual import read_wide
 from fastreg_kernels.least_squares.problem import to_user_units
 from fastreg_kernels.least_squares.rank import (
+    choose_basis,
+    choosing_space,
     express,
     rank_space,
-    reveal_rank,
     solve_on_basis,
-    transpose_factor,
 )
 from fastreg_kernels.matrix import COLUMNS, Matrix, Rows
-from fastreg_kernels.moments import COUNT, HEAD, OFFSET, mean
+from fastreg_kernels.moments import HEAD, OFFSET, mean
 from fastreg_kernels.reading import column
-from fastreg_kernels.scratch import (
-    Floats,
-    Integers,
-    carve,
-    carve_integers,
-    fill,
-    padded,
-    reserve,
-    space,
-)
+from fastreg_kernels.scratch import Floats, Integers, carve, fill, padded, reserve
 from fastreg_kernels.simd import address
 from fastreg_kernels.triangular import solve_lower, solve_upper
 from fastreg_kernels.vectors import add_multiple
@@ -42,28 +32,13 @@ class Span(NamedTuple):
     """The basic columns. Those of a design of full rank are in their own order."""
 
 
-@sizing
-def _own_space(m: int, d: int, t: int) -> int:
-    basis = space(d) + basis_space(m, d, t)
-    return space((d + t) * m) + space(d * m) + space(m) + basis
-
-
 @jitable
 def find_span(rows: Rows, intercept: bool, moments: Floats, scratch: Floats) -> tuple[Span, Floats]:
     """Carve the span of measured rows. Moments that hold a `FACTOR` need no rows."""
-    d, wide = rows.X.d, len(moments) == HEAD
-    t, m = moments.shape[1] - d, padded(rows.X.n) if wide else d
-    if not wide:
+    if len(moments) > HEAD:
         factor_any_rank(rows, moments, scratch)
-    A, scratch = carve(reserve(scratch, _own_space(m, d, t) + rank_space(m, d, t)), (d + t, m))
-    B, scratch = carve(scratch, (d, m))
-    order, scratch = carve_integers(scratch, (d,))
-    if wide:
-        read_wide(rows, moments, carve(scratch, (m,))[0], A)
-    else:
-        transpose_factor(moments, A)
-    rank = min(reveal_rank(moments, A, B, order, scratch), int(moments[COUNT]) - intercept)
-    basis, scratch = carve_basis(order, rank, t, scratch)
+    A, B, basis, scratch = choose_basis(rows, intercept, moments, scratch)
+    order, d, rank = basis.order, rows.X.d, basis.T.shape[1]
     if rank < d:
         express(moments, 0.0, A, B, basis, scratch)
     for j in range(d if rank == d else 0):
@@ -140,4 +115,4 @@ def lift(moments: Floats, span: Span, coef: Floats, scratch: Floats) -> bool:
 def span_space(n: int, d: int, t: int) -> int:
     m = padded(min(n, d))
     factoring = any_rank_space(n, d, t) if n >= d else 0
-    return _own_space(m, d, t) + rank_space(m, d, t) + factoring
+    return choosing_space(m, d, t) + factoring

@@ -10,8 +10,13 @@ import math
 import numpy as np
 
 from fastreg_kernels.gram import ORIGIN, SCALE
-from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing
-from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
+from fastreg_kernels.jit import driver, inline, kernel, sizing
+from fastreg_kernels.least_squares.basis import (
+    Basis,
+    solve_in_basis,
+    solve_in_basis_space,
+    whole_basis,
+)
 from fastreg_kernels.least_squares.direct import (
     direct_space,
     solve_by_cholesky,
@@ -176,56 +181,64 @@ def _basis_space(d: int, rank: int, t: int) -> int:
     return factor_space(rank, t) + space((d - rank) * rank) + steps
 
 
-@jitable
-def _holds(
-    rows: Rows, limit: float, moments: Floats, R: Floats, basis: Basis, scratch: Floats
-) -> bool:
-    """Fill T, and tell whether it leaves no more than that share of the dependent columns."""
-    first, stop = _find_shares(moments, R, basis, scratch)
-    involved = Rows(columns_between(rows.X, first, stop), rows.y, rows.w)
-    return first >= stop or relations_hold(involved, limit, (moments, basis, first), scratch)
-
-
 @driver
-def fit_dependent(
-    rows: Rows,
-    alpha: float,
-    solves: bool,
-    moments: Floats,
-    R: Floats,
-    coef: Floats,
-    scratch: Floats,
-) -> int:
-    """Fill coef in working units and return the rank, or return −1 to leave that to later rungs.
+def _find_basis(
+    rows: Rows, limit: float, moments: Floats, R: Floats, scratch: Floats
+) -> tuple[bool, Basis, Floats]:
+    """Tell whether some columns suit rung 1, and leave at most a share `limit` of all the others.
 
-    If the dependence is exact and the other columns suit rung 1, the moments become a `FACTOR`,
-    even so. Unless it `solves`, that is all. Ridge, with `alpha`, is solved only if the dependence
-    has no rounding at all, and its rank is d. R, of `factor_shape`, is overwritten.
+    Also return them as a basis with T in working units, and the rest of the scratch. R, of
+    `factor_shape`, receives the factor that `_adopt` takes.
     """
-    t, d = len(coef), coef.shape[1] - 1
+    d, t = rows.X.d, moments.shape[1] - rows.X.d
     order, scratch = carve_integers(reserve(scratch, 2 * space(d)), (d,))
     rank = _propose(moments, R, order, scratch)
     if rank == 0 or rank == d:
-        return -1
+        return False, whole_basis(R), scratch
     basic, scratch = carve(reserve(scratch, _basis_space(d, rank, t)), factor_shape(rank, t))
     T, scratch = carve(scratch, (d - rank, rank))
     basis = Basis(basic, order, T, carve(flat(R), factor_shape(rank, 0))[0])
-    limit = _LEFT_BY_QR if not solves else 0.0 if alpha else MOST_LEFT_OVER
     if not _keep_basic(moments, R, basis, scratch):
-        return -1
-    if not _holds(rows, limit, moments, R, basis, scratch):
-        return -1
-    if solves and alpha:
-        _stiffen(moments, alpha, basis, scratch)
-        scratch = reserve(scratch, factor_space(d, t) + direct_space(d, t))
-        stiff, rest = carve(scratch, solving_shape(d, t))
-        accurate = solve_by_cholesky(moments, alpha, stiff, coef, rest).accurate
+        return False, basis, scratch
+    first, stop = _find_shares(moments, R, basis, scratch)
+    involved = Rows(columns_between(rows.X, first, stop), rows.y, rows.w)
+    holds = first >= stop or relations_hold(involved, limit, (moments, basis, first), scratch)
+    return holds, basis, scratch
+
+
+@driver
+def factor_dependent(rows: Rows, moments: Floats, R: Floats, scratch: Floats) -> None:
+    """Give the moments a `FACTOR` if the dependence is exact. R is overwritten, here and below."""
+    found, basis, _ = _find_basis(rows, _LEFT_BY_QR, moments, R, scratch)
+    if found:
         _adopt(moments, R, basis)
-        return d if accurate else -1
-    if not (_adopt(moments, R, basis) and solves):
+
+
+@driver
+def fit_dependent(rows: Rows, moments: Floats, R: Floats, coef: Floats, scratch: Floats) -> int:
+    """Also fill coef by least squares. Return the rank, or −1 to leave that to later rungs."""
+    found, basis, scratch = _find_basis(rows, MOST_LEFT_OVER, moments, R, scratch)
+    if not (found and _adopt(moments, R, basis)):
         return -1
     _solve(moments, basis, coef, scratch)
-    return rank
+    return basis.T.shape[1]
+
+
+@driver
+def fit_dependent_ridge(
+    rows: Rows, alpha: float, moments: Floats, R: Floats, coef: Floats, scratch: Floats
+) -> bool:
+    """The same for ridge, if the dependence has no rounding. Tell whether coef is accurate."""
+    t, d = len(coef), coef.shape[1] - 1
+    found, basis, scratch = _find_basis(rows, 0.0, moments, R, scratch)
+    if not found:
+        return False
+    _stiffen(moments, alpha, basis, scratch)
+    scratch = reserve(scratch, factor_space(d, t) + direct_space(d, t))
+    stiff, rest = carve(scratch, solving_shape(d, t))
+    accurate = solve_by_cholesky(moments, alpha, stiff, coef, rest).accurate
+    _adopt(moments, R, basis)
+    return accurate
 
 
 @sizing
@@ -240,23 +253,16 @@ def has_many_rows(moments: Floats) -> bool:
     return moments[COUNT] > max(len(moments) - HEAD, BLOCK)
 
 
-@sizing
-def solution_space(d: int, t: int) -> int:
-    """Return the scratch for a factor and coefficients."""
-    return factor_space(d, t) + space(t * (1 + d))
-
-
 @driver
 def factor_any_rank(rows: Rows, moments: Floats, scratch: Floats) -> None:
     """Like `factor_rows`, but exactly dependent columns do not call for QR."""
     d, t = rows.X.d, rows.y.d
     if moments[FORM] != FACTOR and has_many_rows(moments):
-        R, rest = carve(reserve(scratch, solution_space(d, t)), factor_shape(d, t))
-        coef, rest = carve(rest, (t, 1 + d))
-        fit_dependent(rows, 0.0, False, moments, R, coef, rest)
+        R, rest = carve(reserve(scratch, factor_space(d, t)), factor_shape(d, t))
+        factor_dependent(rows, moments, R, rest)
     factor_rows(rows, moments, scratch)
 
 
 @sizing
 def any_rank_space(n: int, d: int, t: int) -> int:
-    return max(solution_space(d, t) + dependent_space(n, d, t), factor_rows_space(n, d, t))
+    return max(factor_space(d, t) + dependent_space(n, d, t), factor_rows_space(n, d, t))

@@ -1,6 +1,7 @@
 """The driver: each problem climbs only as far as its error estimate says that it must.
 
 1. Cholesky on the normal equations, which also serves where columns are exactly dependent.
+   Without an intercept, columns far from zero take `through_origin`.
 2. Refinement with that factor, which also shows how good the cross-products are.
 3. A factor from QR, and refinement with it.
 4. A basis of columns, for the slopes of smallest norm, and refinement on it.
@@ -15,13 +16,13 @@ from typing import NamedTuple
 
 from fastreg_kernels.gram import sums_shape
 from fastreg_kernels.jit import driver, inline, jitable, sizing
-from fastreg_kernels.least_squares.basis import (
-    basis_space,
-    carve_basis,
-    penalty_contraction,
-    whole_basis,
+from fastreg_kernels.least_squares.basis import penalty_contraction, whole_basis
+from fastreg_kernels.least_squares.dependence import (
+    dependent_space,
+    factor_dependent,
+    fit_dependent,
+    fit_dependent_ridge,
 )
-from fastreg_kernels.least_squares.dependence import dependent_space, fit_dependent
 from fastreg_kernels.least_squares.direct import (
     UNKNOWN_ERROR,
     Estimate,
@@ -41,18 +42,22 @@ from fastreg_kernels.least_squares.dual import (
 from fastreg_kernels.least_squares.precise import fit_precisely, precise_space, suits_precision
 from fastreg_kernels.least_squares.problem import PROMISE, Problem, to_user_units
 from fastreg_kernels.least_squares.rank import (
+    choose_basis,
+    choosing_space,
     express,
-    rank_space,
-    reveal_rank,
     solve_on_basis,
-    transpose_factor,
 )
 from fastreg_kernels.least_squares.refinement import refine, refine_space
+from fastreg_kernels.least_squares.through_origin import (
+    seems_far,
+    solve_through_origin,
+    through_origin_space,
+)
 from fastreg_kernels.matrix import Rows, absent
 from fastreg_kernels.measuring import measure, measure_space
-from fastreg_kernels.moments import COUNT, EPSILON, FACTOR, FORM, HEAD
+from fastreg_kernels.moments import EPSILON, FACTOR, FORM, HEAD
 from fastreg_kernels.qr import factor_rows_space, factor_rows_within
-from fastreg_kernels.scratch import Floats, carve, carve_integers, padded, reserve, space
+from fastreg_kernels.scratch import Floats, carve, padded, reserve, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.triangular import factor_shape, factor_space
 
@@ -82,36 +87,19 @@ def spanning_rows(n: int, problem: Problem) -> int:
     return n - (problem.intercept and not problem.alpha)
 
 
-@sizing
-def _last_rung_space(m: int, d: int, t: int) -> int:
-    basis = space(d) + basis_space(m, d, t)
-    return space((d + t) * m) + space(d * m) + basis + rank_space(m, d, t)
-
-
 @driver
 def _fit_on_basis(
     rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
 ) -> int:
     """Rung 4, from a `FACTOR` or from wide rows. Return the rank. It refines if there are rows."""
-    t, d, wide = len(coef), coef.shape[1] - 1, len(moments) == HEAD
-    m = padded(rows.X.n) if wide else d
-    A, scratch = carve(reserve(scratch, _last_rung_space(m, d, t)), (d + t, m))
-    if wide:
-        read_wide(rows, moments, carve(scratch, (m,))[0], A)
-    else:
-        transpose_factor(moments, A)
-    B, scratch = carve(scratch, (d, m))
-    order, scratch = carve_integers(scratch, (d,))
-    rank = reveal_rank(moments, A, B, order, scratch)
-    rank = min(rank, int(moments[COUNT]) - problem.intercept)
-    basis, scratch = carve_basis(order, rank, t, scratch)
+    A, B, basis, scratch = choose_basis(rows, problem.intercept, moments, scratch)
     contraction = express(moments, problem.alpha, A, B, basis, scratch)
     solve_on_basis(moments, problem.alpha, A, basis, coef, scratch)
     if rows.X.n:
         contraction = max(contraction, penalty_contraction(moments, problem.alpha, basis))
         estimate = Estimate(False, False, contraction, UNKNOWN_ERROR)
         refine(rows, problem, moments, basis, estimate, coef, scratch)
-    return d if wide and problem.alpha else rank
+    return len(basis.order) if len(moments) == HEAD and problem.alpha else basis.T.shape[1]
 
 
 @driver
@@ -164,13 +152,15 @@ def _fit_tall(
     estimate = solve_by_cholesky(moments, problem.alpha, R, coef, rest)
     if estimate.accurate:
         return d, True
-    if not estimate.full_rank:
-        rank = fit_dependent(rows, 0.0, problem.alpha == 0.0, moments, whole, coef, rest)
+    if not estimate.full_rank and problem.alpha:
+        factor_dependent(rows, moments, whole, rest)
+    elif not estimate.full_rank:
+        rank = fit_dependent(rows, moments, whole, coef, rest)
         if rank >= 0:
             return rank, True
     elif problem.alpha and rows.X.n > _ROWS_A_COLUMN * d:
         spare, room = carve(reserve(rest, factor_space(d, t)), factor_shape(d, t))
-        if fit_dependent(rows, problem.alpha, True, moments, spare, coef, room) >= 0:
+        if fit_dependent_ridge(rows, problem.alpha, moments, spare, coef, room):
             return d, True
     worthwhile, reached = _STRONG_CONTRACTION if resumes else _USEFUL_CONTRACTION, False
     needs_qr = resumes or estimate.contraction >= _STRONG_CONTRACTION  # Or more steps.
@@ -185,7 +175,7 @@ def _fit_tall(
             return d, suffice
     if moments[FORM] != FACTOR:
         if problem.alpha and estimate.full_rank:  # X itself may lack rank.
-            fit_dependent(rows, 0.0, False, moments, whole, coef, rest)
+            factor_dependent(rows, moments, whole, rest)
         allowed = bearable_growth(moments, coef) / _LATER_MARGIN if estimate.full_rank else 0.0
         factor_rows_within(rows, allowed, moments, scratch)
     return d if reached else _fit_by_factor(rows, problem, moments, coef, scratch), True
@@ -238,13 +228,28 @@ def fit_measured(
 
 
 @driver
+def begin(
+    rows: Rows, problem: Problem, moments: Floats, coef: Floats, scratch: Floats
+) -> tuple[Status, bool]:
+    """Measure the rows. Also tell whether that has filled coef, as `through_origin` may."""
+    far = not problem.intercept and len(moments) > HEAD and seems_far(rows)
+    status = measure(rows, problem.intercept or far, problem.alpha, moments, scratch)
+    if status != Status.OK or not far:
+        return status, False
+    scratch = reserve(scratch, through_origin_space(rows.X.d, rows.y.d))
+    return status, solve_through_origin(moments, problem.alpha, coef, scratch)
+
+
+@driver
 def fit(
     rows: Rows, problem: Problem, resumes: bool, moments: Floats, coef: Floats, scratch: Floats
 ) -> Outcome:
     """Fit one or more rows. `moments`, shaped as for `fit_measured`, receives theirs."""
-    status = measure(rows, problem.intercept, problem.alpha, moments, scratch)
+    status, solved = begin(rows, problem, moments, coef, scratch)
     if status != Status.OK:
         return Outcome(status, 0, False)
+    if solved:
+        return finish(rows, problem, moments, (rows.X.d, True), coef, scratch)
     return fit_measured(rows, problem, resumes, moments, coef, scratch)
 
 
@@ -256,7 +261,7 @@ def fit_space(n: int, d: int, t: int) -> int:
     tall = factor_space(side, t) + direct_space(side, t)
     tall += factor_rows_space(n, side, t) + measure_space(n, d, t, side)
     tall += factor_space(d, t) + dependent_space(n, d, t) if n >= d else 0
-    tall = max(tall, precise_space(n, side, t))
+    tall = max(tall, precise_space(n, side, t), through_origin_space(side, t))
     m = max(m, side)
-    wide = max(_wide_space(m, d, t) + dual_space(m, d, t), _last_rung_space(m, d, t))
+    wide = max(_wide_space(m, d, t) + dual_space(m, d, t), choosing_space(m, d, t))
     return space((HEAD + side) * (d + t)) + max(tall, wide) + refine_space(n, d, t)

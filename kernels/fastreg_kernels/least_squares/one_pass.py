@@ -15,14 +15,20 @@ from fastreg_kernels.gram import SCALE, WEIGHT_SCALE, gram_nanoseconds, gram_par
 from fastreg_kernels.jit import entry, inline, kernel, shortcut
 from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
-from fastreg_kernels.least_squares.dependence import factor_any_rank, has_many_rows, solution_space
-from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solve_by_factor
+from fastreg_kernels.least_squares.dependence import factor_any_rank, has_many_rows
+from fastreg_kernels.least_squares.direct import solve_by_cholesky, solve_by_factor
 from fastreg_kernels.least_squares.problem import Problem, set_intercepts, to_user_units
+from fastreg_kernels.least_squares.through_origin import (
+    seems_far,
+    solve_through_origin,
+    through_origin_space,
+)
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.measuring import measure, measure_in_units, measure_space, use_plain_units
 from fastreg_kernels.moments import HEAD, SQUARES, keep_factor, penalty, uncentred_squares
 from fastreg_kernels.passes import crew_space
-from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, carve, misalignment
+from fastreg_kernels.reading import BLOCK
+from fastreg_kernels.scratch import LINE, NO_SCRATCH, Floats, carve, misalignment, space
 from fastreg_kernels.status import Status
 from fastreg_kernels.threads import LONGEST_PART_NS
 from fastreg_kernels.triangular import factor_shape
@@ -40,32 +46,43 @@ _TABLE, _FLAT = types.float64[:, ::1], types.float64[::1]
 
 @functools.lru_cache(maxsize=64)
 def _solving_space(d: int, t: int) -> int:
-    return LINE + solution_space(d, t) + direct_space(d, t)
+    return LINE + space(t * (1 + d)) + through_origin_space(d, t)
 
 
 @kernel
-def _try_cholesky(moments: Floats, scratch: Floats) -> None:
-    """Turn products into a factor if that is accurate, and saves time."""
+def _try_cholesky(moments: Floats, far: bool, scratch: Floats) -> None:
+    """Turn products into a factor if that is accurate, and saves time.
+
+    Moments that were centred only because they are `far` from zero are uncentred in any case.
+    """
     d, columns = len(moments) - HEAD, moments.shape[1]
-    R, scratch = carve(scratch[misalignment(scratch) :], factor_shape(d, columns - d))
-    coef, scratch = carve(scratch, (columns - d, 1 + d))
-    if has_many_rows(moments) and solve_by_cholesky(moments, 0.0, R, coef, scratch).accurate:
+    coef, scratch = carve(scratch[misalignment(scratch) :], (columns - d, 1 + d))
+    R, rest = carve(scratch, factor_shape(d, columns - d))
+    if far:
+        solve_through_origin(moments, 0.0, coef, scratch)
+    elif has_many_rows(moments) and solve_by_cholesky(moments, 0.0, R, coef, rest).accurate:
         keep_factor(R, moments)
 
 
-def try_cholesky(moments: Floats) -> None:
+def try_cholesky(moments: Floats, far: bool = False) -> None:
     """Turn products into a `FACTOR` if plain Cholesky serves, from Python."""
     d = len(moments) - HEAD
-    _try_cholesky(moments, np.empty(_solving_space(d, moments.shape[1] - d)))
+    _try_cholesky(moments, far, np.empty(_solving_space(d, moments.shape[1] - d)))
+
+
+@inline
+def _is_far(rows: Rows, intercept: bool) -> bool:
+    return not intercept and rows.X.n > max(rows.X.d, BLOCK) and seems_far(rows)
 
 
 @kernel
 def _measure_plainly(given: Rows, intercept: bool, moments: Floats, scratch: Floats) -> bool:
-    scratch = scratch[misalignment(scratch) :]
+    rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
+    far = _is_far(rows, intercept)
     use_plain_units(moments)
-    in_range = measure_in_units(Rows(*given), intercept, 0.0, moments, scratch)
+    in_range = measure_in_units(rows, intercept or far, 0.0, moments, scratch)
     if in_range:
-        _try_cholesky(moments, scratch)
+        _try_cholesky(moments, far, scratch)
     return in_range
 
 
@@ -120,9 +137,10 @@ def factor_briefly(given: tuple[object, ...], n: int, moments: Floats) -> bool:
 def summarise(rows: Rows, intercept: bool, measured: bool, moments: Floats) -> Status:
     """Finish moments, (HEAD + d, d + t), and return the status that `measure` gives."""
     if not measured:
-        if (status := measure(rows, intercept, 0.0, moments, NO_SCRATCH)) != Status.OK:
+        far = _is_far(rows, intercept)
+        if (status := measure(rows, intercept or far, 0.0, moments, NO_SCRATCH)) != Status.OK:
             return status
-        try_cholesky(moments)
+        try_cholesky(moments, far)
     factor_any_rank(rows, moments, NO_SCRATCH)
     return Status.OK
 

@@ -5,13 +5,17 @@ from numba.core import types
 from fastreg_kernels.jit import entry, kernel, shortcut, sizing
 from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
-from fastreg_kernels.least_squares.direct import direct_space, solve_by_cholesky, solving_shape
+from fastreg_kernels.least_squares.direct import solve_by_cholesky, solving_shape
 from fastreg_kernels.least_squares.problem import Problem
+from fastreg_kernels.least_squares.through_origin import (
+    seems_far,
+    solve_through_origin,
+    through_origin_space,
+)
 from fastreg_kernels.matrix import Rows
-from fastreg_kernels.measuring import measure, measure_space, measure_tall, use_plain_units
+from fastreg_kernels.measuring import measure_space, measure_tall, use_plain_units
 from fastreg_kernels.scratch import LINE, Floats, carve, misalignment
 from fastreg_kernels.status import Status
-from fastreg_kernels.triangular import factor_space
 from fastreg_kernels.unboxing import ANY_ROWS
 
 UNMEASURED, MEASURED, SOLVED = range(3)
@@ -30,15 +34,18 @@ def _first_rung(
 ) -> int:
     rows, scratch = Rows(*given), scratch[misalignment(scratch) :]
     use_plain_units(moments)
-    if not measure_tall(rows, intercept, alpha, moments, scratch, targets):
+    far = not intercept and seems_far(rows)
+    if not measure_tall(rows, intercept or far, alpha, moments, scratch, targets):
         return UNMEASURED
+    if far:
+        return SOLVED if solve_through_origin(moments, alpha, coef, scratch) else MEASURED
     R, scratch = carve(scratch, solving_shape(rows.X.d, rows.y.d))
     return SOLVED if solve_by_cholesky(moments, alpha, R, coef, scratch).accurate else MEASURED
 
 
 @sizing
 def first_rung_space(n: int, d: int, t: int) -> int:
-    return LINE + max(measure_space(n, d, t, d), factor_space(d, t) + direct_space(d, t))
+    return LINE + max(measure_space(n, d, t, d), through_origin_space(d, t))
 
 
 @kernel
@@ -57,12 +64,14 @@ def _all_rungs(
         Problem(alpha, intercept),
         scratch[misalignment(scratch) :],
     )
-    status = (
-        measure(rows, intercept, alpha, moments, scratch) if reached == UNMEASURED else Status.OK
-    )
+    status, solved = Status.OK, False
+    if reached == UNMEASURED:
+        status, solved = ladder.begin(rows, problem, moments, coef, scratch)
     if status != Status.OK:
         return status.value, 0, False
-    found = ladder.fit_without_basis(rows, problem, resumes, moments, coef, scratch)
+    found = rows.X.d, True
+    if not solved:
+        found = ladder.fit_without_basis(rows, problem, resumes, moments, coef, scratch)
     if found[0] == ladder.NEEDS_BASIS and rows.X.d > UNSPLIT_COLUMNS:
         return status.value, found[0], found[1]
     status, rank, resumable = ladder.finish(rows, problem, moments, found, coef, scratch)

@@ -7,11 +7,19 @@ The input A is (d + t, m): column by column, any m rows with the cross-products 
 import math
 
 from fastreg_kernels.gram import SCALE, WEIGHT_SCALE
-from fastreg_kernels.jit import inline, jitable, kernel, sizing, subroutine
+from fastreg_kernels.jit import driver, inline, jitable, kernel, sizing, subroutine
 from fastreg_kernels.lapack import dgesvd, dtrsm, dtrtri, lapack_kernel
-from fastreg_kernels.least_squares.basis import Basis, solve_in_basis, solve_in_basis_space
+from fastreg_kernels.least_squares.basis import (
+    Basis,
+    basis_space,
+    carve_basis,
+    solve_in_basis,
+    solve_in_basis_space,
+)
+from fastreg_kernels.least_squares.dual import read_wide
 from fastreg_kernels.least_squares.problem import set_coefficients
 from fastreg_kernels.least_squares.relations import cut_loose, exchange, relative_loss
+from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import COUNT, FLOAT64_ROUNDING, HEAD, ROUNDING, floor, sum_noise
 from fastreg_kernels.pivoting import pivot, pivot_space
 from fastreg_kernels.reading import BLOCK
@@ -24,6 +32,7 @@ from fastreg_kernels.scratch import (
     copy,
     fill,
     padded,
+    reserve,
     space,
 )
 from fastreg_kernels.triangular import add_products, cholesky, dot, solve_lower
@@ -228,11 +237,37 @@ def solve_on_basis(
 
 
 @kernel
-def transpose_factor(moments: Floats, A: Floats) -> None:
+def _transpose_factor(moments: Floats, A: Floats) -> None:
     """Fill A, (d + t, d), from moments that hold a `FACTOR`."""
     for j in range(len(A)):
         for i in range(A.shape[1]):
             A[j, i] = moments[HEAD + i, j]
+
+
+@driver
+def choose_basis(
+    rows: Rows, intercept: bool, moments: Floats, scratch: Floats
+) -> tuple[Floats, Floats, Basis, Floats]:
+    """From a `FACTOR` or wide rows, carve what `express` takes: A, B, the basis and its scratch."""
+    wide = len(moments) == HEAD
+    d = rows.X.d if wide else len(moments) - HEAD
+    t, m = moments.shape[1] - d, padded(rows.X.n) if wide else d
+    A, scratch = carve(reserve(scratch, choosing_space(m, d, t)), (d + t, m))
+    if wide:
+        read_wide(rows, moments, carve(scratch, (m,))[0], A)
+    else:
+        _transpose_factor(moments, A)
+    B, scratch = carve(scratch, (d, m))
+    order, scratch = carve_integers(scratch, (d,))
+    rank = min(reveal_rank(moments, A, B, order, scratch), int(moments[COUNT]) - intercept)
+    basis, scratch = carve_basis(order, rank, t, scratch)
+    return A, B, basis, scratch
+
+
+@sizing
+def choosing_space(m: int, d: int, t: int) -> int:
+    basis = space(d) + basis_space(m, d, t)
+    return space((d + t) * m) + space(d * m) + basis + rank_space(m, d, t)
 
 
 @sizing

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from fastreg_kernels.jit import inline, jitable
 from fastreg_kernels.least_squares.problem import PROMISE, Problem
+from fastreg_kernels.least_squares.through_origin import KEPT
 from fastreg_kernels.many.members import SLOT, STD_ERR
 from fastreg_kernels.many.screening import TINY
 from fastreg_kernels.many.sums import DEPTH, FLAW, SQUARES, TALLY, WEIGHT, get, larger, put
@@ -26,7 +27,7 @@ from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import EPSILON, rounding_of
 from fastreg_kernels.scales import LARGEST, SMALLEST
 from fastreg_kernels.scratch import Floats, Integers, carve
-from fastreg_kernels.simd import LANES, Vector, address, fma, select, splat, sqrt, store
+from fastreg_kernels.simd import LANES, Vector, address, bits, fma, select, splat, sqrt, store
 from fastreg_kernels.tile import VECTOR_BYTES, transposed
 
 MEAN, OFFSET, SHIFTED, ROUNDING, DIAGONAL, VARIANCE, PULL, OUTPUT, _NOTES = range(9)
@@ -46,7 +47,7 @@ class Design(NamedTuple):
     noise: Vector
     """The relative error of a cross-product."""
     inverse_norm: Vector
-    """At least the trace of Â⁻¹, which bounds its norm."""
+    """How much the noise can grow in the slopes: mostly a bound on the trace of Â⁻¹."""
     leverage: Vector
     data_share: Vector
     """The largest share of the data, beside the penalty, in a diagonal entry."""
@@ -76,7 +77,14 @@ def in_range(sums: Floats, mean: Vector, squares: Vector, shifted: Vector) -> Ve
 
 
 @inline
-def judge_design(sums: Floats, notes: Floats, d: int, alpha: float) -> Design:
+def factored_squares(sums: Floats, notes: Floats, j: int, alpha: float) -> Vector:
+    """Return the squares that set column j's noise, where `through_origin` withholds the means."""
+    mean = get(notes, MEAN, j)
+    return fma(KEPT * get(sums, TALLY, WEIGHT) * mean, mean, get(notes, SHIFTED, j) + alpha)
+
+
+@inline
+def judge_design(sums: Floats, notes: Floats, d: int, alpha: float, withheld: Vector) -> Design:
     weight = get(sums, TALLY, WEIGHT)
     safe = (weight * weight > SMALLEST) & (weight * weight < LARGEST)
     trace = leverage = rounding = mass = data_share = splat(0.0)
@@ -90,6 +98,11 @@ def judge_design(sums: Floats, notes: Floats, d: int, alpha: float) -> Design:
         mass += fma(weight * offset, offset * inverse, 1.0)
         data_share = larger(fma(diagonal - alpha, inverse, EPSILON), data_share)
         safe = safe & in_range(sums, mean, diagonal, get(notes, SHIFTED, j))
+    if bits(withheld > 0.0):
+        centred = splat(1.0)  # This much is for the rounding of the means and of the rotations.
+        for j in range(d):
+            centred = fma(factored_squares(sums, notes, j, alpha), get(notes, VARIANCE, j), centred)
+        trace = select((withheld > 0.0) & (centred < trace), sqrt(centred * trace), trace)
     noise = (SOLVING_ROUNDINGS + sqrt(get(sums, TALLY, DEPTH))) * (EPSILON / d) * mass
     # Cross-products hide every direction below their own noise, even where y asks nothing of it.
     full_rank = safe & (SURE_SIGNAL * rounding < 1.0) & (noise * trace <= PROMISE)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from numba.core import types
 
+from fastreg_kernels.compensated import Pair
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.least_squares.problem import Problem
 from fastreg_kernels.many import elimination
@@ -57,6 +58,7 @@ from fastreg_kernels.many.sums import (
     put,
     sums_shape,
 )
+from fastreg_kernels.many.through_origin import rotate_in, rotated_residuals, withheld_weight
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.scratch import Floats, Integers, carve, space
 from fastreg_kernels.simd import (
@@ -99,10 +101,10 @@ def carve_lanes(rows: Rows, scratch: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 @inline
-def _set_up(sums: Floats, notes: Floats, d: int, t: int, problem: Problem) -> Vector:
-    """Complete the system, and return where a column is constant.
+def _set_up(sums: Floats, notes: Floats, d: int, t: int, problem: Problem) -> Pair:
+    """Complete the system. Return where a column is constant, and the means' withheld weight.
 
-    Such a column is taken out, and so gets the slope of smallest norm: zero.
+    A constant column is taken out, and so gets the slope of smallest norm: zero.
     """
     weight, R, columns = get(sums, TALLY, WEIGHT), sums[HEAD:], d + t
     inverse, deficient = select(weight > 0.0, 1.0 / weight, 0.0), first_lanes(0)
@@ -113,18 +115,20 @@ def _set_up(sums: Floats, notes: Floats, d: int, t: int, problem: Problem) -> Ve
         put(notes, OFFSET, j, offset)
         put(notes, SHIFTED, j, shifted)
         put(sums, SQUARES, j, fma(-offset, linear, shifted))
+    withheld = splat(0.0) if problem.intercept else withheld_weight(sums, notes, d)
     for i in range(d):
         linear, mean = get(R, i, columns), get(notes, MEAN, i)
         for j in range(i, columns):
             put(R, i, j, fma(-linear, get(notes, OFFSET, j), get(R, i, j)))
         for j in range(i, i if problem.intercept else columns):
-            put(R, i, j, fma(weight * mean, get(notes, MEAN, j), get(R, i, j)))
+            put(R, i, j, fma((weight - withheld) * mean, get(notes, MEAN, j), get(R, i, j)))
         put(R, i, columns, mean if problem.intercept else splat(0.0))
-        diagonal = get(R, i, i) + problem.alpha
+        pivot = get(R, i, i) + problem.alpha
+        diagonal = fma(withheld * mean, mean, pivot)
         deficient = deficient | (diagonal == 0.0)
         put(notes, DIAGONAL, i, diagonal)
-        put(R, i, i, select(diagonal == 0.0, math.inf, diagonal))
-    return deficient
+        put(R, i, i, select(diagonal == 0.0, math.inf, pivot))
+    return deficient, withheld
 
 
 @inline
@@ -173,8 +177,10 @@ def solve_lanes(
     with_stats, with_errors = results.stats.shape[2] > 0, results.stats.shape[2] > STD_ERR
     count, flaw = get(sums, TALLY, COUNT), get(sums, TALLY, FLAW)
     enough = (count >= rule.min_rows) & first_lanes(len(table))
-    deficient = _set_up(sums, notes, d, t, problem)
+    deficient, withheld = _set_up(sums, notes, d, t, problem)
     elimination.factor(R, d, d + t + 1)
+    if bits(withheld > 0.0):
+        rotate_in(sums, notes, d, t, withheld)
     elimination.solve(R, d, d + t, notes, (PULL, 0))
     # A bound on the variances clears most members. The others are judged again, on exact ones.
     exact, k = with_errors, 0
@@ -183,7 +189,7 @@ def solve_lanes(
             elimination.find_variances(R, d, max(d + t + 1, d + SIDE), notes, VARIANCE)
         else:
             elimination.bound_variances(R, d, notes, VARIANCE)
-        design = judge_design(sums, notes, d, problem.alpha)
+        design = judge_design(sums, notes, d, problem.alpha, withheld)
         while k < t:
             elimination.solve(R, d, d + k, notes, (OUTPUT, 1))
             accurate, error = judge_target(sums, notes, d, d + k, problem, design)
@@ -194,6 +200,10 @@ def solve_lanes(
             write_output(notes, table, target, results.coef)
             if with_stats:
                 left = _residual_squares(sums, notes, d, d + k, problem, error)
+                if bits(withheld > 0.0):
+                    errors = design.noise, error
+                    rotated = rotated_residuals(sums, notes, d, d + k, problem.alpha, errors)
+                    left = select(withheld > 0.0, rotated, left)
                 accurate = accurate & (left == left)
                 _put_stats(sums, notes, d, d + k, t, left, (problem.intercept, with_errors))
                 write_output(notes, table, target, results.stats)
