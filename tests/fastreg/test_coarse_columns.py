@@ -50,3 +50,17 @@ def test_wide_float32_rows_are_fitted_exactly(rng, method):
         X[:, :2] = 1.7e9 + 1e4 * rng.standard_normal((12, 2))
         X, y = X.astype("f4"), rng.standard_normal(12)
         assert_allclose(FITS[method](X, y).predict(X), y, atol=1e-6)
+
+
+@pytest.mark.parametrize("model", [fr.LinearRegression(), fr.Ridge(1e-12), fr.LADRegression()])
+@pytest.mark.parametrize("spare", [1, 100])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_spare_rows_leave_a_coarse_column_of_wide_data_its_slope(rng, model, spare, repeats):
+    """Repeated rows, and those of weight zero, do not change which slopes fit exactly."""
+    for _ in range(5):
+        seconds = rng.uniform(0, 1e4, 30 + spare)
+        X = np.c_[1.7e9 + seconds, rng.standard_normal((30 + spare, 50))].astype("f4")
+        y, rows = seconds / 1e3, np.arange(30 + spare)
+        expected = np.linalg.pinv(X[1:30].astype(float) - X[0]) @ (y[1:30] - y[0])
+        data = (X[rows % 30], y[rows % 30]) if repeats else (X, y, 1.0 * (rows < 30))
+        assert_allclose(model.fit(*data).coef_, expected, atol=1e-9)

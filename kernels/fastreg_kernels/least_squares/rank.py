@@ -36,7 +36,7 @@ from fastreg_kernels.scratch import (
     space,
 )
 from fastreg_kernels.triangular import add_products, cholesky, dot, solve_lower
-from fastreg_kernels.vectors import inner
+from fastreg_kernels.vectors import inner, set_multiple
 
 # Leaving out squares this small moves no singular value near 1 by more than a part in a million.
 _NO_DIRECTION = 1e-6
@@ -134,6 +134,20 @@ def _clear_rounding(B: Floats, j: int, errors: Floats, shares: Floats, scratch: 
         _refit(B, B[j], kept[:count], shares, scratch)
 
 
+@jitable
+def _sharpen(column: Floats, rounding: float, shares: Floats) -> float:
+    """If the basis gives a column exactly, put it in units of float64's rounding. Return the gain.
+
+    A basis that spans the distinct rows does so, even below a coarse dtype's rounding.
+    """
+    left, gain = column[len(shares) :], rounding / FLOAT64_ROUNDING
+    if gain * gain * inner(left, left) > 1.0:
+        return 1.0
+    set_multiple(column, gain, column)
+    set_multiple(shares, gain, shares)
+    return gain
+
+
 @lapack_kernel
 def express(
     moments: Floats, alpha: float, A: Floats, B: Floats, basis: Basis, scratch: Floats
@@ -157,9 +171,8 @@ def express(
         errors[i] = math.sqrt(squares)
         condition += squares / moments[ROUNDING, order[i]] ** 2
     for j in range(len(T)):
-        # A basis that spans the rows gives a column exactly, even below a coarse dtype's rounding.
-        if rank + 1 < moments[COUNT] or moments[ROUNDING, order[rank + j]] <= FLOAT64_ROUNDING:
-            _clear_rounding(B, rank + j, errors, T[j], scratch)
+        units[rank + j] /= _sharpen(B[rank + j], moments[ROUNDING, order[rank + j]], T[j])
+        _clear_rounding(B, rank + j, errors, T[j], scratch)
         for i in range(rank):
             T[j, i] = T[j, i] * units[rank + j] / units[i]
     exchange(moments, alpha, A, basis, scratch)
