@@ -26,7 +26,7 @@ from fastreg_kernels.many.parts import (
     update_round,
     window_round,
 )
-from fastreg_kernels.many.precise import plan_fronts, precise_space
+from fastreg_kernels.many.precise import plan_precisely, precise_space
 from fastreg_kernels.many.precise_spans import precise_spans_space
 from fastreg_kernels.many.rolling import windows_space
 from fastreg_kernels.many.sliding import plan_sliding
@@ -227,10 +227,11 @@ def _fit_spans_precisely(spans: Spans, task: Task, results: Results, doubtful: i
 
 def _fit_windows_precisely(windows: Windows, task: Task, results: Results, doubtful: int) -> None:
     source = _of_targets(windows, task, 1)
-    (n, d), fronts = source.rows.X[:2], plan_fronts(source.rows.X.d, _reach(windows))
+    n, d = source.rows.X[:2]
+    plan = plan_precisely(source.rows, task.problem.intercept, _reach(windows))
     cost = _PRECISE_COST * _solve_nanoseconds(d + 2, 1) * n
-    needs = cost, precise_space(source.rows, fronts), DOUBTFUL
-    _slide(precise_round, windows, (source, task, windows.series, fronts), needs, results)
+    needs = cost, precise_space(source.rows, plan.fronts), DOUBTFUL
+    _slide(precise_round, windows, (source, task, windows.series, plan), needs, results)
 
 
 def fit_precisely(members: Members, task: Task, results: Results) -> None:

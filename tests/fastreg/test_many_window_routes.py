@@ -161,6 +161,25 @@ def test_timestamps_and_their_difference_need_no_refit(rng, refitted, order, win
         np.testing.assert_allclose(fits.coef[at], smallest[list(order)], rtol=1e-10)
 
 
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+def test_close_timestamps_need_no_refit(rng, refitted, alpha, noise):
+    start, duration = 1.7e9 + rng.poisson(0.3, 3000).cumsum(), rng.integers(1, 60, 3000)
+    X = np.c_[start, start + duration, rng.standard_normal(3000)]
+    X = np.c_[X, duration] if alpha else X
+    y = 2 * duration + 3 + noise * rng.standard_normal(3000)
+    y[[0, 1500]] = np.nan
+    fits = fr.fit_rolling(fr.Ridge(alpha), X, y, None, min_rows=20)
+    assert len(refitted) < 30
+    for stop in 100, 3000:
+        kept = np.flatnonzero(np.isfinite(y[:stop]))
+        found = SimpleNamespace(
+            intercept_=fits.intercept[stop - 1], coef_=fits.coef[stop - 1], fit_intercept=True
+        )
+        truth = solve_exactly(X[kept], y[kept], alpha=alpha)
+        assert scaled_error(found, truth, X[kept]) < 1e-10
+
+
 def test_statistics_of_exact_fits_need_no_refit(rng, refitted):
     X = rng.standard_normal((3000, 3))
     fits = fr.fit_rolling(OLS, X, X @ [0.1, 2, 3] + 1, None, min_rows=10, stats=True)

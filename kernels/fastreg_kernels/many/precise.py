@@ -2,23 +2,27 @@
 
 Their noise is so far below the data's that collinear columns, slopes near zero and residuals near
 zero need no pass over each window's rows. A *state* is the upper triangle of Σ w zzᵀ with
-z = [1 x y], for one target: its high parts, and then its low parts.
+z = [1 x y] − origin, for one target: its high parts, and then its low parts.
 """
 
 import math
 from typing import NamedTuple
+
+import numpy as np
 
 from fastreg_kernels.compensated import Pair, add_product, load_pair, store_pair, times, two_sum
 from fastreg_kernels.jit import inline, jitable, kernel
 from fastreg_kernels.many.estimate import carve_notes, notes_shape
 from fastreg_kernels.many.lanes import Task
 from fastreg_kernels.many.members import START, STOP, Results, Source
-from fastreg_kernels.many.precise_lanes import half, solve_precisely, system_shape
-from fastreg_kernels.many.screening import FLAWS, TINY, WEIGHTS
+from fastreg_kernels.many.precise_lanes import ORIGIN, half, solve_precisely, system_shape
+from fastreg_kernels.many.screening import FLAWS, TINY, WEIGHTS, block_shape, read_rows, screen
 from fastreg_kernels.many.shelves import NEW, OLD, Shelves, carve_shelves, place_of, shelves_space
+from fastreg_kernels.many.sums import put
 from fastreg_kernels.many.windows import fade
 from fastreg_kernels.matrix import Rows
 from fastreg_kernels.moments import EPSILON
+from fastreg_kernels.reading import BLOCK
 from fastreg_kernels.scales import SMALLEST
 from fastreg_kernels.scratch import Floats, Integers, carve, carve_integers, copy, fill, space
 from fastreg_kernels.simd import LANES, keep_rolled, lane, load, splat, store
@@ -30,6 +34,12 @@ _FRONT_VALUES, _FEW_FRONTS = 1 << 17, 4
 _TRACE = SMALLEST * EPSILON**2
 
 
+class Plan(NamedTuple):
+    fronts: int
+    origin: Floats
+    """Of [x y]. Subtracting it is exact."""
+
+
 class _Work(NamedTuple):
     cursor: Integers
     back: Floats
@@ -37,6 +47,7 @@ class _Work(NamedTuple):
     fronts: Floats
     """For each window, that of its rows before the pivot."""
     z: Floats
+    origin: Floats
     shelves: Shelves
 
 
@@ -45,9 +56,32 @@ def _state_shape(d: int) -> tuple[int, int, int]:
     return 2, d + 2, space(d + 2)
 
 
-def plan_fronts(d: int, reach: int) -> int:
-    """Return how many windows to take at once, if they hold up to `reach` rows when they slide."""
-    return min(reach, max(_FEW_FRONTS, _FRONT_VALUES // math.prod(_state_shape(d))))
+@kernel
+def _find_origin(rows: Rows, block: Floats, origin: Floats) -> None:
+    """Fill in the first value of each column that stays within a factor of two of it, or else 0."""
+    fill(origin, math.nan)
+    for start in range(0, rows.X.n, BLOCK):
+        count, left = min(BLOCK, rows.X.n - start), False
+        read_rows(rows, start, count, block)
+        screen(block, rows.X.d, count)
+        for j in range(len(origin)):
+            first = origin[j]
+            for i in range(count if first != 0.0 else 0):
+                if block[WEIGHTS, i] > 0.0 and block[FLAWS, i] <= TINY:
+                    first = block[j, i] if math.isnan(first) else first
+                    first = first if 0.5 < block[j, i] / first < 2.0 else 0.0
+            origin[j], left = first, left or first != 0.0
+        if not left:
+            return
+
+
+def plan_precisely(rows: Rows, intercept: bool, reach: int) -> Plan:
+    """Plan windows that hold up to `reach` rows when they slide."""
+    most = max(_FEW_FRONTS, _FRONT_VALUES // math.prod(_state_shape(rows.X.d)))
+    origin = np.zeros(rows.X.d + 1)
+    if intercept:
+        _find_origin(rows, np.empty(block_shape(rows)), origin)
+    return Plan(min(reach, most), np.nan_to_num(origin))
 
 
 def precise_space(rows: Rows, fronts: int) -> int:
@@ -74,7 +108,8 @@ def _add_row(source: Source, work: _Work, at: tuple[int, int], fades: Pair, stat
     place, z, zero = place_of(source.rows, work.shelves, at[0], at[1]), work.z, splat(0.0)
     weight, size = work.shelves.block[WEIGHTS, place] * fades[1], state.shape[1]
     for j in range(0, size - 1, LANES):
-        store(z, j + 1, load(work.shelves.rows, (place, j), size - 1 - j))
+        left = size - 1 - j
+        store(z, j + 1, load(work.shelves.rows, (place, j), left) - load(work.origin, j, left))
     for j in range(0, size, LANES):
         scaled = times((load(z, j), zero), (splat(weight), zero))
         for i in range(min(j + LANES, size)):
@@ -124,7 +159,7 @@ def _sum_window(source: Source, work: _Work, front: Floats, stop: int, A: Floats
 
 @kernel
 def fit_precisely(
-    source: Source, task: Task, fronts: int, table: Integers, results: Results, scratch: Floats
+    source: Source, task: Task, plan: Plan, table: Integers, results: Results, scratch: Floats
 ) -> None:
     """Like `fit_windows`, for one target and windows that are `DOUBTFUL`."""
     rows, d = source.rows, source.rows.X.d
@@ -132,8 +167,10 @@ def fit_precisely(
     A, scratch = carve(scratch, system_shape(d))
     cursor, scratch = carve_integers(scratch, (2,))
     z, scratch = carve(scratch, (space(d + 2) + 1,))
-    states, scratch = carve(scratch, (fronts + 1, *_state_shape(d)))
-    work = _Work(cursor, states[0], states[1:], z, carve_shelves(rows, scratch)[0])
+    states, scratch = carve(scratch, (plan.fronts + 1, *_state_shape(d)))
+    work = _Work(cursor, states[0], states[1:], z, plan.origin, carve_shelves(rows, scratch)[0])
+    for j in range(d + 1):
+        put(notes, ORIGIN, 1 + j, splat(plan.origin[j]))
     z[0], first, size = 1.0, 0, 0
     for m in range(len(table)):
         if m == first + size:

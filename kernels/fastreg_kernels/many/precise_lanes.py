@@ -1,8 +1,11 @@
 """Least squares and ridge for `LANES` members side by side, from sums in double-double.
 
-A *system* is the upper triangle of Σ w zzᵀ, with z = [1 x y], laid out as in `elimination`. The low
-parts lie in the right half of each row. The sums are so exact that they show which columns the
-earlier ones determine, as in a full set of dummies. Those are *spare*, and left out of the factor.
+A *system* is the upper triangle of Σ w zzᵀ, with z = [1 x y] − origin, laid out as in
+`elimination`. The low parts lie in the right half of each row. The sums' noise goes with the
+squares about the origin, and the data's rounding with the uncentred ones.
+
+The sums are so exact that they show which columns the earlier ones determine, as in a full set of
+dummies. Those are *spare*, and left out of the factor.
 """
 
 import math
@@ -30,6 +33,9 @@ from fastreg_kernels.scratch import Floats, Integers, padded
 from fastreg_kernels.simd import LANES, Vector, bits, first_lanes, fma, select, splat, sqrt
 from fastreg_kernels.status import Status
 
+ORIGIN = estimate.MEAN
+"""The notes' row for the origin, which callers fill."""
+_UNCENTRED = estimate.OFFSET
 # The notes' row for the squares that the earlier columns leave of a spare one; −1 for any other.
 _LEFT_OVER = estimate.PULL
 # No estimate clears a pivot below this share of its column's squares, so that is taken for spare.
@@ -70,7 +76,9 @@ def _set_up(A: Floats, notes: Floats, last: int, problem: Problem) -> None:
     for j in range(last + 1):
         own, linear = get_pair(A, j, j), get_pair(A, 0, j)
         centred = two_sum(*less_product(times(own, weight), linear, linear))[0] / weight[0]
+        origin = get(notes, ORIGIN, j)
         put(notes, SHIFTED, j, own[0])
+        put(notes, _UNCENTRED, j, fma(origin, fma(origin, weight[0], 2.0 * linear[0]), own[0]))
         put(notes, DIAGONAL, j, centred if problem.intercept or j == last else own[0])
         if 0 < j < last:
             put_pair(A, j, j, add_product(*own, zero + 1.0, splat(problem.alpha), zero))
@@ -84,10 +92,10 @@ def _faint_pivot(A: Floats, notes: Floats, c: int) -> Vector:
 
     It may be the difference of far larger columns. The factor's shares stand in for its slopes.
     """
-    terms = splat(0.0)
+    terms = get(notes, _UNCENTRED, c)
     for k in range(c):
         share = get(A, k, c) * get(A, k, k)
-        terms = fma(share * get(notes, SHIFTED, k), share, terms)
+        terms = fma(share * get(notes, _UNCENTRED, k), share, terms)
     return fma(_FAINT_PIVOT, get(notes, SHIFTED, c), _SURELY_ROUNDING * terms)
 
 
@@ -106,6 +114,14 @@ def _factor(A: Floats, notes: Floats, last: int, alpha: float) -> None:
                 put(notes, _LEFT_OVER, i, select(spare, abs(rest[0]), -1.0))
                 rest = select(spare, 0.0, root[0]), select(spare, 0.0, root[1])
             put_pair(A, i, j, times(rest, get_pair(A, i, i)) if i < j else rest)
+
+
+@inline
+def _restore_origin(A: Floats, notes: Floats, last: int, weight: Pair) -> None:
+    """Make the factor that of [1 x y] itself, which differs only in the intercept's row."""
+    root = times(weight, get_pair(A, 0, 0))
+    for j in range(1, last + 1):
+        put_pair(A, 0, j, two_sum(*add_product(*get_pair(A, 0, j), get(notes, ORIGIN, j), *root)))
 
 
 @jitable
@@ -144,7 +160,7 @@ def _terms(A: Floats, notes: Floats, last: int) -> Vector:
     """Return the squares of the fit's terms xⱼbⱼ, on which its rounding depends."""
     squares = splat(0.0)
     for j in range(1, last):
-        squares = fma(get(notes, SHIFTED, j) * get(A, j, last), get(A, j, last), squares)
+        squares = fma(get(notes, _UNCENTRED, j) * get(A, j, last), get(A, j, last), squares)
     return squares
 
 
@@ -154,13 +170,13 @@ def _clean(A: Floats, notes: Floats, c: int) -> Vector:
 
     Nearly equal columns magnify its rounding into slopes that cancel, which only a refit clears.
     """
-    left, terms, magnified = get(notes, _LEFT_OVER, c), get(notes, SHIFTED, c), first_lanes(0)
+    left, terms, magnified = get(notes, _LEFT_OVER, c), get(notes, _UNCENTRED, c), first_lanes(0)
     for i in range(1, c):
-        terms = fma(get(A, i, c) * get(notes, SHIFTED, i), get(A, i, c), terms)
+        terms = fma(get(A, i, c) * get(notes, _UNCENTRED, i), get(A, i, c), terms)
     rounding = FLOAT64_ROUNDING**2 * terms
     for i in range(1, c):
         square = get(A, i, c) * get(A, i, c)
-        part = square * get(notes, SHIFTED, i)
+        part = square * get(notes, _UNCENTRED, i)
         kept = part > rounding
         put(A, i, c, select(kept, get(A, i, c), 0.0))
         left += select(kept, 0.0, part)
@@ -192,25 +208,37 @@ def _share_out(A: Floats, notes: Floats, last: int) -> Pair:
 
 
 @inline
+def _at_origin(A: Floats, notes: Floats, last: int) -> Pair:
+    """Return the fit's value at the origin, and its variance, from what `find_variances` left."""
+    value, variance = get(A, 0, last) - get(notes, ORIGIN, last), splat(0.0)
+    for i in range(last):
+        value, entry = fma(get(notes, ORIGIN, i), get(A, i, last), value), get(A, i, half(A))
+        for j in range(1, i + 1):
+            entry = fma(get(notes, ORIGIN, j), get(A, i, half(A) + j), entry)
+        variance = fma(entry, entry, variance)
+    return value, variance
+
+
+@inline
 def _judge(A: Floats, notes: Floats, last: int, problem: Problem, noise: Vector) -> Pair:
     """Return where the fits on the factor's columns are accurate, and the error of their Σ w r².
 
-    The sums' noise goes with the uncentred columns, and moves each coefficient by a `push` times
-    the root of its variance.
+    The sums' noise moves each coefficient by a `push` times the root of its variance.
     """
-    squares, zero = get(notes, SHIFTED, last), splat(0.0)
-    safe, trace, rounding, terms, size, spread = squares < LARGEST, zero, zero, squares, zero, zero
-    for j in range(1 - problem.intercept, last):
-        uncentred, variance, b = get(notes, SHIFTED, j), get(notes, VARIANCE, j), get(A, j, last)
-        diagonal = uncentred + (problem.alpha if j else 0.0)
-        safe = safe & ((diagonal > SMALLEST) | (diagonal == 0.0)) & (diagonal < LARGEST)
-        trace, terms = fma(diagonal, variance, trace), fma(diagonal * b, b, terms)
-        if j:
-            rounding = fma(get(notes, ROUNDING, j - 1) * uncentred, variance, rounding)
-            size = fma(get(notes, DIAGONAL, j) * b, b, size)
-            spread = fma(abs(get(notes, DIAGONAL, j)), variance, spread)
-    full_rank = safe & (squares > SMALLEST) & (estimate.SURE_SIGNAL * rounding < 1.0)
+    squares, zero = get(notes, _UNCENTRED, last), splat(0.0)
     weight = get(notes, SHIFTED, 0) if problem.intercept else zero
+    safe = (squares < LARGEST) & (((weight > SMALLEST) & (weight < LARGEST)) | (weight == 0.0))
+    (b, variance), rounding, size, spread = _at_origin(A, notes, last), zero, zero, zero
+    trace, terms = weight * variance, fma(weight * b, b, get(notes, SHIFTED, last))
+    for j in range(1, last):
+        uncentred, variance, b = get(notes, _UNCENTRED, j), get(notes, VARIANCE, j), get(A, j, last)
+        whole, diagonal = uncentred + problem.alpha, get(notes, SHIFTED, j) + problem.alpha
+        safe = safe & ((whole > SMALLEST) | (whole == 0.0)) & (whole < LARGEST)
+        trace, terms = fma(diagonal, variance, trace), fma(diagonal * b, b, terms)
+        rounding = fma(get(notes, ROUNDING, j - 1) * uncentred, variance, rounding)
+        size = fma(get(notes, DIAGONAL, j) * b, b, size)
+        spread = fma(abs(get(notes, DIAGONAL, j)), variance, spread)
+    full_rank = safe & (squares > SMALLEST) & (estimate.SURE_SIGNAL * rounding < 1.0)
     push, level = noise * sqrt(trace) * sqrt(terms), weight * get(A, 0, last) * get(A, 0, last)
     # A large intercept must not excuse the slopes, unless they are next to nothing.
     slopes = push * sqrt(spread) <= PROMISE * sqrt(fma(PROMISE**2, level, size))
@@ -244,8 +272,10 @@ def solve_precisely(
     zero = count = splat(0.0)
     for m in range(len(table)):
         count = select(first_lanes(m), count, results.n_rows[table[m, SLOT], target])
+    weight = get_pair(A, 0, 0)
     _set_up(A, notes, last, problem)
     _factor(A, notes, last, problem.alpha)
+    _restore_origin(A, notes, last, weight)
     put(notes, _LEFT_OVER, last, zero)
     for c in range(1, last + 1):
         if bits(get(notes, _LEFT_OVER, c) >= 0.0):
