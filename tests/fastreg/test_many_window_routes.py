@@ -180,6 +180,15 @@ def test_close_timestamps_need_no_refit(rng, refitted, alpha, noise):
         assert scaled_error(found, truth, X[kept]) < 1e-10
 
 
+def test_statistics_of_an_exact_fit_on_timestamps_need_no_refit(rng, refitted):
+    start, duration = 1.7e9 + rng.poisson(3, 3000).cumsum(), rng.integers(1, 60, 3000)
+    X = np.c_[start, start + duration, duration]
+    fits = fr.fit_rolling(OLS, X, 2 * duration + 3, None, min_rows=20, stats=True)
+    assert len(refitted) < 30
+    np.testing.assert_allclose(fits.r2[100:], 1.0, rtol=1e-14)
+    assert fits.rmse[100:].max() < np.spacing(1.7e9)
+
+
 def test_statistics_of_exact_fits_need_no_refit(rng, refitted):
     X = rng.standard_normal((3000, 3))
     fits = fr.fit_rolling(OLS, X, X @ [0.1, 2, 3] + 1, None, min_rows=10, stats=True)

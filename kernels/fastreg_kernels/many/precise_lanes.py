@@ -296,7 +296,8 @@ def solve_precisely(
         _put_stats(notes, last, kind, abs(left), select(deficient, 0.0, count))
         squares = get(notes, DIAGONAL, last)
         # The residuals of an exact fit are rounding, of which the rows could tell no more.
-        exact = (abs(left) <= error) & (error < FLOAT64_ROUNDING**2 * squares)
+        rounding = fma(FLOAT64_ROUNDING**2, squares, EPSILON**2 * _terms(A, notes, last))
+        exact = (abs(left) <= error) & (error < rounding)
         accurate = accurate & (exact | (error < estimate.STATS_PROMISE * left))
         accurate = accurate & (error < estimate.STATS_PROMISE * squares)
         estimate.write_output(notes, table, target, results.stats)
