@@ -201,3 +201,14 @@ def test_wide_chunks_with_timestamps_are_fitted_to_the_rounding_of_their_terms(r
         slopes = in_chunks(fr.LinearRegression(fit_intercept=False), 6, X, y).coef_
         errors = exactly(X) @ exactly(slopes) - exactly(y)
         assert abs(errors).max() < 1e-14 * (abs(X) @ abs(slopes)).max()
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1e-2])
+def test_a_light_penalty_shares_a_total_and_its_parts_exactly_across_chunks(rng, alpha):
+    parts = rng.integers(0, [1_000, 10_000], (600, 2))
+    X = np.c_[parts, parts.sum(axis=1), rng.standard_normal(600)]
+    y = parts @ [1e-3, -2e-4] + X[:, 3] + rng.standard_normal(600)
+    model = fr.Ridge(alpha)
+    for rows in np.split(np.arange(600), [300, 590]):
+        model.partial_fit(X[rows], y[rows])
+    assert scaled_error(model, solve_exactly(X, y, alpha=alpha), X) < 1e-10

@@ -11,9 +11,11 @@ from fastreg_kernels.moments import (
     COUNT,
     EPSILON,
     FACTOR,
+    FLOAT64_ROUNDING,
     FORM,
     HEAD,
     OFFSET,
+    ROUNDING,
     SQUARES,
     WEIGHT,
     copy_triangle,
@@ -29,6 +31,11 @@ from fastreg_kernels.reading import read_spaced
 from fastreg_kernels.scratch import Floats, carve, fill, padded, space
 from fastreg_kernels.simd import LANES, address, bits, first_lanes, fma, load, splat, sqrt, store
 from fastreg_kernels.triangular import cholesky, factor_shape, solve_lower, solve_upper
+
+# A pivot up to this share of its column's centred norm is the rounding of a factorisation.
+_NOISY_PIVOT = 100 * EPSILON
+# Errors are held to the norm of y, of which the fit may be a small part.
+_BEARABLE_STEERING = PROMISE / 100
 
 
 class Error(NamedTuple):
@@ -217,6 +224,24 @@ def solve_by_factor(
     else:
         copy_triangle(moments, R)
     return solve_with_factor(moments, alpha, R, coef, scratch)
+
+
+@kernel
+def is_steered_by_noise(moments: Floats, alpha: float) -> bool:
+    """Tell whether ridge on a `FACTOR` needs a basis, unless it is refined.
+
+    Merging leaves rounding as the pivot of an exactly dependent column, with some of y beside it.
+    Their product, over a light penalty, moves the slopes. A basis would also cut coarse columns.
+    """
+    d, steered, coarse = len(moments) - HEAD, False, False
+    for j in range(d if alpha else 0):
+        coarse |= moments[ROUNDING, j] > FLOAT64_ROUNDING
+        if moments[HEAD + j, j] ** 2 <= _NOISY_PIVOT**2 * moments[SQUARES, j]:
+            gain = EPSILON * moments[SQUARES, j] / penalty(moments, alpha, j)
+            for k in range(d, moments.shape[1]):
+                error = gain * abs(moments[HEAD + j, k])
+                steered |= error > _BEARABLE_STEERING * math.sqrt(moments[SQUARES, k])
+    return steered and not coarse
 
 
 @sizing

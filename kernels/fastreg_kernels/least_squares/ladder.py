@@ -28,6 +28,7 @@ from fastreg_kernels.least_squares.direct import (
     Estimate,
     bearable_growth,
     direct_space,
+    is_steered_by_noise,
     solve_by_cholesky,
     solve_by_factor,
     solving_shape,
@@ -119,7 +120,8 @@ def _fit_by_factor(
 def fit_factored(problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
     """Fill coef in working units from a `FACTOR` alone, and return the rank."""
     arguments = Rows(absent(0), absent(0), absent(0)), problem, moments, coef, scratch
-    rank = _fit_by_factor(*arguments)
+    steered = is_steered_by_noise(moments, problem.alpha)
+    rank = NEEDS_BASIS if steered else _fit_by_factor(*arguments)
     return _fit_on_basis(*arguments) if rank == NEEDS_BASIS else rank
 
 

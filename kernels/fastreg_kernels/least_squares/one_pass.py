@@ -16,7 +16,11 @@ from fastreg_kernels.jit import entry, inline, kernel, shortcut
 from fastreg_kernels.lapack import UNSPLIT_COLUMNS
 from fastreg_kernels.least_squares import ladder
 from fastreg_kernels.least_squares.dependence import factor_any_rank, has_many_rows
-from fastreg_kernels.least_squares.direct import solve_by_cholesky, solve_by_factor
+from fastreg_kernels.least_squares.direct import (
+    is_steered_by_noise,
+    solve_by_cholesky,
+    solve_by_factor,
+)
 from fastreg_kernels.least_squares.problem import Problem, set_intercepts, to_user_units
 from fastreg_kernels.least_squares.through_origin import (
     seems_far,
@@ -174,7 +178,7 @@ def _is_overwhelmed(moments: Floats, alpha: float) -> bool:
 @kernel
 def _solve_plainly(moments: Floats, alpha: float, coef: Floats, scratch: Floats) -> bool:
     t, d = len(coef), coef.shape[1] - 1
-    if _is_overwhelmed(moments, alpha):
+    if _is_overwhelmed(moments, alpha) or is_steered_by_noise(moments, alpha):
         return False
     R, scratch = carve(scratch[misalignment(scratch) :], factor_shape(d, t))
     full_rank = solve_by_factor(moments, alpha, R, coef, scratch).full_rank
