@@ -12,6 +12,7 @@ from fastreg._inputs import (
     Names,
     check_same_places,
     check_training,
+    count_weighted,
     refuse_values,
     rows_of,
     target_names,
@@ -49,7 +50,7 @@ class Chunk(NamedTuple):
 def count_kept_rows(moments: Floats, weights: Array | None) -> None:
     """Leave the rows of zero weight out of the count in the moments of those weights' rows."""
     if weights is not None:
-        moments[COUNT] = np.count_nonzero(weights)
+        moments[COUNT] = count_weighted(weights)
 
 
 def summarise_chunk(problem: Problem, X: Any, y: Any, sample_weight: Any) -> Chunk | None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg._inputs import Array, Table, matrix_of, rows_of
+from fastreg._inputs import Array, Table, count_weighted, matrix_of, rows_of
 from fastreg_kernels.matrix import Rows, absent
 from fastreg_kernels.reading import read_block
 from fastreg_kernels.scoring import AFTER, BEFORE, FRAME, ORIGIN, REACH, SUMS, sum_differences
@@ -49,7 +49,7 @@ class Weighting:
     def __init__(self, n: int, weights: Array | None) -> None:
         self._heaviest, self._sum, self.count = 0, float(n), n
         if weights is not None:
-            self._heaviest, self.count = int(weights.argmax()), int(np.count_nonzero(weights))
+            self._heaviest, self.count = int(weights.argmax()), count_weighted(weights)
             weights = weights / np.float64(weights[self._heaviest])
             self._sum = float(weights.sum())
         self.weights = weights

@@ -225,6 +225,11 @@ def check_finite(table: Table, argument: str, names: Names = None, *, signed: bo
             raise ValueError(f"{argument} has {what} at {place}")
 
 
+def count_weighted(weights: Array) -> int:
+    """Return how many weights are not zero. Finding the least is quicker than counting floats."""
+    return len(weights) if weights.min(initial=1) > 0 else int(np.count_nonzero(weights))
+
+
 def refuse_values(X: Table, y: Table, weights: Array | None, names: Names) -> NoReturn:
     """Raise the error that explains a kernel's `NON_FINITE` or `TOO_FEW_ROWS`."""
     check_finite(X, "X", names)

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg._differences import Means, Weighting, split_scale, unexplained
 from fastreg._frames import check_same_order
-from fastreg._inputs import Names, Table, as_numbers, check_finite, check_weights
+from fastreg._inputs import Names, Table, as_numbers, check_finite, check_weights, count_weighted
 from fastreg._settings import check_count
 from fastreg_kernels.scratch import Floats
 
@@ -56,11 +56,11 @@ def _read(sample_weight: Any, **arguments: Any) -> _Pair:
     (a, *_), (b, *_) = tables = _read_tables(arguments)
     if (weights := check_weights(sample_weight, len(a))) is not None:
         check_finite(weights, "sample_weight", signed=False)
-        if not weights.any():
+        if not count_weighted(weights):
             raise ValueError("sample_weight is zero for every row; at least one must be positive")
     weighting = Weighting(len(a), weights)
     gap = weighting.between(a, b)
-    unread = weighting.weights is not None and not weighting.weights.all()
+    unread = weighting.weights is not None and count_weighted(weighting.weights) < len(a)
     if unread or not np.isfinite(gap.size).all():
         for table in tables:
             check_finite(*table)

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from fastreg._differences import Weighting
-from fastreg._inputs import FLOAT64, Array, Names, Table, check_finite, refuse_values
+from fastreg._inputs import (
+    FLOAT64,
+    Array,
+    Names,
+    Table,
+    check_finite,
+    count_weighted,
+    refuse_values,
+)
 from fastreg._model import Model
 from fastreg_kernels.inference import row_norms_entry
 from fastreg_kernels.moments import FLOAT64_ROUNDING
@@ -50,7 +58,7 @@ class Sample:
         if w is not None:
             self.weights = w.astype(np.float64)
             check_finite(w, "sample_weight", signed=False)
-            self.n = int(np.count_nonzero(w))
+            self.n = count_weighted(w)
             if self.n == 0:
                 refuse_values(X, y, w, names)
             if self.n < len(w):
