@@ -34,20 +34,23 @@ from fastreg_kernels.simd import LANES, fma, load, store
 from fastreg_kernels.triangular import cholesky, factor_shape, factor_space
 from fastreg_kernels.vectors import add_multiple
 
-FAR = 8.0
-"""A column is far from zero if its mean is this many times its spread."""
 KEPT = 2.0**-30
 """The share of W m mᵀ that stays in C, which a column of ones would otherwise leave singular."""
+# A value is far from zero if it is this many times the sum of its distances from four others.
+_FAR = 4.0
 
 
 @kernel
 def seems_far(rows: Rows) -> bool:
-    """Guess from three rows whether some column is far from zero. Only speed depends on it."""
-    X, far = rows.X, False
+    """Guess from five rows whether some column is far from zero. Only speed depends on it."""
+    X = rows.X
     for j in range(X.d if X.d > 1 else 0):
-        a, b, c = cell(X, X.n // 4, j), cell(X, X.n // 2, j), cell(X, 3 * X.n // 4, j)
-        far |= abs(a) > FAR * (abs(a - b) + abs(a - c)) and not a == b == c == 1.0
-    return far
+        value, distances = cell(X, X.n // 6, j), 0.0
+        for k in range(2, 6):
+            distances += abs(cell(X, k * X.n // 6, j) - value)
+        if abs(value) > _FAR * distances and (distances > 0.0 or value != 1.0):
+            return True
+    return False
 
 
 @jitable

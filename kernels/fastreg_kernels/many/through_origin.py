@@ -7,7 +7,7 @@ Rotations bring it in, and leave the other lanes exactly as they are.
 import math
 
 from fastreg_kernels.jit import inline, jitable
-from fastreg_kernels.least_squares.through_origin import FAR, KEPT
+from fastreg_kernels.least_squares.through_origin import KEPT
 from fastreg_kernels.many.estimate import (
     MEAN,
     OFFSET,
@@ -22,6 +22,8 @@ from fastreg_kernels.simd import Vector, first_lanes, fma, select, sqrt
 
 # The notes' rows for √W m during the rotations, and for what the factor leaves of each target.
 _ROW, _UNEXPLAINED = PULL, OFFSET
+# Means magnify the noise by about d times their squares over the variance. This much is harmless.
+_FAR = 1e3
 
 
 @inline
@@ -29,7 +31,7 @@ def withheld_weight(sums: Floats, notes: Floats, d: int) -> Vector:
     weight, far = get(sums, TALLY, WEIGHT), first_lanes(0)
     for j in range(d if d > 1 else 0):
         squares, mean = get(sums, SQUARES, j), get(notes, MEAN, j)
-        far = far | ((squares > 0.0) & (weight * mean * mean > FAR * FAR * squares))
+        far = far | ((squares > 0.0) & (d * weight * mean * mean > _FAR * squares))
     return select(far, (1.0 - KEPT) * weight, 0.0)
 
 
