@@ -212,3 +212,15 @@ def test_a_light_penalty_shares_a_total_and_its_parts_exactly_across_chunks(rng,
     for rows in np.split(np.arange(600), [300, 590]):
         model.partial_fit(X[rows], y[rows])
     assert scaled_error(model, solve_exactly(X, y, alpha=alpha), X) < 1e-10
+
+
+@pytest.mark.parametrize("fractions", [False, True])
+def test_ridge_keeps_the_rounding_of_timestamps_beside_an_exact_total(rng, fractions):
+    start, duration = 1.7e9 + rng.uniform(0, 1e4, 600), rng.exponential(60, 600)
+    if not fractions:
+        start, duration = start.round(), duration.round()
+    parts = rng.integers(0, [1_000, 10_000], (600, 2))
+    X = np.c_[start, start + duration, duration, parts, parts.sum(axis=1)]
+    y = duration / 60 + parts[:, 0] / 500 + rng.standard_normal(600)
+    model = in_chunks(fr.Ridge(), 200, X, y)
+    assert scaled_error(model, solve_exactly(X, y, alpha=1.0), X) < (1e-7 if fractions else 1e-10)

@@ -34,6 +34,8 @@ from fastreg_kernels.triangular import cholesky, factor_shape, solve_lower, solv
 
 # A pivot up to this share of its column's centred norm is the rounding of a factorisation.
 _NOISY_PIVOT = 100 * EPSILON
+# So is one up to this share of the larger columns that give it.
+_NOISY_TERMS = 10 * EPSILON
 # Errors are held to the norm of y, of which the fit may be a small part.
 _BEARABLE_STEERING = PROMISE / 100
 
@@ -226,6 +228,27 @@ def solve_by_factor(
     return solve_with_factor(moments, alpha, R, coef, scratch)
 
 
+@inline
+def _has_noisy_pivot(moments: Floats, j: int) -> bool:
+    return moments[HEAD + j, j] ** 2 <= _NOISY_PIVOT**2 * moments[SQUARES, j]
+
+
+@kernel
+def count_sound_pivots(moments: Floats) -> int:
+    """Return how many pivots of a `FACTOR` are more than its own rounding.
+
+    A column may be the difference of far larger ones. The factor's shares stand in for its slopes.
+    """
+    R, count = moments[HEAD:], 0
+    for j in range(len(R)):
+        terms = 0.0
+        for k in range(j):
+            if not _has_noisy_pivot(moments, k):
+                terms += (R[k, j] / R[k, k]) ** 2 * moments[SQUARES, k]
+        count += not _has_noisy_pivot(moments, j) and R[j, j] ** 2 > _NOISY_TERMS**2 * terms
+    return count
+
+
 @kernel
 def is_steered_by_noise(moments: Floats, alpha: float) -> bool:
     """Tell whether ridge on a `FACTOR` needs a basis, unless it is refined.
@@ -236,7 +259,7 @@ def is_steered_by_noise(moments: Floats, alpha: float) -> bool:
     d, steered, coarse = len(moments) - HEAD, False, False
     for j in range(d if alpha else 0):
         coarse |= moments[ROUNDING, j] > FLOAT64_ROUNDING
-        if moments[HEAD + j, j] ** 2 <= _NOISY_PIVOT**2 * moments[SQUARES, j]:
+        if _has_noisy_pivot(moments, j):
             gain = EPSILON * moments[SQUARES, j] / penalty(moments, alpha, j)
             for k in range(d, moments.shape[1]):
                 error = gain * abs(moments[HEAD + j, k])

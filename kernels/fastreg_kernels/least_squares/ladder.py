@@ -27,6 +27,7 @@ from fastreg_kernels.least_squares.direct import (
     UNKNOWN_ERROR,
     Estimate,
     bearable_growth,
+    count_sound_pivots,
     direct_space,
     is_steered_by_noise,
     solve_by_cholesky,
@@ -120,8 +121,12 @@ def _fit_by_factor(
 def fit_factored(problem: Problem, moments: Floats, coef: Floats, scratch: Floats) -> int:
     """Fill coef in working units from a `FACTOR` alone, and return the rank."""
     arguments = Rows(absent(0), absent(0), absent(0)), problem, moments, coef, scratch
-    steered = is_steered_by_noise(moments, problem.alpha)
-    rank = NEEDS_BASIS if steered else _fit_by_factor(*arguments)
+    if is_steered_by_noise(moments, problem.alpha):
+        rank = _fit_on_basis(*arguments)
+        # A smaller basis also cuts a direction within the data's rounding, which ridge must keep.
+        if rank >= count_sound_pivots(moments):
+            return rank
+    rank = _fit_by_factor(*arguments)
     return _fit_on_basis(*arguments) if rank == NEEDS_BASIS else rank
 
 
