@@ -189,6 +189,15 @@ def test_statistics_of_an_exact_fit_on_timestamps_need_no_refit(rng, refitted):
     assert fits.rmse[100:].max() < np.spacing(1.7e9)
 
 
+def test_a_constant_target_is_fitted_exactly_beside_tiny_rows_without_weight(rng):
+    start, w = 1.7e9 + np.arange(300), rng.integers(0, 3, 300)
+    X = np.c_[start, start + rng.integers(1, 60, 300)] * 2.0**-300
+    y = np.where(w, 7.1, 7.3)
+    fits = fr.fit_rolling(OLS, X, y, 30, w, stats=True)
+    assert (fits.r2[30:] == 1.0).all()
+    assert not fits.rmse[30:].any()
+
+
 def test_statistics_of_exact_fits_need_no_refit(rng, refitted):
     X = rng.standard_normal((3000, 3))
     fits = fr.fit_rolling(OLS, X, X @ [0.1, 2, 3] + 1, None, min_rows=10, stats=True)

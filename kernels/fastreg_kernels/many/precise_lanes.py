@@ -220,6 +220,11 @@ def _at_origin(A: Floats, notes: Floats, last: int) -> Pair:
 
 
 @inline
+def _in_range(squares: Vector) -> Vector:
+    return ((squares > SMALLEST) | (squares == 0.0)) & (squares < LARGEST)
+
+
+@inline
 def _judge(A: Floats, notes: Floats, last: int, problem: Problem, noise: Vector) -> Pair:
     """Return where the fits on the factor's columns are accurate, and the error of their Σ w r².
 
@@ -227,13 +232,13 @@ def _judge(A: Floats, notes: Floats, last: int, problem: Problem, noise: Vector)
     """
     squares, zero = get(notes, _UNCENTRED, last), splat(0.0)
     weight = get(notes, SHIFTED, 0) if problem.intercept else zero
-    safe = (squares < LARGEST) & (((weight > SMALLEST) & (weight < LARGEST)) | (weight == 0.0))
+    safe = (squares < LARGEST) & _in_range(weight) & _in_range(get(notes, SHIFTED, last))
     (b, variance), rounding, size, spread = _at_origin(A, notes, last), zero, zero, zero
     trace, terms = weight * variance, fma(weight * b, b, get(notes, SHIFTED, last))
     for j in range(1, last):
         uncentred, variance, b = get(notes, _UNCENTRED, j), get(notes, VARIANCE, j), get(A, j, last)
         whole, diagonal = uncentred + problem.alpha, get(notes, SHIFTED, j) + problem.alpha
-        safe = safe & ((whole > SMALLEST) | (whole == 0.0)) & (whole < LARGEST)
+        safe = safe & _in_range(whole) & _in_range(diagonal)
         trace, terms = fma(diagonal, variance, trace), fma(diagonal * b, b, terms)
         rounding = fma(get(notes, ROUNDING, j - 1) * uncentred, variance, rounding)
         size = fma(get(notes, DIAGONAL, j) * b, b, size)
