@@ -104,3 +104,18 @@ def test_a_summary_of_many_targets_has_the_textbook_standard_errors(rng, shape):
     variances = np.linalg.lstsq(design, Y)[1] / (len(X) - design.shape[1])
     expected = np.sqrt(np.outer(variances, np.linalg.inv(design.T @ design).diagonal()))
     assert_allclose(fr.LinearRegression().fit(X, Y).summary(X, Y).std_err, expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("weight", [0.0, 1.0])
+def test_an_infinite_feature_spoils_only_the_targets_that_have_its_row(rng, weight):
+    X, Y, w = rng.standard_normal((600, 2)), rng.standard_normal((600, 2)), np.ones(600)
+    X[1::30, 0], Y[1::30, 0], w[1::30] = np.inf, np.nan, weight
+    model, first = fr.LinearRegression(), np.arange(30) != 1
+    expected = fr.LinearRegression().fit(X[:30][first], Y[:30][first, 0]).coef_
+    for fits, at in (
+        (fr.fit_rolling(model, X, Y, None, w), 29),
+        (fr.fit_rolling(model, X, Y, 30, w), 29),
+        (fr.fit_groups(model, X, Y, np.arange(600) // 30, w), 0),
+    ):
+        assert fits.status[at].tolist() == [fr.Status.OK, fr.Status.NON_FINITE]
+        np.testing.assert_allclose(fits.coef[at, 0], expected, rtol=1e-10)

@@ -214,7 +214,7 @@ def solve_lanes(
             status = select(enough, status, Status.TOO_FEW_ROWS.value)
             if t > 1:
                 squares = get(sums, SQUARES, d + k)
-                status = select((flaw == INFINITE_TARGET) | ~(squares == squares), GAPPED, status)
+                status = select((flaw >= INFINITE_TARGET) | ~(squares == squares), GAPPED, status)
             for m in range(len(table)):
                 keep_rolled()
                 slot, own = table[m, SLOT], int(lane(status, m))
