@@ -15,7 +15,7 @@ import numpy as np
 
 import fastreg
 from fastreg._frames import Columns
-from fastreg._inputs import Given, Table, matrix_of
+from fastreg._inputs import Given, Table, count_weighted, matrix_of
 from fastreg._many.calling import call_typed
 from fastreg._many.lanes import (
     FEW_MEMBERS,
@@ -174,7 +174,7 @@ def fit_singly(method: Method, members: list[Given], rule: Rule, results: Result
     model = fastreg.Ridge(method.setting.alpha, fit_intercept=method.setting.intercept)
     with suppress(ValueError):
         for m, (X, y, w) in enumerate(members):
-            count, d = X.shape[0] if w is None else np.count_nonzero(w), X.shape[1]
+            count, d = X.shape[0] if w is None else count_weighted(w), X.shape[1]
             if count < rule.min_rows or not _starts_finite(y):
                 return False
             for targets, some in _slices(y, d):
